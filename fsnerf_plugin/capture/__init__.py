@@ -1,0 +1,1 @@
+"""Files on disk to cameras, photos and splits."""

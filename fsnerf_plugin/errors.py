@@ -1,0 +1,13 @@
+"""The error that users are meant to read."""
+
+
+class FsnerfError(SystemExit, Exception):
+    """A fault that the user can cure. The message names the file or flag, the cause and the cure.
+
+    The ns-* commands are nerfstudio's, so there is no place of ours to catch this. As a `SystemExit` it ends any of
+    them with the message alone and status 1; as an `Exception`, programs catch it like any other error.
+    """
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.code = f"fsnerf: error: {message}"

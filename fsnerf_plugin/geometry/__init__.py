@@ -1,0 +1,1 @@
+"""Training photos to depth and points."""

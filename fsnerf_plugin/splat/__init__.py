@@ -1,0 +1,1 @@
+"""The Gaussian splatting method."""

@@ -1,0 +1,1 @@
+"""Our side of nerfstudio's engine."""

@@ -1,0 +1,159 @@
+import sys
+
+import pytest
+import torch
+from filelock import FileLock
+
+from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.ops.cuda import extensions
+from fsnerf_plugin.ops.cuda.extensions import build_extension, build_folder, extension_state, load_extension
+
+FAILED_LOG = """\
+[1/6] nvcc -Werror=cross-execution-space-call -c scan.cu -o scan.cuda.o
+FAILED: scan.cuda.o
+utils_math.cuh(12): warning #177-D: variable "error" was declared but never referenced
+scan.cu(28): error: namespace "cub" has no member "Equality"
+scan.cu(39): error: expected an expression
+RuntimeError: Error building extension 'nerfacc_cuda'"""
+
+# Stand-ins for torch's builder. Each run adds a line to `runs`.
+COUNT_RUN = """
+import json, os, pathlib, sys
+arguments = json.loads(sys.argv[1])
+folder = pathlib.Path(arguments["build_directory"])
+assert not (folder / "lock").exists()
+print(os.environ["TORCH_CUDA_ARCH_LIST"], os.environ["CUDA_HOME"], file=open(folder / "runs", "a"), flush=True)
+"""
+SUCCEEDS = COUNT_RUN + "(folder / (arguments['name'] + '.so')).write_text('not machine code')"
+FAILS = COUNT_RUN + f"sys.exit({FAILED_LOG!r})"
+
+
+def runs(extension="nerfacc"):
+    return [line.split()[0] for line in (build_folder(extension) / "runs").read_text().splitlines()]
+
+
+@pytest.fixture(autouse=True)
+def nvcc(tmp_path, monkeypatch):
+    """A machine with one GPU and a wrapper script for an nvcc that only answers questions."""
+    path = tmp_path / "wrapper" / "bin" / "nvcc"
+    path.parent.mkdir(parents=True)
+    path.write_text(f"#!/bin/sh\necho 'Cuda compilation tools, release 13.0'\necho '#$ TOP={tmp_path}/cuda/bin/..'\n")
+    path.chmod(0o755)
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path / "wrapper"))
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path / "builds"))
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(extensions, "gpu_architectures", lambda: ["8.6"])
+    monkeypatch.setattr(extensions, "_ships_binary", lambda extension: False)
+    monkeypatch.setattr(extensions, "_COMPILE", SUCCEEDS)
+    for extension in extensions.EXTENSIONS:
+        monkeypatch.delitem(sys.modules, f"{extension}.csrc", raising=False)
+    return path
+
+
+def test_asking_for_the_state_writes_nothing(tmp_path):
+    assert extension_state("gsplat").status == "unbuilt"
+    assert not (tmp_path / "builds").exists()
+
+
+def test_the_toolkit_is_found_behind_a_wrapper_script(tmp_path):
+    assert extensions.find_toolkit() == extensions.Toolkit(tmp_path / "cuda", "13.0")
+
+
+def test_a_build_is_reused_by_gpus_that_can_run_it_even_without_nvcc(monkeypatch):
+    build_extension("nerfacc", ["8.0"])
+    monkeypatch.setattr(extensions, "find_toolkit", lambda: None)
+    build_extension("nerfacc", ["8.6"])
+    assert runs() == ["8.0"]
+    assert extension_state("nerfacc").status == "ready"
+
+
+@pytest.mark.parametrize(("built", "both"), [("8.9", "8.6;8.9"), ("7.5", "7.5;8.6"), ("12.0", "8.6;12.0")])
+def test_a_new_gpu_adds_its_architecture_to_the_build(built, both):
+    build_extension("nerfacc", [built])
+    assert extension_state("nerfacc").status == "unbuilt"
+    build_extension("nerfacc", ["8.6"])
+    assert runs() == [built, both]
+
+
+def test_the_library_calls_the_binary_that_we_built(monkeypatch):
+    binary = type(sys)("nerfacc_cuda")
+    binary.is_cub_available = lambda: "from our build"
+    monkeypatch.setattr(extensions, "_import_binary", lambda extension: binary)
+    monkeypatch.delitem(sys.modules, "nerfacc.cuda._backend", raising=False)
+    import nerfacc.cuda
+
+    monkeypatch.setattr(nerfacc.cuda, "_backend", None, raising=False)
+    try:
+        load_extension("nerfacc")
+        assert nerfacc.cuda.is_cub_available() == "from our build"
+    finally:
+        sys.modules.pop("nerfacc.csrc", None)
+        sys.modules.pop("nerfacc.cuda._backend", None)
+    assert runs() == ["8.6"]
+
+
+def test_a_failed_build_keeps_its_first_error_and_is_retried_only_on_request(monkeypatch):
+    monkeypatch.setattr(extensions, "_COMPILE", FAILS)
+    for _ in range(2):
+        with pytest.raises(FsnerfError, match=r'failed: scan.cu\(28\): error: namespace "cub".*\n.*build.log'):
+            load_extension("nerfacc")
+    assert runs() == ["8.6"]
+    monkeypatch.setattr(extensions, "_COMPILE", SUCCEEDS)
+    build_extension("nerfacc", ["8.6"])
+    assert extension_state("nerfacc").status == "ready"
+
+
+@pytest.mark.parametrize(
+    "cause",
+    [
+        "CUDAContextLight.h:8:10: fatal error: cusparse.h: No such file or directory",
+        "nvcc fatal   : Unsupported gpu architecture 'compute_61'",
+        "/usr/bin/ld: cannot find -lcudart: No such file or directory",
+        "Killed",
+    ],
+)
+def test_the_first_error_is_the_cause_and_not_the_summary(cause):
+    assert (
+        extensions.first_error(f"FAILED: a.o\n{cause}\ncollect2: error: ld returned 1\nRuntimeError: failed") == cause
+    )
+
+
+def test_a_binary_that_does_not_load_names_the_folder_to_delete():
+    with pytest.raises(FsnerfError, match="does not load") as error:
+        load_extension("gsplat")
+    assert f"Delete {build_folder('gsplat')}" in str(error.value)
+
+
+def test_what_a_killed_build_left_behind_does_not_block_the_next():
+    folder = build_folder("nerfacc")
+    folder.mkdir(parents=True)
+    for leftover in ("lock", "owner", "nerfacc_cuda.so"):
+        (folder / leftover).touch()
+    assert extension_state("nerfacc").status == "unbuilt"
+    build_extension("nerfacc", ["8.6"])
+    assert extension_state("nerfacc").status == "ready"
+
+
+def test_a_running_build_is_told_from_a_killed_one():
+    build_folder("nerfacc").mkdir(parents=True)
+    with FileLock(build_folder("nerfacc") / "owner"):
+        assert extension_state("nerfacc").status == "building"
+
+
+def test_a_toolkit_of_another_major_version_is_refused_before_building(nvcc):
+    nvcc.write_text(nvcc.read_text().replace("13.0", "11.8"))
+    with pytest.raises(FsnerfError, match=r"nvcc is CUDA 11.8 but torch uses 13.0\nInstall the CUDA 13 toolkit"):
+        load_extension("gsplat")
+
+
+def test_an_unwritable_cache_names_the_setting_that_moves_it(nvcc, monkeypatch):
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(nvcc / "below-a-file"))
+    with pytest.raises(FsnerfError, match="Set TORCH_EXTENSIONS_DIR"):
+        load_extension("gsplat")
+
+
+@pytest.mark.parametrize("arguments", [[], ["sm_86"]])
+def test_building_ahead_without_a_gpu_asks_for_a_compute_capability(arguments, monkeypatch):
+    monkeypatch.setattr(extensions, "gpu_architectures", list)
+    with pytest.raises(FsnerfError, match=r"scripts/build-cuda 8\.6"):
+        extensions.main(arguments)

@@ -1,0 +1,81 @@
+import pytest
+import torch
+
+from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.ops.cuda import extensions
+from fsnerf_plugin.training import device
+from fsnerf_plugin.training.device import choose_device
+
+
+@pytest.fixture(autouse=True)
+def new_process():
+    caches = device._extension_fault, device._warn_once
+    for cache in caches:
+        cache.cache_clear()
+    yield
+    for cache in caches:
+        cache.cache_clear()
+
+
+@pytest.fixture
+def loaded(monkeypatch):
+    loaded = []
+    monkeypatch.setattr(extensions, "load_extension", loaded.append)
+    return loaded
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+
+
+@pytest.fixture
+def no_nvcc(monkeypatch, tmp_path):
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(extensions, "gpu_architectures", lambda: ["8.6"])
+    monkeypatch.setattr(extensions, "_ships_binary", lambda extension: False)
+    monkeypatch.setattr(extensions, "find_toolkit", lambda: None)
+
+
+def test_without_a_gpu_nothing_is_built_or_said(no_gpu, loaded, capsys):
+    assert choose_device("auto", "nerfacc") == "cpu"
+    assert (loaded, capsys.readouterr().out) == ([], "")
+
+
+def test_asking_for_cuda_without_a_gpu_is_an_error(no_gpu, loaded):
+    with pytest.raises(FsnerfError, match=r"--machine\.device-type cuda .* no NVIDIA GPU"):
+        choose_device("cuda", "gsplat")
+    assert loaded == []
+
+
+def test_a_gpu_is_used_after_loading_only_the_extension_needed(gpu, loaded):
+    assert [choose_device("auto", "gsplat"), choose_device("cuda", "gsplat")] == ["cuda", "cuda"]
+    assert loaded == ["gsplat"]
+
+
+def test_asking_for_the_cpu_leaves_the_gpu_alone(gpu, loaded):
+    assert choose_device("cpu", "gsplat") == "cpu"
+    assert loaded == []
+
+
+def test_a_gpu_without_nvcc_gives_the_cpu_and_says_why_once(gpu, no_nvcc, capsys):
+    assert [choose_device("auto", "nerfacc") for _ in range(2)] == ["cpu", "cpu"]
+    said = capsys.readouterr().out
+    assert said.count("nvcc was not found") == 1
+    assert "Install the CUDA 13 toolkit" in said and "Running on the CPU" in said
+
+
+def test_asking_for_cuda_without_nvcc_stops_with_the_cause(gpu, no_nvcc):
+    with pytest.raises(FsnerfError, match="nvcc was not found"):
+        choose_device("cuda", "nerfacc")
+
+
+def test_mps_gives_the_cpu_and_says_why_once(capsys):
+    assert [choose_device("mps", "nerfacc"), choose_device("mps", "gsplat")] == ["cpu", "cpu"]
+    assert capsys.readouterr().out.count("Apple") == 1

@@ -1,0 +1,108 @@
+"""What can be known to be wrong with a capture before minutes are spent training on it."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from fsnerf_plugin.capture.dataset import PhotoDataset
+from fsnerf_plugin.capture.features import Matches, detect, match, neighbour_pairs, triangulate
+from fsnerf_plugin.capture.lens import Lens
+from fsnerf_plugin.capture.photos import Photo, read_photo
+from fsnerf_plugin.capture.records import FLIP_Y_AND_Z, Pose, rigid_pose, some_of
+from fsnerf_plugin.capture.world import frustum_points, sees
+from fsnerf_plugin.console import progress, warn
+from fsnerf_plugin.errors import FsnerfError
+
+Matched = dict[tuple[int, int], Matches]
+
+_MOVE = "Step sideways between photos, by about a tenth of the distance to the subject, and keep it in view."
+_MIN_MATCHES_TO_JUDGE = 25
+_MIN_AGREEMENT = 0.4
+_MIN_PARALLAX_IN_PIXELS = 0.75
+_MAX_VIEWS_TO_COMPARE = 40
+
+
+def check_capture(train: PhotoDataset, held_out: PhotoDataset) -> None:
+    """Read every photo, refuse a capture from which no depth can be had, and warn if photos and poses disagree."""
+    if len(train) < 2:
+        only = f"only {train.image_filenames[0]}" if len(train) else "no photo"
+        raise FsnerfError(f"there is {only} to train on, and depth takes at least two photos. {_MOVE}")
+    _read_photos(train, held_out)
+    matrices = train.cameras.camera_to_worlds.double().numpy()
+    poses = [rigid_pose(matrix, f"the camera of {path}") for matrix, path in zip(matrices, train.image_filenames)]
+    names = some_of([path.name for path in train.image_filenames])
+    if np.ptp(matrices[:, :, 3], axis=0).max() <= 1e-6 * np.abs(matrices[:, :, 3]).max():
+        raise FsnerfError(f"{names} were all taken from one spot, so there is no baseline to give depth. {_MOVE}")
+    features = cache(lambda index: detect(train.photo(index), train.sources[index]))
+    matched = {(i, j): match(features(i), features(j)) for i, j in neighbour_pairs(poses)}
+    matched = {pair: matches for pair, matches in matched.items() if len(matches) >= _MIN_MATCHES_TO_JUDGE}
+    if matched and _agreement(matched, poses) < _MIN_AGREEMENT:
+        warn(f"the photos disagree with their poses, so the result will be poor. {_likely_cause(matched, poses)}")
+    elif matched and _parallax(matched, poses) < _MIN_PARALLAX_IN_PIXELS:
+        warn(f"{names} show next to no parallax: with so short a baseline, depth will be a guess. {_MOVE}")
+    elif not matched and not _any_overlap(poses, [source.ideal for source in train.sources]):
+        raise FsnerfError(
+            f"by their poses, the views of {names} do not overlap, so nothing gives depth. Train on more photos, or on "
+            "neighbouring ones. If they do show the same things, the poses may have OpenCV's axes instead of OpenGL's."
+        )
+
+
+def _read_photos(train: PhotoDataset, held_out: PhotoDataset) -> None:
+    training_files = set(train.image_filenames)
+    others = [source for source in held_out.sources if source.path not in training_files]
+    for index in progress(range(len(train) + len(others)), "reading photos"):
+        if index < len(train):
+            train.photo(index)
+        elif _is_blank(read_photo(source := others[index - len(train)])):
+            warn(f"the held-out photo {source.path} is wholly masked out or transparent, so its score means nothing")
+    blank = [path.name for index, path in enumerate(train.image_filenames) if _is_blank(train.photo(index))]
+    cure = "A mask is white where the photo is to be used."
+    if len(train) - len(blank) < 2:
+        raise FsnerfError(
+            f"fewer than two photos have anything left: {some_of(blank)} masked out or transparent. {cure}"
+        )
+    if blank:
+        warn(f"nothing is left of {some_of(blank)}: wholly masked out or transparent. {cure}")
+
+
+def _is_blank(photo: Photo) -> bool:
+    return any(part is not None and not part.any() for part in (photo.mask, photo.alpha))
+
+
+def _agreement(matched: Matched, poses: Sequence[Pose]) -> float:
+    """The share of matches that the poses explain, in the typical pair."""
+    shares = [triangulate(matches, poses[i], poses[j]).agrees.mean() for (i, j), matches in matched.items()]
+    return float(np.median(shares))
+
+
+def _parallax(matched: Matched, poses: Sequence[Pose]) -> float:
+    """How far near things move between photos once the turning of the camera is taken out, in the best pair."""
+    parallaxes = [triangulate(matches, poses[i], poses[j]).parallax for (i, j), matches in matched.items()]
+    return max(float(np.percentile(parallax, 80)) for parallax in parallaxes)
+
+
+def _flipped(pose: Pose) -> Pose:
+    return pose * np.array([*FLIP_Y_AND_Z, 1])
+
+
+def _likely_cause(matched: Matched, poses: Sequence[Pose]) -> str:
+    if _agreement(matched, [_flipped(pose) for pose in poses]) > 0.7:
+        return (
+            "They agree once the cameras' y and z axes are flipped: OpenCV's and OpenGL's axes are mixed up. "
+            "In transforms.json, negate the second and third columns of each matrix."
+        )
+    return (
+        "Check that each pose belongs to its photo, that the focal length is right, and that matrices go from camera "
+        "to world with OpenGL's axes, not OpenCV's; or pose the photos again with `fsnerf prepare`."
+    )
+
+
+def _any_overlap(poses: Sequence[Pose], lenses: Sequence[Lens]) -> bool:
+    for i in range(0, len(poses), len(poses) // _MAX_VIEWS_TO_COMPARE + 1):
+        baselines = np.linalg.norm(np.stack(poses)[:, :, 3] - poses[i][:, 3], axis=1)
+        for j in np.argsort(baselines)[:_MAX_VIEWS_TO_COMPARE]:
+            points = frustum_points(poses[i], lenses[i], baselines[j] * np.geomspace(0.1, 100, 24))
+            if baselines[j] > 0 and sees(poses[j], lenses[j], points).any():
+                return True
+    return False

@@ -1,0 +1,54 @@
+"""The photos of a split, each with the ideal pinhole camera that its pixels match."""
+
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from jaxtyping import UInt8
+from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
+from nerfstudio.data.datasets.base_dataset import InputDataset
+
+from fsnerf_plugin.capture.outputs import sources_of, to_cameras
+from fsnerf_plugin.capture.photos import Photo, read_photo
+from fsnerf_plugin.errors import FsnerfError
+
+__all__ = ["Photo", "PhotoDataset"]
+
+
+class PhotoDataset(InputDataset):
+    """Works on the outputs of any dataparser. A photo is decoded when it is first asked for, and kept as bytes.
+
+    Transparency is never blended away, whatever `alpha_color` a stock dataparser sets: the models choose a background.
+    """
+
+    def __init__(self, dataparser_outputs: DataparserOutputs, scale_factor: float = 1.0) -> None:
+        if not 0 < scale_factor <= 8:
+            raise FsnerfError(f"--pipeline.datamanager.camera-res-scale-factor is {scale_factor:g}. Give 0 to 8.")
+        super().__init__(dataparser_outputs)
+        self.scale_factor = scale_factor
+        self.sources = [replace(s, lens=s.lens.shrunk(1 / scale_factor)) for s in sources_of(dataparser_outputs)]
+        given = self.cameras
+        self.cameras = to_cameras(given.camera_to_worlds[..., :3, :], [source.ideal for source in self.sources])
+        self.cameras.times = given.times
+        self.cameras.metadata = deepcopy(given.metadata) or {}
+        self._photos: dict[int, Photo] = {}
+
+    def photo(self, index: int) -> Photo:
+        """The cached photo itself: do not write to its tensors."""
+        index = range(len(self))[index]
+        if index not in self._photos:
+            self._photos[index] = read_photo(self.sources[index])
+        return self._photos[index]
+
+    def get_numpy_image(self, image_idx: int) -> UInt8[np.ndarray, "height width channels"]:
+        photo = self.photo(image_idx)
+        return np.dstack([photo.rgb.numpy()] + ([] if photo.alpha is None else [photo.alpha.numpy()]))
+
+    def get_data(self, image_idx: int, image_type: Literal["uint8", "float32"] = "float32") -> dict[str, Any]:
+        image = torch.from_numpy(self.get_numpy_image(image_idx))
+        data = {"image_idx": image_idx, "image": image if image_type == "uint8" else image / 255}
+        if (mask := self.photo(image_idx).mask) is not None:
+            data["mask"] = mask[..., None].clone()
+        return data

@@ -1,0 +1,121 @@
+"""Features matched between photos, and what their poses make of them. Everything here is deterministic."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Float
+from numpy import ndarray
+
+from fsnerf_plugin.capture.photos import Photo, PhotoSource, read_photo
+from fsnerf_plugin.capture.records import FLIP_Y_AND_Z, Pose
+
+LONG_SIDE = 480
+MAX_FEATURES = 1000
+MAX_PAIRS = 6
+MIN_MATCHES = 12
+_RATIO_TEST = 0.75
+_TOLERANCE_IN_PIXELS = 4.0
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    rays: Float[ndarray, "features 3"]
+    """Unit directions in the camera's OpenGL axes."""
+    descriptors: Float[ndarray, "features 128"]
+    pixel_angle: float
+
+
+@dataclass(frozen=True, eq=False)
+class Matches:
+    first: Float[ndarray, "matches 3"]
+    second: Float[ndarray, "matches 3"]
+    pixel_angle: float
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+
+@dataclass(frozen=True, eq=False)
+class Triangulation:
+    points: Float[ndarray, "matches 3"]
+    agrees: Bool[ndarray, "matches"]
+    """Whether the two rays meet, in front of both cameras or at infinity."""
+    parallax: Float[ndarray, "matches"]
+    """The angle between the two rays, in pixels."""
+
+
+def read_features(source: PhotoSource) -> Features:
+    """At one size, so that the result does not depend on the size that a run trains at."""
+    source = replace(source, lens=source.lens.shrunk(max(source.lens.size) / LONG_SIDE))
+    return detect(read_photo(source), source)
+
+
+def detect(photo: Photo, source: PhotoSource) -> Features:
+    lens = source.ideal.shrunk(max(source.lens.size) / LONG_SIDE)
+    grey = cv2.cvtColor(photo.rgb.numpy(), cv2.COLOR_RGB2GRAY)
+    if photo.alpha is not None:
+        grey = (grey * (photo.alpha.numpy() / 255)).astype(np.uint8)
+    if photo.mask is not None:
+        grey = grey * photo.mask.numpy()
+    grey = cv2.resize(grey, lens.size, interpolation=cv2.INTER_AREA if lens.width < grey.shape[1] else cv2.INTER_CUBIC)
+    keypoints, descriptors = cv2.SIFT.create(contrastThreshold=0.02).detectAndCompute(grey, None)  # type: ignore[call-overload]
+    # OpenCV's own order depends on its threads.
+    order = sorted(range(len(keypoints)), key=lambda i: (-keypoints[i].response, keypoints[i].pt, keypoints[i].angle))
+    order = order[:MAX_FEATURES]
+    u, v = np.array([keypoints[i].pt for i in order]).reshape(-1, 2).T + 0.5
+    rays = lens.to_rays(u, v) * FLIP_Y_AND_Z
+    descriptors = descriptors[order] if order else np.zeros((0, 128), np.float32)
+    return Features(rays / np.linalg.norm(rays, axis=1, keepdims=True), descriptors, 1 / lens.fx)
+
+
+def match(first: Features, second: Features) -> Matches:
+    """Matches that some pair of poses explains, whether or not it is the stated pair."""
+    pixel_angle = max(first.pixel_angle, second.pixel_angle)
+    nothing = Matches(np.zeros((0, 3)), np.zeros((0, 3)), pixel_angle)
+    if min(len(first.rays), len(second.rays)) < MIN_MATCHES:
+        return nothing
+    nearest = cv2.BFMatcher().knnMatch(first.descriptors, second.descriptors, k=2)
+    distinct = {best.trainIdx: best.queryIdx for best, other in nearest if best.distance < _RATIO_TEST * other.distance}
+    if len(distinct) < MIN_MATCHES:
+        return nothing
+    rays = first.rays[list(distinct.values())], second.rays[list(distinct)]
+    on_plane = [ray[:, :2] / ray[:, 2:] for ray in rays]
+    _, inliers = cv2.findEssentialMat(on_plane[0], on_plane[1], np.eye(3), cv2.RANSAC, 0.99, 1.5 * pixel_angle, 200)
+    if inliers is None or inliers.astype(bool).sum() < MIN_MATCHES:
+        return nothing
+    kept = inliers.ravel() > 0
+    return Matches(rays[0][kept], rays[1][kept], pixel_angle)
+
+
+def triangulate(matches: Matches, first_pose: Pose, second_pose: Pose) -> Triangulation:
+    first, second = matches.first @ first_pose[:, :3].T, matches.second @ second_pose[:, :3].T
+    baseline = second_pose[:, 3] - first_pose[:, 3]
+    cosine = (first * second).sum(axis=1)
+    sine_squared = np.maximum(1 - cosine**2, 1e-18)
+    along_first = (first @ baseline - cosine * (second @ baseline)) / sine_squared
+    along_second = (cosine * (first @ baseline) - second @ baseline) / sine_squared
+    on_first, on_second = along_first[:, None] * first, baseline + along_second[:, None] * second
+    gap = np.linalg.norm(on_first - on_second, axis=1)
+    meet = gap < _TOLERANCE_IN_PIXELS * matches.pixel_angle * np.minimum(along_first, along_second)
+    parallax = np.arccos(np.clip(cosine, -1, 1)) / matches.pixel_angle
+    return Triangulation(
+        first_pose[:, 3] + (on_first + on_second) / 2, meet | (parallax < _TOLERANCE_IN_PIXELS), parallax
+    )
+
+
+def neighbour_pairs(poses: Sequence[Pose], firsts: Sequence[int] | None = None) -> list[tuple[int, int]]:
+    """A few views, spread over `firsts` or over all, each with one that is near it but not on top of it."""
+    positions, axes = np.stack(poses)[:, :, 3], np.stack(poses)[:, :, 2]
+    radius = np.linalg.norm(positions - positions.mean(axis=0), axis=1).max() or 1.0
+    firsts = range(len(poses)) if firsts is None else firsts
+    pairs = set()
+    for position in np.unique(np.linspace(0, len(firsts) - 1, MAX_PAIRS).round().astype(int)):
+        first = firsts[position]
+        apart = np.linalg.norm(positions - positions[first], axis=1) / radius
+        cost = np.abs(apart - 0.3) + 2 * np.linalg.norm(axes - axes[first], axis=1) + 2 * (apart < 0.05)
+        cost[first] = np.inf
+        second = int(np.argmax(cost <= cost.min() + 1e-4))
+        pairs.add((min(first, second), max(first, second)))
+    return sorted(pair for pair in pairs if pair[0] != pair[1])

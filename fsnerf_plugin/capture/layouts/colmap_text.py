@@ -1,0 +1,90 @@
+"""COLMAP's text files. nerfstudio's readers cut names at a space, and lose step when a blank line is removed."""
+
+import re
+from array import array
+from collections.abc import Iterator
+from itertools import takewhile
+from pathlib import Path
+
+import numpy as np
+
+from fsnerf_plugin.capture.layouts.colmap_cameras import PosedImage, calibration_of
+from fsnerf_plugin.capture.layouts.text import number, numbered_lines
+from fsnerf_plugin.capture.limits import check_photo_count, check_point_count
+from fsnerf_plugin.capture.records import Calibration, Points
+from fsnerf_plugin.console import warn
+from fsnerf_plugin.errors import FsnerfError
+
+
+def read_cameras(path: Path) -> dict[int, Calibration]:
+    cameras: dict[int, Calibration] = {}
+    for origin, line in _entries(path):
+        camera_id, model, *rest = _fields(line, 5, "CAMERA_ID MODEL WIDTH HEIGHT PARAMS", origin)
+        width, height, *values = _numbers(rest, origin)
+        if _identifier(camera_id, origin) in cameras:
+            raise FsnerfError(f"{origin}: camera {camera_id} is listed twice. Remove one of its lines.")
+        cameras[_identifier(camera_id, origin)] = calibration_of(model.upper(), width, height, values, origin)
+        check_photo_count(len(cameras), path)
+    return cameras
+
+
+def read_images(path: Path) -> list[PosedImage]:
+    images: list[PosedImage] = []
+    features_may_follow = False
+    for origin, line in _entries(path):
+        fields = line.split()
+        if features_may_follow and len(fields) % 3 == 0 and re.fullmatch(r"[-+.0-9eE]+", fields[-1]):
+            features_may_follow = False
+            continue
+        _fields(line, 10, "IMAGE_ID QW QX QY QZ TX TY TZ CAMERA_ID NAME", origin)
+        pose, name = _numbers(fields[1:8], origin), line.split(maxsplit=9)[9].strip('"')
+        images.append(PosedImage(name, _identifier(fields[8], origin), pose[:4], pose[4:]))
+        check_photo_count(len(images), path)
+        features_may_follow = True
+    _compare_count(path, len(images))
+    return images
+
+
+def read_points(path: Path) -> Points:
+    check_point_count(_stated_count(path), path)
+    values = array("d")
+    for count, (origin, line) in enumerate(_entries(path), start=1):
+        values.extend(_numbers(_fields(line, 7, "POINT3D_ID X Y Z R G B", origin)[1:7], origin))
+        check_point_count(count, path)
+    rows = np.array(values).reshape(-1, 6)
+    _compare_count(path, len(rows))
+    return Points(rows[:, :3], np.clip(np.nan_to_num(rows[:, 3:]), 0, 255).astype(np.uint8), path)
+
+
+def _entries(path: Path) -> Iterator[tuple[str, str]]:
+    return ((f"{path}, line {index}", line) for index, line in numbered_lines(path) if not line.startswith("#"))
+
+
+def _fields(line: str, at_least: int, expected: str, origin: str) -> list[str]:
+    fields = line.split()
+    if len(fields) < at_least:
+        raise FsnerfError(f"{origin} is cut short or damaged: it should hold {expected}. Export the model again.")
+    return fields
+
+
+def _numbers(fields: list[str], origin: str) -> list[float]:
+    return [number(field, f"{origin}: a value") for field in fields]
+
+
+def _identifier(field: str, origin: str) -> int:
+    value = number(field, f"{origin}: the camera's number")
+    if not value.is_integer():
+        raise FsnerfError(f"{origin}: {field} is not a camera's number. Export the model again.")
+    return int(value)
+
+
+def _stated_count(path: Path) -> int:
+    comments = takewhile(lambda line: line.startswith("#"), (line for _, line in numbered_lines(path)))
+    matches = (re.match(r"# Number of \w+: ([0-9]{1,18})", comment) for comment in comments)
+    return next((int(match[1]) for match in matches if match), 0)
+
+
+def _compare_count(path: Path, count: int) -> None:
+    """People delete entries by hand and leave the comment, so a shortfall is not an error."""
+    if count < (stated := _stated_count(path)):
+        warn(f"{path} holds {count:,} of the {stated:,} entries that it announces. If it is cut short, copy it again.")

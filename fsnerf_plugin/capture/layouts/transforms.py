@@ -1,0 +1,148 @@
+"""`transforms.json` from nerfstudio or instant-ngp, and Blender's `transforms_train.json` with its siblings."""
+
+import json
+import math
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from fsnerf_plugin.capture.images import read_header
+from fsnerf_plugin.capture.layouts.finder import Finder, distinct_views, report_missing, report_unposed
+from fsnerf_plugin.capture.layouts.ply import read_ply
+from fsnerf_plugin.capture.layouts.text import number, open_text
+from fsnerf_plugin.capture.layouts.transforms_frames import Entry, read_calibration, read_matrix, read_pose
+from fsnerf_plugin.capture.limits import MAX_JSON_BYTES, check_photo_count
+from fsnerf_plugin.capture.records import Capture, Mask, Points, View
+from fsnerf_plugin.console import warn
+from fsnerf_plugin.errors import FsnerfError
+
+MAX_BLENDER_TEST_VIEWS = 25
+
+
+def read_transforms(path: Path) -> Capture:
+    finder, contents = Finder(path.parent), _read_json(path)
+    views, warnings = _read_views(contents, path, finder)
+    views.sort(key=lambda view: view.name)
+    capture = Capture("transforms.json", path.parent, path, views, warnings=warnings + report_unposed(views, path))
+    capture.own_split = _listed_split(contents, path, finder, views)
+    capture.read_points = _points_reader(contents, path, finder)
+    if "applied_transform" in contents:
+        what = f'{path}: "applied_transform"'
+        capture.applied_transform = read_matrix(contents["applied_transform"], what)
+        if not np.isfinite(capture.applied_transform).all() or np.linalg.det(capture.applied_transform[:, :3]) == 0:
+            raise FsnerfError(f"{what} is singular or not finite. Correct it, or remove it.")
+    capture.applied_scale = number(contents.get("applied_scale", 1), f'{path}: "applied_scale"')
+    if not 0 < capture.applied_scale < math.inf:
+        raise FsnerfError(f'{path}: "applied_scale" is {capture.applied_scale:g}. Make it positive, or remove it.')
+    return capture
+
+
+def read_blender(path: Path) -> Capture:
+    """Views stay in the order of the files, by which the published protocol counts."""
+    finder, contents = Finder(path.parent), _read_json(path)
+    views, warnings = _read_views(contents, path, finder)
+    capture = Capture("Blender", path.parent, path, views, warnings=warnings)
+    capture.read_points = _points_reader(contents, path, finder)
+    test_path = finder.find("transforms_test.json") or finder.find("transforms_val.json")
+    if test_path is not None:
+        test_contents = _read_json(test_path)
+        test_views, test_warnings = (
+            _read_views(test_contents, test_path, finder) if test_contents["frames"] else ([], [])
+        )
+        capture.views, capture.warnings = distinct_views(views + test_views, test_path), warnings + test_warnings
+        test = [view.name for view in capture.views[len(views) :]]
+        count = min(len(test), MAX_BLENDER_TEST_VIEWS)
+        capture.own_split = [view.name for view in views], [test[i * len(test) // count] for i in range(count)]
+    return capture
+
+
+def _read_json(path: Path) -> Entry:
+    with open_text(path) as file:
+        if path.stat().st_size > MAX_JSON_BYTES:
+            raise FsnerfError(f"{path} is over the limit of {MAX_JSON_BYTES // 10**6} MB. List fewer photos in it.")
+        text = file.read()
+
+    def without_nulls(pairs: list[tuple[str, object]]) -> Entry:
+        entry: Entry = {}
+        for key, value in pairs:
+            if value is not None and entry.setdefault(key, value) is not value and entry[key] != value:
+                raise FsnerfError(f'{path} gives "{key}" two different values in one place. Remove one of them.')
+        return entry
+
+    try:
+        contents = json.loads(text, object_pairs_hook=without_nulls)
+    except json.JSONDecodeError as error:
+        raise FsnerfError(
+            f"{path} is not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}. "
+            "Correct it there, or export it again."
+        ) from None
+    except (RecursionError, ValueError):
+        raise FsnerfError(f"{path} is not a pose file: its JSON is too deep or too long. Export it again.") from None
+    if not isinstance(contents, dict) or not isinstance(contents.get("frames"), list):
+        raise FsnerfError(f'{path} has no list of "frames". Point --data at a capture\'s transforms.json.')
+    check_photo_count(len(contents["frames"]), path)
+    return contents
+
+
+def _read_views(contents: Entry, path: Path, finder: Finder) -> tuple[list[View], list[str]]:
+    views, missing = [], []
+    for index, frame in enumerate(contents["frames"]):
+        listed = frame.get("file_path") if isinstance(frame, dict) else None
+        if not isinstance(listed, str):
+            raise FsnerfError(f'{path}: frame {index} has no "file_path". Name its photo, or remove the frame.')
+        photo = finder.find(listed)
+        if photo is None:
+            missing.append(listed)
+            continue
+        origin = f"{path}, frame {listed}"
+        calibration = read_calibration(contents, frame, origin)
+        shrunk_by = re.fullmatch(r".*_([1-9][0-9]?)", photo.parent.name)
+        if calibration.size is None and shrunk_by and photo.parent.name.lower() not in listed.lower():
+            width, height = read_header(photo).stored_size
+            calibration = replace(calibration, size=(width * int(shrunk_by[1]), height * int(shrunk_by[1])))
+        mask = _find_mask(frame, photo, origin, finder)
+        views.append(View(finder.name_of(photo), photo, read_pose(frame, origin), calibration, mask))
+    return distinct_views(views, path), report_missing(views, missing, path)
+
+
+def _find_mask(frame: Entry, photo: Path, origin: str, finder: Finder) -> Mask | None:
+    if not frame.get("mask_path"):
+        path = finder.find(f"dynamic_mask_{photo.stem}.png", within=photo.parent)
+        return Mask(path, marks_ignored=True) if path else None
+    path = finder.find(str(frame["mask_path"]), within=finder.root)
+    if path is None:
+        raise FsnerfError(f'{origin}: its mask {frame["mask_path"]} is missing. Put it back, or remove "mask_path".')
+    return Mask(path)
+
+
+def _listed_split(contents: Entry, path: Path, finder: Finder, views: list[View]) -> tuple[list[str], list[str]] | None:
+    def listed(split: str) -> set[str]:
+        names = contents.get(f"{split}_filenames", [])
+        if not isinstance(names, list):
+            raise FsnerfError(f'{path}: "{split}_filenames" is not a list. List the photos in brackets, or remove it.')
+        found = {finder.name_of(photo) for name in names if (photo := finder.find(str(name)))}
+        if names and not found & {view.name for view in views}:
+            raise FsnerfError(f'{path}: "{split}_filenames" names none of the posed photos. Correct or remove it.')
+        return found
+
+    train, val, test = listed("train"), listed("val"), listed("test")
+    if not (train or val or test):
+        return None
+    names = [view.name for view in views]
+    train = train or set(names) - val - test or set(names)
+    held_out = (test or val or set(names)) - train
+    return [name for name in names if name in train], [name for name in names if name in held_out]
+
+
+def _points_reader(contents: Entry, path: Path, finder: Finder) -> Callable[[], Points | None]:
+    def read() -> Points | None:
+        listed = contents.get("ply_file_path")
+        found = finder.find(str(listed), within=finder.root) if listed else None
+        if listed and found is None:
+            warn(f"{path} names the points {listed}, which are missing; going on without them")
+        return read_ply(found) if found else None
+
+    return read

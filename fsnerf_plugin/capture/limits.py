@@ -1,0 +1,28 @@
+"""How large a capture may be. Each limit is checked against what a header claims, before memory is spent on it."""
+
+from pathlib import Path
+
+from fsnerf_plugin.errors import FsnerfError
+
+MAX_PHOTO_PIXELS = 120_000_000
+MAX_PHOTOS = 20_000
+MAX_POINTS = 10_000_000
+MAX_JSON_BYTES = 64_000_000
+MAX_LINE_CHARACTERS = 16_000_000
+MIN_SIDE = 8
+
+
+def check_photo_count(count: int, path: Path) -> None:
+    if count > MAX_PHOTOS:
+        raise FsnerfError(
+            f"{path} claims {count:,} photos or cameras, and the limit is {MAX_PHOTOS:,}. "
+            "If the file is not damaged, pose a smaller set of photos."
+        )
+
+
+def check_point_count(count: int, path: Path) -> None:
+    if count > MAX_POINTS:
+        raise FsnerfError(
+            f"{path} claims {count:,} points, and the limit is {MAX_POINTS:,}. "
+            "Thin the points, or remove the file: training can start without it."
+        )

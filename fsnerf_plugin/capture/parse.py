@@ -1,0 +1,165 @@
+"""Choose a run's split, size and world once; then turn the capture and those choices into nerfstudio's outputs."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from nerfstudio.data.scene_box import SceneBox
+
+from fsnerf_plugin.capture.images import Header, read_header
+from fsnerf_plugin.capture.layouts.detect import read_capture, read_capture_again
+from fsnerf_plugin.capture.layouts.finder import Finder
+from fsnerf_plugin.capture.lens import Lens
+from fsnerf_plugin.capture.limits import MIN_SIDE
+from fsnerf_plugin.capture.orientation import posed_upright, source_of, up_in_camera
+from fsnerf_plugin.capture.outputs import CaptureOutputs, to_cameras
+from fsnerf_plugin.capture.photos import PhotoSource
+from fsnerf_plugin.capture.records import Capture, Points, View, some_of
+from fsnerf_plugin.capture.split import choose_split
+from fsnerf_plugin.capture.world import World, fit_world
+from fsnerf_plugin.console import say, warn
+from fsnerf_plugin.errors import FsnerfError
+
+if TYPE_CHECKING:
+    from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
+
+Choices = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Parsed:
+    choices: Choices
+    train: CaptureOutputs
+    held_out: CaptureOutputs
+
+
+def parse(config: "FsnerfDataParserConfig") -> Parsed:
+    if config.downscale_factor is not None and not 1 <= config.downscale_factor < math.inf:
+        raise FsnerfError(f"--downscale-factor is {config.downscale_factor:g}. Give 1 or more: 2 halves each side.")
+    choices = config.choices
+    if choices is None:
+        capture = read_capture(config.data.expanduser(), prefer_llff=config.num_views is not None)
+        choices, points = _choose(capture, config)
+    else:
+        capture = read_capture_again(config.data.expanduser(), choices["layout"], choices["pose_file"])
+        points = _finite(capture.read_points()) if choices["shipped_points"] else None
+    factor = config.downscale_factor or choices["downscale_factor"]
+    train = _outputs(capture, choices, choices["train"], factor, points)
+    held_out = _outputs(capture, choices, choices["held_out"] or choices["train"], factor, points)
+    held_out.metadata["scored_on_training_views"] = not choices["held_out"]
+    if config.choices is None:
+        _announce(capture, choices, train)
+    return Parsed(choices, train, held_out)
+
+
+def _choose(capture: Capture, config: "FsnerfDataParserConfig") -> tuple[Choices, Points | None]:
+    for warning in capture.warnings:
+        warn(warning)
+    train_names, held_out_names = choose_split(capture, config.num_views, config.train_on_all, config.train_photos)
+    train, held_out = _views(capture, train_names), _views(capture, held_out_names)
+    headers = {view.name: read_header(view.path) for view in train + held_out}
+    upright = posed_upright(train, held_out, headers)
+    sources = [source_of(view, headers[view.name], view.name in upright) for view in train]
+    ups = np.stack([up_in_camera(headers[view.name], view.name in upright) for view in train])
+    # Shipped points have seen every photo, which would make a few-view result look better than it is.
+    points = _finite(capture.read_points()) if config.num_views is None and not config.train_photos else None
+    world = fit_world(train, sources, ups, None if points is None else points.xyz)
+    choices = {
+        "layout": capture.layout,
+        "pose_file": Finder(capture.root).name_of(capture.pose_file),
+        "train": list(train_names),
+        "held_out": list(held_out_names),
+        "upright": upright,
+        "downscale_factor": config.downscale_factor or _factor_to_fit([s.lens for s in sources], config.max_pixels),
+        "shipped_points": points is not None,
+        "rotation": world.rotation.tolist(),
+        "centre": world.centre.tolist(),
+        "scale": world.scale,
+    }
+    return choices, points
+
+
+def _views(capture: Capture, names: list[str]) -> list[View]:
+    by_name = {view.name: view for view in capture.views}
+    if gone := [name for name in names if name not in by_name]:
+        raise FsnerfError(
+            f"this run uses {some_of(gone)}, now gone from {capture.root} or from {capture.pose_file.name}. "
+            "Restore the capture, or train a new run."
+        )
+    return [by_name[name] for name in names]
+
+
+def _finite(points: Points | None) -> Points | None:
+    if points is None:
+        return None
+    finite = (np.abs(points.xyz) < 1e30).all(axis=1)
+    if not finite.all():
+        warn(f"{points.path}: skipping {(~finite).sum():,} of {len(finite):,} points that are not finite")
+    return Points(points.xyz[finite], points.rgb[finite], points.path) if finite.any() else None
+
+
+def _factor_to_fit(lenses: list[Lens], max_pixels: int) -> int:
+    largest, factor = max(lenses, key=lambda lens: math.prod(lens.size)), 1
+    while math.prod(largest.shrunk(factor).size) > max(max_pixels, 1):
+        factor += 1
+    return factor
+
+
+def _source(view: View, header: Header, upright: bool, factor: float) -> PhotoSource:
+    source = source_of(view, header, upright)
+    lens = source.lens.shrunk(factor)
+    if min(lens.size) < MIN_SIDE:
+        raise FsnerfError(
+            f"{view.path} would be {lens.width}x{lens.height} at a downscale factor of {factor:g}, and the least is "
+            f"{MIN_SIDE} pixels a side. Give a smaller --downscale-factor, or use larger photos."
+        )
+    # LLFF's published scores are against its own small copies.
+    for copy in view.smaller_copies if factor > 1 else ():
+        if read_header(copy) == Header(lens.size, 1):
+            return replace(source, path=copy, lens=lens)
+    return replace(source, lens=lens)
+
+
+def _outputs(
+    capture: Capture, choices: Choices, names: list[str], factor: float, points: Points | None
+) -> CaptureOutputs:
+    views, upright = _views(capture, names), set(choices["upright"])
+    world = World(np.array(choices["rotation"]), np.array(choices["centre"]), choices["scale"])
+    sources = [_source(view, read_header(view.path), view.name in upright, factor) for view in views]
+    metadata: dict[str, Any] = {}
+    if points is not None:
+        metadata["points3D_xyz"] = torch.from_numpy(world.positions(points.xyz)).float()
+        metadata["points3D_rgb"] = torch.from_numpy(points.rgb)
+    if all(view.depth_bounds for view in views):
+        metadata["depth_bounds"] = torch.from_numpy(np.array([v.depth_bounds for v in views]) * world.scale).float()
+    poses = torch.from_numpy(np.stack([world.pose(view.pose) for view in views]))
+    # nerfstudio wants `scale * (transform @ x)`, from the world as it was before the pose file's own transform.
+    from_original = world.rotation @ capture.applied_transform
+    from_original[:, 3] -= world.rotation @ world.centre / capture.applied_scale
+    return CaptureOutputs(
+        image_filenames=[source.path for source in sources],
+        cameras=to_cameras(poses, [source.lens for source in sources]),
+        scene_box=SceneBox(torch.tensor([[-1.0, -1.0, -1.0], [1.0, 1.0, 1.0]])),
+        metadata=metadata,
+        dataparser_transform=torch.from_numpy(from_original).float(),
+        dataparser_scale=world.scale * capture.applied_scale,
+        sources=sources,
+    )
+
+
+def _announce(capture: Capture, choices: Choices, train: CaptureOutputs) -> None:
+    sizes = sorted({source.lens.size for source in train.sources}, key=math.prod)
+    size = f"{'up to ' if len(sizes) > 1 else ''}{sizes[-1][0]}x{sizes[-1][1]}"
+    masks = sum(source.mask is not None for source in train.sources)
+    facts = [
+        f"training on {len(train.sources)} of {len(capture.views)} photos at {size}"
+        + (f" (downscale factor {choices['downscale_factor']:g})" if choices["downscale_factor"] != 1 else ""),
+        f"{masks} with masks" if masks else "",
+        f"{len(train.metadata['points3D_xyz']):,} shipped points" if choices["shipped_points"] else "",
+        f"{len(choices['held_out'])} held out"
+        if choices["held_out"]
+        else "none held out, so scores are on these photos",
+    ]
+    say(f"{capture.layout} capture {capture.pose_file}: {', '.join(filter(None, facts))}")

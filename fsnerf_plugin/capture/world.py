@@ -1,0 +1,120 @@
+"""The world that a run lives in: +z up, and the subject inside [-1, 1]^3."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from jaxtyping import Bool, Float
+from numpy import ndarray
+
+from fsnerf_plugin.capture.features import MIN_MATCHES, match, neighbour_pairs, read_features, triangulate
+from fsnerf_plugin.capture.lens import Lens
+from fsnerf_plugin.capture.photos import PhotoSource
+from fsnerf_plugin.capture.records import FLIP_Y_AND_Z, Pose, View
+
+Positions = Float[ndarray, "points 3"]
+Vector = Float[ndarray, "3"]
+
+# Cameras whose axes scatter by less than this about their mean may cross anywhere.
+_MIN_CONVERGENCE = np.radians(9)
+_MIN_PARALLAX_IN_PIXELS = 4.0
+_MAX_POINTS_TO_FIT = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class World:
+    """A position x in the pose file becomes `scale * rotation @ (x - centre)`."""
+
+    rotation: Float[ndarray, "3 3"]
+    centre: Vector
+    scale: float
+
+    def positions(self, xyz: Positions) -> Positions:
+        return self.scale * (xyz - self.centre) @ self.rotation.T
+
+    def pose(self, pose: Pose) -> Pose:
+        return np.column_stack([self.rotation @ pose[:, :3], self.positions(pose[:, 3])])
+
+
+def fit_world(views: Sequence[View], sources: Sequence[PhotoSource], ups: Positions, points: Positions | None) -> World:
+    """From the training views alone. `ups` is each photo's up in its camera's axes."""
+    poses, lenses = np.stack([view.pose for view in views]), [source.ideal for source in sources]
+    rotation = _level(poses, ups)
+    focus = _focus(poses, lenses)
+    if focus is not None:
+        # What people frame is the subject, so its size is the size of a frame at that distance.
+        half_frames = [max(lens.width / lens.fx, lens.height / lens.fy) / 2 for lens in lenses]
+        radius = np.median(np.linalg.norm(poses[:, :, 3] - focus, axis=1) * np.minimum(half_frames, 0.75))
+        return World(rotation, focus, float(1 / radius))
+    surface = _surface(views, sources, points)
+    low, high = np.percentile((surface - poses[0, :, 3]) @ rotation.T, [3, 97], axis=0)
+    return World(rotation, poses[0, :, 3] + (low + high) / 2 @ rotation, float(1.8 / ((high - low).max() or 1.8)))
+
+
+def sees(pose: Pose, lens: Lens, points: Positions) -> Bool[ndarray, "points"]:
+    x, y, z = ((points - pose[:, 3]) @ pose[:, :3] * FLIP_Y_AND_Z).T
+    u, v = x * lens.fx + z * lens.cx, y * lens.fy + z * lens.cy
+    return (z > 0) & (u >= 0) & (u <= z * lens.width) & (v >= 0) & (v <= z * lens.height)
+
+
+def frustum_points(pose: Pose, lens: Lens, depths: Float[ndarray, "depths"]) -> Positions:
+    fractions = np.linspace(0.05, 0.95, 7)
+    u, v = np.meshgrid(fractions * lens.width, fractions * lens.height)
+    rays = lens.to_rays(u.ravel(), v.ravel()) * FLIP_Y_AND_Z @ pose[:, :3].T
+    return pose[:, 3] + (depths[:, None, None] * rays).reshape(-1, 3)
+
+
+def _level(poses: Float[ndarray, "views 3 4"], ups: Positions) -> Float[ndarray, "3 3"]:
+    """People tilt a camera freely but keep its horizon level, so up is across the photos' horizontal axes."""
+    photo_ups = np.einsum("nij,nj->ni", poses[:, :, :3], ups)
+    rights = np.cross(photo_ups, poses[:, :, 2])
+    mean_up = photo_ups.mean(axis=0)
+    # Where the horizons all run one way they leave the tilt open, and the small ridge lets the mean decide it.
+    up = np.linalg.solve(rights.T @ rights / len(poses) + 0.003 * np.eye(3), mean_up)
+    up = up / np.linalg.norm(up) if np.linalg.norm(mean_up) > 1e-3 else photo_ups[0]
+    # The heading comes from the cameras too, so that the axes of the pose file leave no trace.
+    headings = (np.cross(up, right) for right in (rights.mean(axis=0), rights[0], photo_ups[0]))
+    ahead = next(heading for heading in headings if np.linalg.norm(heading) > 0.3)
+    ahead = ahead / np.linalg.norm(ahead)
+    return np.stack([np.cross(ahead, up), ahead, up])
+
+
+def _focus(poses: Float[ndarray, "views 3 4"], lenses: Sequence[Lens]) -> Vector | None:
+    """The point that the cameras are aimed at, if there clearly is one."""
+    axes, offsets = -poses[:, :, 2], poses[:, :, 3] - poses[0, :, 3]
+    across = np.eye(3) - axes[:, :, None] * axes[:, None, :]
+    if np.linalg.eigvalsh(across.mean(axis=0))[0] < np.sin(_MIN_CONVERGENCE) ** 2:
+        return None
+    focus = poses[0, :, 3] + np.linalg.solve(across.sum(axis=0), np.einsum("nij,nj->i", across, offsets))
+    in_view = np.mean([sees(pose, lens, focus[None]) for pose, lens in zip(poses, lenses)])
+    return focus if in_view >= 0.8 and offsets.any() else None
+
+
+def _surface(views: Sequence[View], sources: Sequence[PhotoSource], shipped: Positions | None) -> Positions:
+    """Points on the subject, from the best evidence that there is."""
+    cameras = [(view.pose, source.ideal) for view, source in zip(views, sources)]
+    positions = np.stack([view.pose[:, 3] for view in views])
+    if bounds := [view.depth_bounds for view in views if view.depth_bounds]:
+        # Even in inverse depth, as what a photo shows tends to be.
+        depths = [1 / np.linspace(1 / near, 1 / far, 9)[:-1] for near, far in bounds]
+        return np.concatenate([frustum_points(*camera, depth) for camera, depth in zip(cameras, depths)])
+    points = np.zeros((0, 3)) if shipped is None else shipped[:: len(shipped) // _MAX_POINTS_TO_FIT + 1]
+    points = points[np.any([sees(*camera, points) for camera in cameras[:: len(cameras) // 100 + 1]], axis=0)]
+    if len(np.unique(points, axis=0)) < MIN_MATCHES:
+        points = _triangulated(views, sources)
+    if len(points) >= MIN_MATCHES:
+        distances = np.linalg.norm(points - positions.mean(axis=0), axis=1)
+        return points[distances <= 3 * np.median(distances)]
+    # Nothing shows how far the subject is. People move by a fraction of that distance between photos.
+    extent = 2 * np.linalg.norm(positions - positions.mean(axis=0), axis=1).max() or 1.0
+    return np.concatenate([frustum_points(*camera, extent * np.array([0.5, 1, 2])) for camera in cameras])
+
+
+def _triangulated(views: Sequence[View], sources: Sequence[PhotoSource]) -> Positions:
+    features = cache(lambda index: read_features(sources[index]))
+    points = [np.zeros((0, 3))]
+    for i, j in neighbour_pairs([view.pose for view in views]):
+        found = triangulate(match(features(i), features(j)), views[i].pose, views[j].pose)
+        points.append(found.points[found.agrees & (found.parallax > _MIN_PARALLAX_IN_PIXELS)])
+    return np.concatenate(points)

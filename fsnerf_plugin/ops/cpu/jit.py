@@ -1,0 +1,62 @@
+"""How kernels are compiled and cached, and how tensors reach them."""
+
+import contextlib
+import functools
+import hashlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from jaxtyping import Shaped
+from torch import Tensor
+
+# Of fast math only the fused multiply-add: the rest would let the compiler drop our checks for NaN.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+
+
+@functools.cache
+def cache_folder() -> Path:
+    """A folder of the user's, keyed on all kernel source: numba misses edits to helpers, and the bounds flag."""
+    here = Path(__file__).parent
+    digest = hashlib.sha256(repr(numba.config.BOUNDSCHECK).encode())  # type: ignore[attr-defined]
+    for source in [*sorted(here.glob("*.py")), here.parent / "contracts.py"]:
+        digest.update(source.read_bytes())
+    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    root = os.environ.get("NUMBA_CACHE_DIR") or os.path.join(user_cache, "fsnerf")
+    return Path(root) / f"kernels-{digest.hexdigest()[:16]}"
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile on first call, without the GIL, and cache on disk."""
+    compiled = numba.njit(**_OPTIONS)(function)
+    # numba reads its cache folder from a global, once, when caching is turned on.
+    config: Any = numba.config
+    previous, config.CACHE_DIR = config.CACHE_DIR, str(cache_folder())
+    with contextlib.suppress(RuntimeError):  # nowhere to write: compile in every process
+        compiled.enable_caching()
+    config.CACHE_DIR = previous
+    return compiled
+
+
+def inline(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A helper that is compiled into the kernels that call it."""
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+@inline
+def share(count: int, part: int, parts: int) -> tuple[int, int]:
+    """The start and end of this thread's even share of `count` items."""
+    return count * part // parts, count * (part + 1) // parts
+
+
+def array(tensor: Shaped[Tensor, "*shape"], dtype: torch.dtype = torch.float32) -> Shaped[np.ndarray, "*shape"]:
+    """The tensor as kernels take it. It shares memory with a tensor that is contiguous and of that type already."""
+    return tensor.detach().to(dtype).contiguous().numpy()
+
+
+def empty(*shape: int) -> Shaped[Tensor, "*shape"]:
+    return torch.empty(shape, dtype=torch.float32, device="cpu")

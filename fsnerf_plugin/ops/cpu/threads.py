@@ -1,0 +1,76 @@
+"""Runs a kernel on as many threads as torch uses.
+
+numba's own threading layers abort, hang or change torch's thread count, depending on which one a machine has. Our
+kernels release the GIL instead and run on torch's OpenMP team, whose workers would otherwise spin beside ours.
+No Python lock is taken, because the viewer can interrupt a render at any line and leave one held.
+"""
+
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+_TeamBody = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+# Below this many items, waking a thread costs more than it saves.
+_ITEMS_PER_THREAD = 256
+
+
+def _find_openmp() -> Callable[..., None] | None:
+    try:
+        start_team = ctypes.CDLL(torch._C.__file__).GOMP_parallel
+    except (OSError, AttributeError):
+        return None
+    start_team.argtypes = [_TeamBody, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
+    start_team.restype = None
+    return start_team
+
+
+_start_openmp_team = _find_openmp()
+_importing_process = os.getpid()
+
+
+def thread_count(items: int) -> int:
+    """How many parts `run_parallel` should cut this much work into."""
+    return max(1, min(torch.get_num_threads(), items // _ITEMS_PER_THREAD))
+
+
+def run_parallel(kernel: Callable[..., Any], parts: int, *arguments: Any) -> list[Any]:
+    """Call `kernel(*arguments, part, parts)` for every part at once, and return the results in order."""
+    if parts == 1:
+        return [kernel(*arguments, 0, 1)]
+    waiting, results, errors = iter(range(parts)), [None] * parts, []
+
+    def work(_: object = None) -> None:
+        try:
+            for part in waiting:
+                results[part] = kernel(*arguments, part, parts)
+        except BaseException as error:
+            errors.append(error)
+
+    # An exception from the viewer's trace hook must not unwind this frame while other threads still work.
+    trace_hook = sys.gettrace()
+    sys.settrace(None)
+    try:
+        # A forked child inherits the team's bookkeeping but not its threads.
+        if _start_openmp_team is not None and os.getpid() == _importing_process:
+            _start_openmp_team(_TeamBody(work), None, parts, 0)
+        else:
+            _run_on_new_threads(work, parts)
+    finally:
+        sys.settrace(trace_hook)
+    if errors:
+        raise errors[0]
+    return results
+
+
+def _run_on_new_threads(work: Callable[[], None], count: int) -> None:
+    others = [threading.Thread(target=work) for _ in range(count - 1)]
+    for thread in others:
+        thread.start()
+    work()
+    for thread in others:
+        thread.join()

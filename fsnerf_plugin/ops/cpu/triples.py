@@ -1,0 +1,42 @@
+"""Three-vectors whose components are `Vec`s: the same arithmetic for LANES Gaussians at once."""
+
+import numpy as np
+from jaxtyping import Float
+
+from fsnerf_plugin.ops.cpu.jit import inline
+from fsnerf_plugin.ops.cpu.simd import Vec, gather, scatter, where
+
+Triple = tuple[Vec, Vec, Vec]
+
+
+@inline
+def gather3(table: Float[np.ndarray, "n columns"], row: int, column: int) -> Triple:
+    return gather(table, row, column), gather(table, row, column + 1), gather(table, row, column + 2)
+
+
+@inline
+def scatter3(table: Float[np.ndarray, "n columns"], row: int, column: int, value: Triple) -> None:
+    scatter(table, row, column, value[0])
+    scatter(table, row, column + 1, value[1])
+    scatter(table, row, column + 2, value[2])
+
+
+@inline
+def dot(a: Triple, b: Triple) -> Vec:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@inline
+def add(a: Triple, b: Triple) -> Triple:
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2]
+
+
+@inline
+def times(a: Triple, factor: Vec) -> Triple:
+    return a[0] * factor, a[1] * factor, a[2] * factor
+
+
+@inline
+def only(mask: Vec, a: Triple) -> Triple:
+    """Zero where the mask is off, also where `a` is NaN."""
+    return where(mask, a[0], 0.0), where(mask, a[1], 0.0), where(mask, a[2], 0.0)

@@ -20,13 +20,13 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Literal
+from typing import Any, Literal
 
 import psutil
 import torch
 from filelock import FileLock, Timeout
 
-from fsnerf_plugin.console import say
+from fsnerf_plugin.console import progress, say
 from fsnerf_plugin.errors import FsnerfError
 
 Extension = Literal["nerfacc", "gsplat"]
@@ -171,16 +171,30 @@ def _compile(extension: Extension, architectures: list[str]) -> None:
     }
     log = folder / "build.log"
     say(f"building {extension} for compute capability {' '.join(architectures)}. This takes minutes, once; see {log}")
-    with log.open("w") as output:
-        command = [sys.executable, "-c", _COMPILE, json.dumps(_build_arguments(extension))]
-        status = subprocess.run(command, env=environment, stdout=output, stderr=subprocess.STDOUT).returncode
-    if status != 0:
+    if not _run_builder(extension, environment, log):
         (folder / "failure").write_text(first_error(log.read_text(errors="replace")))
         raise _error(extension, _failed(folder))
     (folder / "architectures").write_text(" ".join(architectures))
 
 
-def _build_arguments(extension: Extension) -> dict[str, object]:
+def _run_builder(extension: Extension, environment: dict[str, str], log: Path) -> bool:
+    arguments = _build_arguments(extension)
+    command = [sys.executable, "-c", _COMPILE, json.dumps(arguments)]
+    with (
+        log.open("wb", buffering=0) as output,
+        subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as builder,
+    ):
+        assert builder.stdout is not None
+        for _ in progress(arguments["sources"], f"compiling {extension}"):
+            for line in builder.stdout:
+                output.write(line)
+                if re.match(rb"\[\d+/\d+\]", line):  # ninja has finished a file
+                    break
+        output.writelines(builder.stdout)
+    return builder.returncode == 0
+
+
+def _build_arguments(extension: Extension) -> dict[str, Any]:
     """The library's own flags, and what it takes to get them through a current toolchain."""
     sources = _package_folder(extension) / "cuda" / "csrc"
     # A minimal toolkit lacks the cuBLAS and cuSPARSE headers that torch includes. Look in torch's wheels last.

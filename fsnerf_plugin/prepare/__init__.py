@@ -1,0 +1,1 @@
+"""From a folder of photos to a capture with poses. Needs the `photos` extra."""

@@ -1,0 +1,202 @@
+import json
+import math
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pillow_heif
+import pytest
+from PIL import ExifTags, Image
+from PIL.ExifTags import Base as Tag
+from scipy.spatial.transform import Rotation
+
+from benchmarks.poses import relative_rotation_errors
+from fsnerf_plugin.capture.layouts.detect import read_capture
+from fsnerf_plugin.cli.demo_scene import demo_focal_length, demo_photo, demo_poses
+from fsnerf_plugin.cli.main import main
+from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.prepare import photos as photos_module
+
+WIDTH, HEIGHT = 256, 192
+POSES = demo_poses(7)[1:5]
+FOCAL = demo_focal_length(WIDTH)
+
+
+@pytest.fixture(scope="module")
+def pictures():
+    return [Image.fromarray(demo_photo(pose, WIDTH, HEIGHT)) for pose in POSES]
+
+
+@pytest.fixture
+def photos(tmp_path, pictures):
+    folder = tmp_path / "my photos"
+    folder.mkdir()
+    for index, picture in enumerate(pictures[:3]):
+        picture.save(folder / f"{index}.png")
+    return folder
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "my scene"
+
+
+def prepare(*arguments):
+    main(["prepare", *map(str, arguments)])
+
+
+def frames(out):
+    return json.loads((out / "transforms.json").read_text())["frames"]
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def exif_of(focal_mm, orientation=1):
+    exif = Image.Exif()
+    exif[Tag.Orientation] = orientation
+    exif.get_ifd(ExifTags.IFD.Exif)[Tag.FocalLengthIn35mmFilm] = focal_mm
+    return exif.tobytes()
+
+
+def assert_true_poses(out):
+    found = np.stack([frame["transform_matrix"] for frame in frames(out)])
+    truth = POSES[: len(found)]
+    # Three photos this small leave the focal length, and so the angles between them, uncertain by a tenth.
+    assert relative_rotation_errors(found[:, :3, :3], truth[:, :3, :3]).max() < 2
+    # Rotations alone would not notice a mirrored or inverted position.
+    found_step, true_step = ((np.linalg.inv(poses[0]) @ poses[-1])[:3, 3] for poses in (found, truth))
+    assert found_step / np.linalg.norm(found_step) == pytest.approx(true_step / np.linalg.norm(true_step), abs=0.03)
+
+
+def test_the_command_finds_the_true_poses_quietly_and_ends_with_the_next_line(photos, out):
+    originals = contents(photos)
+    command = [sys.executable, "-m", "fsnerf_plugin.cli.main", "prepare", photos, out]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stdout.endswith(f"ns-train fsnerf-splat --data '{out}'\n")
+    assert done.stderr == ""
+    assert contents(photos) == originals
+    assert sorted(path.name for path in out.iterdir()) == ["images", "points.ply", "transforms.json"]
+    assert len(frames(out)) == 3
+    assert_true_poses(out)
+
+    capture = read_capture(out, prefer_llff=False)
+    points, view = capture.read_points(), capture.views[1]
+    x, y, z = ((points.xyz - view.pose[:, 3]) @ view.pose[:, :3]).T
+    columns, rows = WIDTH / 2 - view.calibration.fx * x / z, HEIGHT / 2 + view.calibration.fy * y / z
+    seen = np.asarray(Image.open(view.path))[rows.astype(int) % HEIGHT, columns.astype(int) % WIDTH]
+    assert len(seen) > 100 and np.median(np.abs(seen.astype(int) - points.rgb)) < 6
+
+
+def test_heic_and_turned_jpeg_come_out_upright_with_the_exif_focal_length(tmp_path, out, pictures, capfd, monkeypatch):
+    monkeypatch.setattr(photos_module, "MATCHING_SIDE", 224)
+    pillow_heif.register_heif_opener()
+    folder = tmp_path / "phone"
+    folder.mkdir()
+    focal_mm = round(FOCAL * math.hypot(36, 24) / math.hypot(WIDTH, HEIGHT))
+    on_its_side = [picture.transpose(Image.Transpose.ROTATE_90) for picture in pictures]
+    on_its_side[0].save(folder / "IMG_1.HEIC", exif=exif_of(focal_mm, orientation=6), quality=90)
+    on_its_side[1].save(folder / "IMG_1.JPG", exif=exif_of(focal_mm, orientation=6), quality=95)
+    pictures[2].save(folder / "IMG_2.jpeg", exif=exif_of(focal_mm), quality=95)
+    prepare(folder, out)
+    assert_true_poses(out)
+    for frame, picture in zip(frames(out), pictures[:3], strict=True):
+        written = Image.open(out / frame["file_path"])
+        assert not written.getexif()
+        assert np.abs(np.asarray(written, float) - np.asarray(picture)).mean() < 5
+        assert frame["fl_x"] == pytest.approx(focal_mm / math.hypot(36, 24) * math.hypot(WIDTH, HEIGHT))
+    assert capfd.readouterr().err == ""
+
+
+def test_an_exif_focal_length_that_the_photos_contradict_is_corrected(tmp_path, out, pictures):
+    for index, picture in enumerate(pictures):
+        picture.save(tmp_path / f"{index}.jpg", exif=exif_of(26), quality=95)
+    prepare(tmp_path, out)
+    assert frames(out)[0]["fl_x"] == pytest.approx(FOCAL, rel=0.06)
+
+
+def test_a_second_camera_is_placed_and_each_useless_photo_is_named_with_advice(photos, out, pictures, capsys):
+    pictures[3].resize((320, 240), Image.Resampling.BICUBIC).save(photos / "3.png")
+    Image.new("RGB", (WIDTH, HEIGHT), "grey").save(photos / "wall.png")
+    noise = np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8)
+    Image.fromarray(noise).resize((WIDTH, HEIGHT), Image.Resampling.BICUBIC).save(photos / "elsewhere.png")
+    (photos / "cut.jpg").write_bytes(b"\xff\xd8")
+    prepare(photos, out)
+    said = capsys.readouterr().out
+    assert "wall.png was not placed. It has almost no detail" in said
+    assert "elsewhere.png was not placed. It shares nothing" in said
+    assert "cut.jpg is damaged" in said and "placed 4 of 7" in said
+    assert sorted(path.name for path in (out / "images").iterdir()) == ["0.png", "1.png", "2.png", "3.png"]
+    assert frames(out)[3]["fl_x"] / frames(out)[0]["fl_x"] == pytest.approx(320 / WIDTH, rel=0.05)
+
+
+def test_turning_on_the_spot_writes_nothing_and_says_to_step_sideways(tmp_path, out, capsys):
+    for degrees in (0, 6, 12):
+        pose = POSES[1].copy()
+        pose[:3, :3] = pose[:3, :3] @ Rotation.from_euler("y", degrees, degrees=True).as_matrix()
+        Image.fromarray(demo_photo(pose, WIDTH, HEIGHT)).save(tmp_path / f"{degrees}.png")
+    with pytest.raises(FsnerfError, match="no two photos"):
+        prepare(tmp_path, out)
+    assert "Step sideways" in capsys.readouterr().out
+    assert not out.exists()
+
+
+def test_an_earlier_capture_is_replaced_only_on_request_and_only_whole(photos, out, monkeypatch):
+    (out / "images").mkdir(parents=True)
+    for name in ("images/old.png", "transforms.json", "notes.txt"):
+        (out / name).write_text("old")
+    before = contents(out)
+    with pytest.raises(FsnerfError, match="--overwrite"):
+        prepare(photos, out)
+
+    def rename(source, target, real=Path.rename):
+        if source.name == "transforms.json" and source.parent != out:
+            raise OSError("No space left on device")
+        return real(source, target)
+
+    with monkeypatch.context() as patch, pytest.raises(FsnerfError, match="No space left"):
+        patch.setattr(Path, "rename", rename)
+        prepare(photos, out, "--overwrite")
+    assert contents(out) == before
+
+    prepare(photos, out, "--overwrite")
+    assert len(frames(out)) == 3 and not (out / "images/old.png").exists()
+    assert (out / "notes.txt").read_text() == "old"
+
+
+def test_an_interrupt_while_writing_leaves_no_folder(photos, out, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(shutil, "move", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        prepare(photos, out)
+    assert not out.exists()
+
+
+@pytest.mark.parametrize("through_links", [False, True])
+def test_not_even_overwrite_replaces_the_originals(photos, out, through_links):
+    shutil.copytree(photos, out / "images")
+    for path in photos.iterdir():
+        path.unlink()
+        path.symlink_to(out / "images" / path.name)
+    with pytest.raises(FsnerfError, match="would replace the originals"):
+        prepare(photos if through_links else out / "images", out, "--overwrite")
+
+
+def test_bad_paths_are_named(photos, out, tmp_path):
+    with pytest.raises(FsnerfError, match="absent is not a folder"):
+        prepare(tmp_path / "absent", out)
+    with pytest.raises(FsnerfError, match=r"holds 0 readable .*subfolders"):
+        prepare(tmp_path, out)
+    with pytest.raises(FsnerfError, match=r"0\.png is not a folder that you can write to"):
+        prepare(photos, photos / "0.png" / "scene")
+
+
+def test_without_the_extra_it_says_what_to_install(photos, out, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pycolmap", None)
+    with pytest.raises(FsnerfError, match="pip install pycolmap pillow-heif"):
+        prepare(photos, out)

@@ -17,7 +17,8 @@ from fsnerf_plugin.errors import FsnerfError
 Matched = dict[tuple[int, int], Matches]
 
 _MOVE = "Step sideways between photos, by about a tenth of the distance to the subject, and keep it in view."
-_MIN_MATCHES_TO_JUDGE = 25
+# A repeated pattern, such as wallpaper, gives a few dozen matches that are consistent and wrong.
+_MIN_MATCHES_TO_ACCUSE = 100
 _MIN_AGREEMENT = 0.4
 _MIN_PARALLAX_IN_PIXELS = 0.75
 _MAX_VIEWS_TO_COMPARE = 40
@@ -36,12 +37,22 @@ def check_capture(train: PhotoDataset, held_out: PhotoDataset) -> None:
         raise FsnerfError(f"{names} were all taken from one spot, so there is no baseline to give depth. {_MOVE}")
     features = cache(lambda index: detect(train.photo(index), train.sources[index]))
     matched = {(i, j): match(features(i), features(j)) for i, j in neighbour_pairs(poses)}
-    matched = {pair: matches for pair, matches in matched.items() if len(matches) >= _MIN_MATCHES_TO_JUDGE}
-    if matched and _agreement(matched, poses) < _MIN_AGREEMENT:
-        warn(f"the photos disagree with their poses, so the result will be poor. {_likely_cause(matched, poses)}")
-    elif matched and _parallax(matched, poses) < _MIN_PARALLAX_IN_PIXELS:
-        warn(f"{names} show next to no parallax: with so short a baseline, depth will be a guess. {_MOVE}")
-    elif not matched and not _any_overlap(poses, [source.ideal for source in train.sources]):
+    matched = {pair: matches for pair, matches in matched.items() if len(matches)}
+    disagreement = "the photos disagree with their poses, so the result will be poor."
+    if _agreement(matched, poses) >= _MIN_AGREEMENT:
+        if _parallax(matched, poses) < _MIN_PARALLAX_IN_PIXELS:
+            warn(f"{names} show next to no parallax: with so short a baseline, depth will be a guess. {_MOVE}")
+    elif _agreement(matched, [_flipped(pose) for pose in poses]) >= 2 * _MIN_AGREEMENT:
+        warn(
+            f"{disagreement} They agree once the cameras' y and z axes are flipped: OpenCV's and OpenGL's axes are "
+            "mixed up. In transforms.json, negate the second and third columns of each matrix."
+        )
+    elif sum(map(len, matched.values())) >= _MIN_MATCHES_TO_ACCUSE:
+        warn(
+            f"{disagreement} Check that each pose belongs to its photo, that the focal length is right, and that "
+            "matrices go from camera to world; or pose the photos again with `fsnerf prepare`."
+        )
+    elif not _any_overlap(poses, [source.ideal for source in train.sources]):
         raise FsnerfError(
             f"by their poses, the views of {names} do not overlap, so nothing gives depth. Train on more photos, or on "
             "neighbouring ones. If they do show the same things, the poses may have OpenCV's axes instead of OpenGL's."
@@ -71,9 +82,9 @@ def _is_blank(photo: Photo) -> bool:
 
 
 def _agreement(matched: Matched, poses: Sequence[Pose]) -> float:
-    """The share of matches that the poses explain, in the typical pair."""
-    shares = [triangulate(matches, poses[i], poses[j]).agrees.mean() for (i, j), matches in matched.items()]
-    return float(np.median(shares))
+    """The share of matches that the poses explain."""
+    agreeing = sum(triangulate(matches, poses[i], poses[j]).agrees.sum() for (i, j), matches in matched.items())
+    return agreeing / max(sum(map(len, matched.values())), 1)
 
 
 def _parallax(matched: Matched, poses: Sequence[Pose]) -> float:
@@ -84,18 +95,6 @@ def _parallax(matched: Matched, poses: Sequence[Pose]) -> float:
 
 def _flipped(pose: Pose) -> Pose:
     return pose * np.array([*FLIP_Y_AND_Z, 1])
-
-
-def _likely_cause(matched: Matched, poses: Sequence[Pose]) -> str:
-    if _agreement(matched, [_flipped(pose) for pose in poses]) > 0.7:
-        return (
-            "They agree once the cameras' y and z axes are flipped: OpenCV's and OpenGL's axes are mixed up. "
-            "In transforms.json, negate the second and third columns of each matrix."
-        )
-    return (
-        "Check that each pose belongs to its photo, that the focal length is right, and that matrices go from camera "
-        "to world with OpenGL's axes, not OpenCV's; or pose the photos again with `fsnerf prepare`."
-    )
 
 
 def _any_overlap(poses: Sequence[Pose], lenses: Sequence[Lens]) -> bool:

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 from numpy import ndarray
 
 from fsnerf_plugin.capture.photos import Photo, PhotoSource, read_photo
-from fsnerf_plugin.capture.records import FLIP_Y_AND_Z, Pose
+from fsnerf_plugin.capture.records import FLIP_Y_AND_Z, Pose, first_least
 
 LONG_SIDE = 480
 MAX_FEATURES = 1000
@@ -116,6 +116,6 @@ def neighbour_pairs(poses: Sequence[Pose], firsts: Sequence[int] | None = None) 
         apart = np.linalg.norm(positions - positions[first], axis=1) / radius
         cost = np.abs(apart - 0.3) + 2 * np.linalg.norm(axes - axes[first], axis=1) + 2 * (apart < 0.05)
         cost[first] = np.inf
-        second = int(np.argmax(cost <= cost.min() + 1e-4))
+        second = int(first_least(cost))
         pairs.add((min(first, second), max(first, second)))
     return sorted(pair for pair in pairs if pair[0] != pair[1])

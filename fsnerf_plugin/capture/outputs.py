@@ -32,7 +32,10 @@ def to_cameras(poses: Float[Tensor, "cameras 3 4"], lenses: Sequence[Lens]) -> C
     types = [CameraType.FISHEYE if d.projection == "fisheye" else CameraType.PERSPECTIVE for d in distortions]
     return Cameras(
         poses.float(),
-        *(column(name, torch.float32) for name in ("fx", "fy", "cx", "cy")),
+        fx=column("fx", torch.float32),
+        fy=column("fy", torch.float32),
+        cx=column("cx", torch.float32),
+        cy=column("cy", torch.float32),
         width=column("width", torch.int64),
         height=column("height", torch.int64),
         distortion_params=torch.tensor(coefficients, dtype=torch.float32) if any(map(any, coefficients)) else None,

@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass, field
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Float, Int, UInt8
 from numpy import ndarray
 
 from fsnerf_plugin.capture.lens import Distortion, Lens, same_shape
@@ -130,6 +130,11 @@ def rigid_pose(matrix: Float[ndarray, "3 4"], origin: str) -> Pose:
             f"{origin}: the pose is a mirror image. Export it with right-handed axes: x right, y up, z backwards."
         )
     return np.column_stack([left @ right, matrix[:, 3]])
+
+
+def first_least(costs: Float[ndarray, "*rows options"]) -> Int[ndarray, "*rows"]:
+    """`argmin`, with near ties going to the first, so that rounding in a pose file does not decide them."""
+    return np.argmax(costs <= costs.min(axis=-1, keepdims=True) + 1e-4, axis=-1)
 
 
 def some_of(names: list[str]) -> str:

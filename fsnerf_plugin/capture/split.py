@@ -4,15 +4,20 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 import numpy as np
+from jaxtyping import Float
+from scipy.spatial.distance import cdist
 
 from fsnerf_plugin.capture.layouts.finder import fold
-from fsnerf_plugin.capture.records import Capture, View, some_of
+from fsnerf_plugin.capture.records import Capture, View, first_least, some_of
 from fsnerf_plugin.errors import FsnerfError
 
 HOLD_OUT_EVERY = 8
 MIN_PHOTOS_TO_HOLD_OUT = 10
 BLENDER_8_VIEWS = (26, 86, 2, 55, 75, 93, 16, 73)
 BLENDER_TRAINING_VIEWS = 100
+_MAX_ANGLE_TO_NEIGHBOUR = np.radians(55)
+
+Places = Float[np.ndarray, "views 6"]
 
 
 def choose_split(
@@ -55,20 +60,38 @@ def _without(names: list[str], others: list[str]) -> list[str]:
 
 
 def _spread(views: list[View], count: int) -> list[int]:
-    """Farthest-point sampling over where the cameras stand and where they look."""
+    """Views far apart in where they stand and where they look."""
     poses = np.stack([view.pose for view in views])
     offsets = poses[:, :, 3] - poses[:, :, 3].mean(axis=0)
     radius = np.sqrt((offsets**2).sum(axis=1).mean())
     places = np.hstack([offsets / (radius or 1), poses[:, :, 2]])
+    chosen = _farthest_points(places, count)
+    # The outermost views enclose the rest, which is best as long as they still have much in common.
+    cosines = poses[chosen, :, 2] @ poses[chosen, :, 2].T - 2 * np.eye(count)
+    if cosines.max(axis=1).min() < np.cos(_MAX_ANGLE_TO_NEIGHBOUR):
+        chosen = _cluster_centres(places, chosen)
+    return sorted(chosen)
+
+
+def _farthest_points(places: Places, count: int) -> list[int]:
     distances = np.linalg.norm(places - places.mean(axis=0), axis=1)
     chosen: list[int] = []
     while len(chosen) < count:
-        # Ties go to the first photo, so that rounding in the pose file does not decide them.
-        chosen.append(int(np.argmax(distances >= distances.max() - 1e-4)))
+        chosen.append(int(first_least(-distances)))
         to_newest = np.linalg.norm(places - places[chosen[-1]], axis=1)
         distances = to_newest if len(chosen) == 1 else np.minimum(distances, to_newest)
         distances[chosen] = -1
-    return sorted(chosen)
+    return chosen
+
+
+def _cluster_centres(places: Places, chosen: list[int]) -> list[int]:
+    """Move each chosen view to the middle of the views that are nearest to it."""
+    for _ in range(10):
+        owners = first_least(cdist(places, places[chosen]))
+        owners[chosen] = range(len(chosen))
+        clusters = [np.flatnonzero(owners == owner) for owner in range(len(chosen))]
+        chosen = [int(c[first_least(np.linalg.norm(places[c] - places[c].mean(axis=0), axis=1))]) for c in clusters]
+    return chosen
 
 
 def _entries(entry: str, names: list[str]) -> list[str]:

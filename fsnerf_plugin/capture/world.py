@@ -14,11 +14,13 @@ from fsnerf_plugin.capture.photos import PhotoSource
 from fsnerf_plugin.capture.records import FLIP_Y_AND_Z, Pose, View
 
 Positions = Float[ndarray, "points 3"]
+Poses = Float[ndarray, "views 3 4"]
 Vector = Float[ndarray, "3"]
 
 # Cameras whose axes scatter by less than this about their mean may cross anywhere.
 _MIN_CONVERGENCE = np.radians(9)
 _MIN_PARALLAX_IN_PIXELS = 4.0
+_MIN_SHARE_AROUND_FOCUS = 0.2
 _MAX_POINTS_TO_FIT = 20_000
 
 
@@ -41,13 +43,14 @@ def fit_world(views: Sequence[View], sources: Sequence[PhotoSource], ups: Positi
     """From the training views alone. `ups` is each photo's up in its camera's axes."""
     poses, lenses = np.stack([view.pose for view in views]), [source.ideal for source in sources]
     rotation = _level(poses, ups)
-    focus = _focus(poses, lenses)
-    if focus is not None:
-        # What people frame is the subject, so its size is the size of a frame at that distance.
-        half_frames = [max(lens.width / lens.fx, lens.height / lens.fy) / 2 for lens in lenses]
-        radius = np.median(np.linalg.norm(poses[:, :, 3] - focus, axis=1) * np.minimum(half_frames, 0.75))
-        return World(rotation, focus, float(1 / radius))
+    aimed_at = _aimed_at(poses, lenses, rotation)
+    if aimed_at is not None and _is_aimed_closely(poses, aimed_at.centre):
+        return aimed_at
     surface = _surface(views, sources, points)
+    # In a room, the axes of a panning camera cross in mid-air.
+    if aimed_at is not None and (surface is None or _share_inside(aimed_at, surface) > _MIN_SHARE_AROUND_FOCUS):
+        return aimed_at
+    surface = _guessed_surface(poses, lenses) if surface is None else surface
     low, high = np.percentile((surface - poses[0, :, 3]) @ rotation.T, [3, 97], axis=0)
     return World(rotation, poses[0, :, 3] + (low + high) / 2 @ rotation, float(1.8 / ((high - low).max() or 1.8)))
 
@@ -65,7 +68,7 @@ def frustum_points(pose: Pose, lens: Lens, depths: Float[ndarray, "depths"]) -> 
     return pose[:, 3] + (depths[:, None, None] * rays).reshape(-1, 3)
 
 
-def _level(poses: Float[ndarray, "views 3 4"], ups: Positions) -> Float[ndarray, "3 3"]:
+def _level(poses: Poses, ups: Positions) -> Float[ndarray, "3 3"]:
     """People tilt a camera freely but keep its horizon level, so up is across the photos' horizontal axes."""
     photo_ups = np.einsum("nij,nj->ni", poses[:, :, :3], ups)
     rights = np.cross(photo_ups, poses[:, :, 2])
@@ -80,21 +83,35 @@ def _level(poses: Float[ndarray, "views 3 4"], ups: Positions) -> Float[ndarray,
     return np.stack([np.cross(ahead, up), ahead, up])
 
 
-def _focus(poses: Float[ndarray, "views 3 4"], lenses: Sequence[Lens]) -> Vector | None:
-    """The point that the cameras are aimed at, if there clearly is one."""
+def _aimed_at(poses: Poses, lenses: Sequence[Lens], rotation: Float[ndarray, "3 3"]) -> World | None:
+    """The world around the point where the cameras' axes cross, if they do."""
     axes, offsets = -poses[:, :, 2], poses[:, :, 3] - poses[0, :, 3]
     across = np.eye(3) - axes[:, :, None] * axes[:, None, :]
     if np.linalg.eigvalsh(across.mean(axis=0))[0] < np.sin(_MIN_CONVERGENCE) ** 2:
         return None
     focus = poses[0, :, 3] + np.linalg.solve(across.sum(axis=0), np.einsum("nij,nj->i", across, offsets))
-    in_view = np.mean([sees(pose, lens, focus[None]) for pose, lens in zip(poses, lenses)])
-    return focus if in_view >= 0.8 and offsets.any() else None
+    if np.mean([sees(pose, lens, focus[None]) for pose, lens in zip(poses, lenses)]) < 0.8:
+        return None
+    # What people frame is the subject, so its size is the size of a frame at that distance.
+    half_frames = [max(lens.width / lens.fx, lens.height / lens.fy) / 2 for lens in lenses]
+    radius = np.median(np.linalg.norm(poses[:, :, 3] - focus, axis=1) * np.minimum(half_frames, 0.75))
+    return World(rotation, focus, float(1 / radius))
 
 
-def _surface(views: Sequence[View], sources: Sequence[PhotoSource], shipped: Positions | None) -> Positions:
-    """Points on the subject, from the best evidence that there is."""
+def _is_aimed_closely(poses: Poses, focus: Vector) -> bool:
+    """Whether the axes meet too well for chance, as in a render or on a turntable. Any two can meet."""
+    to_focus = focus - poses[:, :, 3]
+    misses = np.linalg.norm(np.cross(to_focus, poses[:, :, 2]), axis=1)
+    return len(poses) > 2 and bool((misses < np.radians(1) * np.linalg.norm(to_focus, axis=1)).all())
+
+
+def _share_inside(world: World, points: Positions) -> float:
+    return float((np.abs(world.positions(points)).max(axis=1) <= 1).mean())
+
+
+def _surface(views: Sequence[View], sources: Sequence[PhotoSource], shipped: Positions | None) -> Positions | None:
+    """Points on what the photos show, from the best evidence that there is."""
     cameras = [(view.pose, source.ideal) for view, source in zip(views, sources)]
-    positions = np.stack([view.pose[:, 3] for view in views])
     if bounds := [view.depth_bounds for view in views if view.depth_bounds]:
         # Even in inverse depth, as what a photo shows tends to be.
         depths = [1 / np.linspace(1 / near, 1 / far, 9)[:-1] for near, far in bounds]
@@ -103,12 +120,16 @@ def _surface(views: Sequence[View], sources: Sequence[PhotoSource], shipped: Pos
     points = points[np.any([sees(*camera, points) for camera in cameras[:: len(cameras) // 100 + 1]], axis=0)]
     if len(np.unique(points, axis=0)) < MIN_MATCHES:
         points = _triangulated(views, sources)
-    if len(points) >= MIN_MATCHES:
-        distances = np.linalg.norm(points - positions.mean(axis=0), axis=1)
-        return points[distances <= 3 * np.median(distances)]
-    # Nothing shows how far the subject is. People move by a fraction of that distance between photos.
-    extent = 2 * np.linalg.norm(positions - positions.mean(axis=0), axis=1).max() or 1.0
-    return np.concatenate([frustum_points(*camera, extent * np.array([0.5, 1, 2])) for camera in cameras])
+    if len(points) < MIN_MATCHES:
+        return None
+    distances = np.linalg.norm(points - np.mean([view.pose[:, 3] for view in views], axis=0), axis=1)
+    return points[distances <= 3 * np.median(distances)]
+
+
+def _guessed_surface(poses: Poses, lenses: Sequence[Lens]) -> Positions:
+    """When nothing shows how far the subject is: people move by a fraction of that distance between photos."""
+    extent = np.linalg.norm(np.ptp(poses[:, :, 3], axis=0)) or 1.0
+    return np.concatenate([frustum_points(pose, lens, extent * np.arange(1, 4)) for pose, lens in zip(poses, lenses)])
 
 
 def _triangulated(views: Sequence[View], sources: Sequence[PhotoSource]) -> Positions:

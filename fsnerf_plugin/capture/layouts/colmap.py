@@ -68,12 +68,8 @@ def read_colmap(images_file: Path, root: Path) -> Capture:
 
 def _photo_folder(model_folder: Path, root: Path) -> Path:
     """The nearest one above the model: a dense workspace has undistorted photos of its own."""
-    inside = (
-        [root / parent for parent in model_folder.resolve().relative_to(root.resolve()).parents]
-        if model_folder.resolve().is_relative_to(root.resolve())
-        else []
-    )
-    folders = (found for parent in (*inside, root) for name in _PHOTO_FOLDERS for found in scaled_folders(parent, name))
+    above = [parent for parent in model_folder.parents if parent.is_relative_to(root) and parent != root]
+    folders = (found for parent in (*above, root) for name in _PHOTO_FOLDERS for found in scaled_folders(parent, name))
     return next(folders, root)
 
 

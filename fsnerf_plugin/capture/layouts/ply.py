@@ -32,7 +32,7 @@ class _Element:
     has_lists: bool = False
 
     def dtype(self, byte_order: str) -> np.dtype:
-        return np.dtype([(name, np.dtype(kind).newbyteorder(byte_order)) for name, kind in self.types.items()])  # type: ignore[call-overload]
+        return np.dtype([(name, byte_order + np.dtype(kind).str[1:]) for name, kind in self.types.items()])
 
 
 def read_ply(path: Path) -> Points:

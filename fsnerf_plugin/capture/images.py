@@ -73,16 +73,18 @@ def open_photo(path: Path, upright: bool = True, may_shrink_by: float = 1) -> Im
 
 
 def open_mask(path: Path, upright: bool) -> Bool[np.ndarray, "height width"]:
-    """True where a mask is opaque or, if it has no transparency, where it is not black."""
+    """True where a mask is opaque or, if it has no transparency, where it is bright."""
     with _opened(path) as (image, header):
         lossy = image.format in ("JPEG", "MPO", "WEBP")
         image = _decode(image, header, upright)
         if _is_deep_grey(image):
-            return np.asarray(image) > 0
-        pixels = np.asarray(_to_8_bit(image))
-    values = pixels[..., 3] if pixels.shape[2] == 4 and pixels[..., 3].min() < 255 else pixels[..., :3].max(axis=2)
-    # Black and white may have soft or noisy edges; anything dimmer holds labels, such as 0 and 1.
-    return values > (127 if lossy or values.max() == 255 else 0)
+            values, white = np.asarray(image), 1 if image.mode == "F" else 65535
+        else:
+            pixels, white = np.asarray(_to_8_bit(image)), 255
+            is_cut_out = pixels.shape[2] == 4 and pixels[..., 3].min() < 128
+            values = pixels[..., 3] if is_cut_out else pixels[..., :3].max(axis=2)
+    # Dark and bright may have soft or noisy edges, or come from a colour map; anything dimmer holds labels.
+    return values > (white / 2 if lossy or values.max() > 0.9 * white else 0)
 
 
 def turn(image: Image.Image, orientation: int, to_upright: bool) -> Image.Image:

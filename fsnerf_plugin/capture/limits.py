@@ -5,6 +5,7 @@ from pathlib import Path
 from fsnerf_plugin.errors import FsnerfError
 
 MAX_PHOTO_PIXELS = 120_000_000
+MAX_TRAINING_PIXELS = 4_000_000_000
 MAX_PHOTOS = 20_000
 MAX_POINTS = 10_000_000
 MAX_JSON_BYTES = 64_000_000
@@ -25,4 +26,13 @@ def check_point_count(count: int, path: Path) -> None:
         raise FsnerfError(
             f"{path} claims {count:,} points, and the limit is {MAX_POINTS:,}. "
             "Thin the points, or remove the file: training can start without it."
+        )
+
+
+def check_training_pixels(pixels: int, photos: int) -> None:
+    """Training photos stay in memory, at three to five bytes a pixel."""
+    if pixels > MAX_TRAINING_PIXELS:
+        raise FsnerfError(
+            f"the {photos:,} training photos come to {pixels // 10**6:,} megapixels, and the limit is "
+            f"{MAX_TRAINING_PIXELS // 10**6:,}. Give a larger --downscale-factor, or use --num-views."
         )

@@ -12,7 +12,7 @@ from fsnerf_plugin.capture.images import Header, read_header
 from fsnerf_plugin.capture.layouts.detect import read_capture, read_capture_again
 from fsnerf_plugin.capture.layouts.finder import Finder
 from fsnerf_plugin.capture.lens import Lens
-from fsnerf_plugin.capture.limits import MIN_SIDE
+from fsnerf_plugin.capture.limits import MIN_SIDE, check_training_pixels
 from fsnerf_plugin.capture.orientation import posed_upright, source_of, up_in_camera
 from fsnerf_plugin.capture.outputs import CaptureOutputs, to_cameras
 from fsnerf_plugin.capture.photos import PhotoSource
@@ -47,6 +47,7 @@ def parse(config: "FsnerfDataParserConfig") -> Parsed:
         points = _finite(capture.read_points()) if choices["shipped_points"] else None
     factor = config.downscale_factor or choices["downscale_factor"]
     train = _outputs(capture, choices, choices["train"], factor, points)
+    check_training_pixels(sum(math.prod(source.lens.size) for source in train.sources), len(train.sources))
     held_out = _outputs(capture, choices, choices["held_out"] or choices["train"], factor, points)
     held_out.metadata["scored_on_training_views"] = not choices["held_out"]
     if config.choices is None:

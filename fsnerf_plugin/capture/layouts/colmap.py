@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fsnerf_plugin.capture.images import list_folder
+from fsnerf_plugin.capture.images import list_folder, list_photos
 from fsnerf_plugin.capture.layouts import colmap_binary, colmap_text
 from fsnerf_plugin.capture.layouts.finder import Finder, distinct_views, report_missing, report_unposed, scaled_folders
 from fsnerf_plugin.capture.layouts.ply import read_ply
@@ -34,9 +34,14 @@ def root_of_model(folder: Path) -> Path:
     for candidate in candidates:
         if any(scaled_folders(candidate, name) for name in _PHOTO_FOLDERS):
             return candidate
-        if not (candidate.resolve().name.isdecimal() or candidate.resolve().name in _MODEL_FOLDERS):
+        name = candidate.resolve().name
+        if not (name.isdecimal() or name in _MODEL_FOLDERS or (candidate == folder and _holds_no_photos(folder))):
             return candidate
     return folder
+
+
+def _holds_no_photos(folder: Path) -> bool:
+    return not list_photos(folder) and not any(path.is_dir() for path in list_folder(folder))
 
 
 def read_colmap(images_file: Path, root: Path) -> Capture:

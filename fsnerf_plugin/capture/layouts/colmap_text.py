@@ -1,5 +1,6 @@
 """COLMAP's text files. nerfstudio's readers cut names at a space, and lose step when a blank line is removed."""
 
+import os
 import re
 from array import array
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from fsnerf_plugin.capture.layouts.colmap_cameras import PosedImage, calibration_of
-from fsnerf_plugin.capture.layouts.text import number, numbered_lines
+from fsnerf_plugin.capture.layouts.text import number, numbered_lines, reading
 from fsnerf_plugin.capture.limits import check_photo_count, check_point_count
 from fsnerf_plugin.capture.records import Calibration, Points
 from fsnerf_plugin.console import warn
@@ -25,6 +26,7 @@ def read_cameras(path: Path) -> dict[int, Calibration]:
             raise FsnerfError(f"{origin}: camera {camera_id} is listed twice. Remove one of its lines.")
         cameras[_identifier(camera_id, origin)] = calibration_of(model.upper(), width, height, values, origin)
         check_photo_count(len(cameras), path)
+    _compare_count(path, len(cameras))
     return cameras
 
 
@@ -33,7 +35,9 @@ def read_images(path: Path) -> list[PosedImage]:
     features_may_follow = False
     for origin, line in _entries(path):
         fields = line.split()
-        if features_may_follow and len(fields) % 3 == 0 and re.fullmatch(r"[-+.0-9eE]+", fields[-1]):
+        if features_may_follow and _is_features(fields):
+            if len(fields) % 3:
+                raise FsnerfError(f"{origin} is cut short or damaged: features come in threes. Copy the file again.")
             features_may_follow = False
             continue
         _fields(line, 10, "IMAGE_ID QW QX QY QZ TX TY TZ CAMERA_ID NAME", origin)
@@ -54,6 +58,12 @@ def read_points(path: Path) -> Points:
     rows = np.array(values).reshape(-1, 6)
     _compare_count(path, len(rows))
     return Points(rows[:, :3], np.clip(np.nan_to_num(rows[:, 3:]), 0, 255).astype(np.uint8), path)
+
+
+def _is_features(fields: list[str]) -> bool:
+    """Features are all numbers. So is the line of a photo that is named like one, but that has ten fields."""
+    is_photo = len(fields) == 10 and fields[0].isdecimal()
+    return not is_photo and all(re.fullmatch(r"[-+.0-9eE]+", field) for field in fields[9:12] or fields)
 
 
 def _entries(path: Path) -> Iterator[tuple[str, str]]:
@@ -85,6 +95,12 @@ def _stated_count(path: Path) -> int:
 
 
 def _compare_count(path: Path, count: int) -> None:
-    """People delete entries by hand and leave the comment, so a shortfall is not an error."""
-    if count < (stated := _stated_count(path)):
-        warn(f"{path} holds {count:,} of the {stated:,} entries that it announces. If it is cut short, copy it again.")
+    """People delete entries by hand and leave the comment, so a shortfall is an error only if it ends in mid-line."""
+    if count >= (stated := _stated_count(path)):
+        return
+    shortfall = f"holds {count:,} of the {stated:,} entries that it announces"
+    with reading(path), path.open("rb") as file:
+        file.seek(-2, os.SEEK_END)  # In UTF-16 a line's end takes two bytes.
+        if not set(file.read()) & set(b"\r\n"):
+            raise FsnerfError(f"{path} is cut short: it {shortfall}. Copy it again, or correct the count at its top.")
+    warn(f"{path} {shortfall}. If it is cut short, copy it again.")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fsnerf_plugin.capture.images import PHOTO_SUFFIXES, list_folder, list_photos
 from fsnerf_plugin.capture.layouts.colmap import find_models, read_colmap, root_of_model
-from fsnerf_plugin.capture.layouts.finder import Finder
+from fsnerf_plugin.capture.layouts.finder import Finder, report_unused_masks
 from fsnerf_plugin.capture.layouts.llff import read_llff
 from fsnerf_plugin.capture.layouts.text import reading
 from fsnerf_plugin.capture.layouts.transforms import read_blender, read_transforms
@@ -31,6 +31,7 @@ def read_capture(data: Path, prefer_llff: bool = False) -> Capture:
                 failures.append(failure)
                 continue
             capture.warnings[:0] = [f"using {capture.pose_file}, because {failure.args[0]}" for failure in failures]
+            capture.warnings += report_unused_masks(capture.views, capture.root)
             return capture
     raise FsnerfError("\nAlso, ".join(failure.args[0] for failure in failures))
 

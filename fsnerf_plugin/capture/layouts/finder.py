@@ -12,6 +12,9 @@ from fsnerf_plugin.capture.images import PHOTO_SUFFIXES, list_folder, list_photo
 from fsnerf_plugin.capture.records import Mask, View, some_of
 from fsnerf_plugin.errors import FsnerfError
 
+# Elsewhere a number names something else: `cam_2` is not a smaller `cam`.
+_SCALED_FOLDERS = ("images", "input", "masks")
+
 
 def fold(name: str) -> str:
     """One spelling for the names that Windows or macOS treat as the same."""
@@ -20,7 +23,7 @@ def fold(name: str) -> str:
 
 def scaled_folders(parent: Path, name: str) -> list[Path]:
     """Folders such as `images`, `images_2` and `images_8`, largest photos first."""
-    pattern = re.compile(re.escape(fold(name)) + r"(?:_([0-9]+))?")
+    pattern = re.compile(re.escape(fold(name)) + (r"(?:_([0-9]+))?" if fold(name) in _SCALED_FOLDERS else "()"))
     matches = [(pattern.fullmatch(fold(path.name)), path) for path in list_folder(parent)]
     ranked = [(int(match[1] or 0), path.name != name, path) for match, path in matches if match and path.is_dir()]
     return [path for *_, path in sorted(ranked) if any(not entry.name.startswith(".") for entry in list_folder(path))]
@@ -62,9 +65,9 @@ class Finder:
     def mask_beside(self, photo: Path, photo_folder: Path) -> Mask | None:
         """COLMAP's `masks/photo.jpg.png`, or `masks/photo.png`."""
         folder = self._subfolder(photo_folder.parent if photo_folder != self.root else self.root, "masks")
-        if folder is None:
+        if folder is None or not photo.is_relative_to(photo_folder):
             return None
-        *subfolders, name = Path(os.path.relpath(photo, photo_folder)).parts
+        *subfolders, name = photo.relative_to(photo_folder).parts
         path = self._walk(folder, [*subfolders, f"{name}.png"]) or self._walk(folder, [*subfolders, name])
         return Mask(path) if path else None
 
@@ -127,3 +130,9 @@ def report_unposed(views: list[View], pose_file: Path) -> list[str]:
     folders = sorted({view.path.parent for view in views})
     unposed = [path.name for folder in folders for path in list_photos(folder) if path not in used]
     return [f"{pose_file} has no pose for {some_of(unposed)}; skipping what is not posed"] if unposed else []
+
+
+def report_unused_masks(views: list[View], root: Path) -> list[str]:
+    folders = [] if any(view.mask for view in views) else scaled_folders(root, "masks")
+    cure = 'Give each mask the name of its photo, or name it as the "mask_path" of its frame.'
+    return [f"no mask in {folders[0]} belongs to a photo, so none is used. {cure}"] if folders else []

@@ -1,6 +1,5 @@
 """`transforms.json` from nerfstudio or instant-ngp, and Blender's `transforms_train.json` with its siblings."""
 
-import json
 import math
 import re
 from collections.abc import Callable
@@ -10,11 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from fsnerf_plugin.capture.images import read_header
-from fsnerf_plugin.capture.layouts.finder import Finder, distinct_views, report_missing, report_unposed
+from fsnerf_plugin.capture.layouts.finder import Finder, distinct_views, report_missing, report_unposed, scaled_folders
+from fsnerf_plugin.capture.layouts.json_file import read_json
 from fsnerf_plugin.capture.layouts.ply import read_ply
-from fsnerf_plugin.capture.layouts.text import number, open_text
+from fsnerf_plugin.capture.layouts.text import number
 from fsnerf_plugin.capture.layouts.transforms_frames import Entry, read_calibration, read_matrix, read_pose
-from fsnerf_plugin.capture.limits import MAX_JSON_BYTES, check_photo_count
+from fsnerf_plugin.capture.limits import check_photo_count
 from fsnerf_plugin.capture.records import Capture, Mask, Points, View
 from fsnerf_plugin.console import warn
 from fsnerf_plugin.errors import FsnerfError
@@ -23,7 +23,7 @@ MAX_BLENDER_TEST_VIEWS = 25
 
 
 def read_transforms(path: Path) -> Capture:
-    finder, contents = Finder(path.parent), _read_json(path)
+    finder, contents = Finder(path.parent), _read_contents(path)
     views, warnings = _read_views(contents, path, finder)
     views.sort(key=lambda view: view.name)
     capture = Capture("transforms.json", path.parent, path, views, warnings=warnings + report_unposed(views, path))
@@ -42,13 +42,13 @@ def read_transforms(path: Path) -> Capture:
 
 def read_blender(path: Path) -> Capture:
     """Views stay in the order of the files, by which the published protocol counts."""
-    finder, contents = Finder(path.parent), _read_json(path)
+    finder, contents = Finder(path.parent), _read_contents(path)
     views, warnings = _read_views(contents, path, finder)
     capture = Capture("Blender", path.parent, path, views, warnings=warnings)
     capture.read_points = _points_reader(contents, path, finder)
     test_path = finder.find("transforms_test.json") or finder.find("transforms_val.json")
     if test_path is not None:
-        test_contents = _read_json(test_path)
+        test_contents = _read_contents(test_path)
         test_views, test_warnings = (
             _read_views(test_contents, test_path, finder) if test_contents["frames"] else ([], [])
         )
@@ -59,28 +59,8 @@ def read_blender(path: Path) -> Capture:
     return capture
 
 
-def _read_json(path: Path) -> Entry:
-    with open_text(path) as file:
-        if path.stat().st_size > MAX_JSON_BYTES:
-            raise FsnerfError(f"{path} is over the limit of {MAX_JSON_BYTES // 10**6} MB. List fewer photos in it.")
-        text = file.read()
-
-    def without_nulls(pairs: list[tuple[str, object]]) -> Entry:
-        entry: Entry = {}
-        for key, value in pairs:
-            if value is not None and entry.setdefault(key, value) is not value and entry[key] != value:
-                raise FsnerfError(f'{path} gives "{key}" two different values in one place. Remove one of them.')
-        return entry
-
-    try:
-        contents = json.loads(text, object_pairs_hook=without_nulls)
-    except json.JSONDecodeError as error:
-        raise FsnerfError(
-            f"{path} is not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}. "
-            "Correct it there, or export it again."
-        ) from None
-    except (RecursionError, ValueError):
-        raise FsnerfError(f"{path} is not a pose file: its JSON is too deep or too long. Export it again.") from None
+def _read_contents(path: Path) -> Entry:
+    contents = read_json(path)
     if not isinstance(contents, dict) or not isinstance(contents.get("frames"), list):
         raise FsnerfError(f'{path} has no list of "frames". Point --data at a capture\'s transforms.json.')
     check_photo_count(len(contents["frames"]), path)
@@ -89,6 +69,8 @@ def _read_json(path: Path) -> Entry:
 
 def _read_views(contents: Entry, path: Path, finder: Finder) -> tuple[list[View], list[str]]:
     views, missing = [], []
+    names_masks = any(isinstance(frame, dict) and "mask_path" in frame for frame in contents["frames"])
+    photo_folder = None if names_masks else next(iter(scaled_folders(finder.root, "images")), None)
     for index, frame in enumerate(contents["frames"]):
         listed = frame.get("file_path") if isinstance(frame, dict) else None
         if not isinstance(listed, str):
@@ -104,6 +86,8 @@ def _read_views(contents: Entry, path: Path, finder: Finder) -> tuple[list[View]
             width, height = read_header(photo).stored_size
             calibration = replace(calibration, size=(width * int(shrunk_by[1]), height * int(shrunk_by[1])))
         mask = _find_mask(frame, photo, origin, finder)
+        if mask is None and photo_folder is not None:
+            mask = finder.mask_beside(photo, photo_folder)
         views.append(View(finder.name_of(photo), photo, read_pose(frame, origin), calibration, mask))
     return distinct_views(views, path), report_missing(views, missing, path)
 

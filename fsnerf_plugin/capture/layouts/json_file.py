@@ -1,0 +1,49 @@
+"""JSON as people leave it after editing by hand."""
+
+import json
+import re
+from pathlib import Path
+
+from fsnerf_plugin.capture.layouts.text import open_text
+from fsnerf_plugin.capture.limits import MAX_JSON_BYTES
+from fsnerf_plugin.errors import FsnerfError
+
+# Strings are matched so that what is inside them is left alone. One that never ends matches too, or each of its
+# quotes would start another scan.
+_STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?'
+_COMMENT = re.compile(_STRING + r"|//.*|/\*[\s\S]*?(?:\*/|\Z)|\x1a")
+_TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*[]}])")
+
+
+def read_json(path: Path) -> object:
+    """A key whose value is null counts as absent."""
+    with open_text(path) as file:
+        if path.stat().st_size > MAX_JSON_BYTES:
+            raise FsnerfError(f"{path} is over the limit of {MAX_JSON_BYTES // 10**6} MB. List fewer photos in it.")
+        text = file.read()
+
+    def without_nulls(pairs: list[tuple[str, object]]) -> dict[str, object]:
+        entry: dict[str, object] = {}
+        for key, value in pairs:
+            if value is not None and entry.setdefault(key, value) is not value and entry[key] != value:
+                raise FsnerfError(f'{path} gives "{key}" two different values in one place. Remove one of them.')
+        return entry
+
+    try:
+        return json.loads(_plain(text), object_pairs_hook=without_nulls)
+    except json.JSONDecodeError as error:
+        raise FsnerfError(
+            f"{path} is not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}. "
+            "Correct it there, or export it again."
+        ) from None
+    except (RecursionError, ValueError):
+        raise FsnerfError(f"{path} is not a pose file: its JSON is too deep or too long. Export it again.") from None
+
+
+def _plain(text: str) -> str:
+    """Blank out comments, which instant-ngp allows, and trailing commas. Lines and columns stay where they were."""
+
+    def blank(match: re.Match[str]) -> str:
+        return match[0] if match[0].startswith('"') else re.sub(".", " ", match[0])
+
+    return _TRAILING_COMMA.sub(blank, _COMMENT.sub(blank, text))

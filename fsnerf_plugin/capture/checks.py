@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from fsnerf_plugin.capture.dataset import PhotoDataset
-from fsnerf_plugin.capture.features import Matches, detect, match, neighbour_pairs, triangulate
+from fsnerf_plugin.capture.features import LONG_SIDE, Matches, detect, match, neighbour_pairs, triangulate
 from fsnerf_plugin.capture.lens import Lens
 from fsnerf_plugin.capture.photos import Photo, read_photo
 from fsnerf_plugin.capture.records import FLIP_Y_AND_Z, Pose, rigid_pose, some_of
@@ -40,7 +40,9 @@ def check_capture(train: PhotoDataset, held_out: PhotoDataset) -> None:
     matched = {pair: matches for pair, matches in matched.items() if len(matches)}
     disagreement = "the photos disagree with their poses, so the result will be poor."
     if _agreement(matched, poses) >= _MIN_AGREEMENT:
-        if _parallax(matched, poses) < _MIN_PARALLAX_IN_PIXELS:
+        # Small photos are enlarged to find features, and the error in where they lie is enlarged with them.
+        enlarged_by = max(1, LONG_SIDE / max(max(source.lens.size) for source in train.sources))
+        if _parallax(matched, poses) < _MIN_PARALLAX_IN_PIXELS * enlarged_by:
             warn(f"{names} show next to no parallax: with so short a baseline, depth will be a guess. {_MOVE}")
     elif _agreement(matched, [_flipped(pose) for pose in poses]) >= 2 * _MIN_AGREEMENT:
         warn(

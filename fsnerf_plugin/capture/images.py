@@ -78,7 +78,10 @@ def open_mask(path: Path, upright: bool) -> Bool[np.ndarray, "height width"]:
         lossy = image.format in ("JPEG", "MPO", "WEBP")
         image = _decode(image, header, upright)
         if _is_deep_grey(image):
-            values, white = np.asarray(image), 1 if image.mode == "F" else 65535
+            values, white = np.nan_to_num(np.asarray(image)), 1 if image.mode == "F" else 65535
+        elif image.mode in ("1", "L") and not image.has_transparency_data:
+            # The usual kind. At tens of megapixels, going through colour takes seconds.
+            values, white = np.asarray(image.convert("L")), 255
         else:
             pixels, white = np.asarray(_to_8_bit(image)), 255
             is_cut_out = pixels.shape[2] == 4 and pixels[..., 3].min() < 128

@@ -96,7 +96,9 @@ def _finite(points: Points | None) -> Points | None:
     if points is None:
         return None
     finite = (np.abs(points.xyz) < 1e30).all(axis=1)
-    if not finite.all():
+    if len(finite) == 0:
+        warn(f"{points.path} holds no points; going on without them")
+    elif not finite.all():
         warn(f"{points.path}: skipping {(~finite).sum():,} of {len(finite):,} points that are not finite")
     return Points(points.xyz[finite], points.rgb[finite], points.path) if finite.any() else None
 

@@ -14,6 +14,7 @@ from fsnerf_plugin.errors import FsnerfError
 
 # Elsewhere a number names something else: `cam_2` is not a smaller `cam`.
 _SCALED_FOLDERS = ("images", "input", "masks")
+_MASK_FOLDERS = ("masks", "mask")
 
 
 def fold(name: str) -> str:
@@ -63,13 +64,14 @@ class Finder:
         return Path(text) if is_absolute and os.path.isfile(text) else None
 
     def mask_beside(self, photo: Path, photo_folder: Path) -> Mask | None:
-        """COLMAP's `masks/photo.jpg.png`, or `masks/photo.png`."""
-        folder = self._subfolder(photo_folder.parent if photo_folder != self.root else self.root, "masks")
+        """COLMAP's `masks/photo.jpg.png`, or `masks/photo.png`, or `masks/photo_mask.png`."""
+        parent = photo_folder.parent if photo_folder != self.root else self.root
+        folder = next(filter(None, (self._subfolder(parent, name) for name in _MASK_FOLDERS)), None)
         if folder is None or not photo.is_relative_to(photo_folder):
             return None
         *subfolders, name = photo.relative_to(photo_folder).parts
-        path = self._walk(folder, [*subfolders, f"{name}.png"]) or self._walk(folder, [*subfolders, name])
-        return Mask(path) if path else None
+        paths = (self._walk(folder, [*subfolders, mask]) for mask in (f"{name}.png", name, f"{photo.stem}_mask.png"))
+        return next((Mask(path) for path in paths if path), None)
 
     def _walk(self, folder: Path, parts: list[str]) -> Path | None:
         for part in parts[:-1]:
@@ -133,6 +135,12 @@ def report_unposed(views: list[View], pose_file: Path) -> list[str]:
 
 
 def report_unused_masks(views: list[View], root: Path) -> list[str]:
-    folders = [] if any(view.mask for view in views) else scaled_folders(root, "masks")
+    folder = next((folder for name in _MASK_FOLDERS for folder in scaled_folders(root, name)), None)
+    if folder is None:
+        return []
     cure = 'Give each mask the name of its photo, or name it as the "mask_path" of its frame.'
-    return [f"no mask in {folders[0]} belongs to a photo, so none is used. {cure}"] if folders else []
+    used = {view.mask.path.name for view in views if view.mask}
+    if not used:
+        return [f"no mask in {folder} belongs to a photo, so none is used. {cure}"]
+    unused = [path.name for path in list_photos(folder) if path.name not in used]
+    return [f"no posed photo has the mask {some_of(unused)} in {folder}. {cure}"] if unused else []

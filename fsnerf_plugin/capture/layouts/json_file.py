@@ -14,6 +14,9 @@ _STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?'
 _COMMENT = re.compile(_STRING + r"|//.*|/\*[\s\S]*?(?:\*/|\Z)|\x1a")
 _TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*[]}])")
 
+# In a pasted Windows path, "\frame" and "\r_0" are names. White space that ends a string is left as an escape.
+_BACKSLASH = re.compile(r'(\\[\\"/]|\\u[0-9a-fA-F]{4}|(?:\\[rnt]){1,4}")|\\')
+
 
 def read_json(path: Path) -> object:
     """A key whose value is null counts as absent."""
@@ -41,9 +44,10 @@ def read_json(path: Path) -> object:
 
 
 def _plain(text: str) -> str:
-    """Blank out comments, which instant-ngp allows, and trailing commas. Lines and columns stay where they were."""
+    """Without comments (instant-ngp allows them), trailing commas or lone backslashes. Lines and columns are kept."""
 
     def blank(match: re.Match[str]) -> str:
         return match[0] if match[0].startswith('"') else re.sub(".", " ", match[0])
 
-    return _TRAILING_COMMA.sub(blank, _COMMENT.sub(blank, text))
+    text = _BACKSLASH.sub(lambda match: match[1] or "/", _COMMENT.sub(blank, text))
+    return _TRAILING_COMMA.sub(blank, text)

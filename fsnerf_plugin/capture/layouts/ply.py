@@ -65,6 +65,8 @@ def _read_header(path: Path) -> tuple[str, list[_Element], int]:
                 raise FsnerfError(f"{path} is not a PLY file. {_CURE}")
             case ["comment" | "obj_info", *_]:
                 pass
+            case words if not "".join(words).isprintable():
+                raise FsnerfError(f"{path}, line {line_number}: {line!r:.60} holds a control character. {_CURE}")
             case ["format", name, _] if name == "ascii" or name in _BYTE_ORDERS:
                 encoding = name
             case ["element", name, size] if size.isdecimal() and len(size) < 19:

@@ -76,7 +76,7 @@ def _is_set(value: object) -> bool:
 
 
 def _read_distortion(entry: Entry, origin: str) -> Distortion:
-    model = str(entry.get("camera_model", "OPENCV")).strip().upper()
+    model = str(entry.get("camera_model", "")).strip().upper() or "OPENCV"
     model = next((name for key, name in _INSTANT_NGP_LENSES.items() if _is_set(entry.get(key))), model)
     if model not in _PINHOLE_MODELS + _FISHEYE_MODELS:
         raise FsnerfError(

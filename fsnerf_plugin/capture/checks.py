@@ -10,13 +10,14 @@ from fsnerf_plugin.capture.features import LONG_SIDE, Matches, detect, match, ne
 from fsnerf_plugin.capture.lens import Lens
 from fsnerf_plugin.capture.photos import Photo, read_photo
 from fsnerf_plugin.capture.records import FLIP_Y_AND_Z, Pose, rigid_pose, some_of
-from fsnerf_plugin.capture.world import frustum_points, sees
+from fsnerf_plugin.capture.world import common_focus, frustum_points, sees
 from fsnerf_plugin.console import progress, warn
 from fsnerf_plugin.errors import FsnerfError
 
 Matched = dict[tuple[int, int], Matches]
 
 _MOVE = "Step sideways between photos, by about a tenth of the distance to the subject, and keep it in view."
+_FLIP = "In transforms.json, negate the second and third columns of each matrix."
 # A repeated pattern, such as wallpaper, gives a few dozen matches that are consistent and wrong.
 _MIN_MATCHES_TO_ACCUSE = 100
 _MIN_AGREEMENT = 0.4
@@ -38,26 +39,33 @@ def check_capture(train: PhotoDataset, held_out: PhotoDataset) -> None:
     features = cache(lambda index: detect(train.photo(index), train.sources[index]))
     matched = {(i, j): match(features(i), features(j)) for i, j in neighbour_pairs(poses)}
     matched = {pair: matches for pair, matches in matched.items() if len(matches)}
+    flipped, lenses = [_flipped(pose) for pose in poses], [source.ideal for source in train.sources]
     disagreement = "the photos disagree with their poses, so the result will be poor."
     if _agreement(matched, poses) >= _MIN_AGREEMENT:
         # Small photos are enlarged to find features, and the error in where they lie is enlarged with them.
         enlarged_by = max(1, LONG_SIDE / max(max(source.lens.size) for source in train.sources))
         if _parallax(matched, poses) < _MIN_PARALLAX_IN_PIXELS * enlarged_by:
             warn(f"{names} show next to no parallax: with so short a baseline, depth will be a guess. {_MOVE}")
-    elif _agreement(matched, [_flipped(pose) for pose in poses]) >= 2 * _MIN_AGREEMENT:
+    elif _agreement(matched, flipped) >= 2 * _MIN_AGREEMENT:
         warn(
             f"{disagreement} They agree once the cameras' y and z axes are flipped: OpenCV's and OpenGL's axes are "
-            "mixed up. In transforms.json, negate the second and third columns of each matrix."
+            f"mixed up. {_FLIP}"
         )
     elif sum(map(len, matched.values())) >= _MIN_MATCHES_TO_ACCUSE:
         warn(
             f"{disagreement} Check that each pose belongs to its photo, that the focal length is right, and that "
             "matrices go from camera to world; or pose the photos again with `fsnerf prepare`."
         )
-    elif not _any_overlap(poses, [source.ideal for source in train.sources]):
+    elif not _any_overlap(poses, lenses):
         raise FsnerfError(
             f"by their poses, the views of {names} do not overlap, so nothing gives depth. Train on more photos, or on "
             "neighbouring ones. If they do show the same things, the poses may have OpenCV's axes instead of OpenGL's."
+        )
+    elif common_focus(np.stack(flipped), lenses) is not None:
+        # Views far apart share too few features to judge by, but people aim at a subject.
+        warn(
+            f"by their poses, {names} all look away from one point. If they were taken around a subject, OpenCV's and "
+            f"OpenGL's axes are mixed up. {_FLIP}"
         )
 
 

@@ -83,14 +83,19 @@ def _level(poses: Poses, ups: Positions) -> Float[ndarray, "3 3"]:
     return np.stack([np.cross(ahead, up), ahead, up])
 
 
-def _aimed_at(poses: Poses, lenses: Sequence[Lens], rotation: Float[ndarray, "3 3"]) -> World | None:
-    """The world around the point where the cameras' axes cross, if they do."""
+def common_focus(poses: Poses, lenses: Sequence[Lens]) -> Vector | None:
+    """The point where the cameras' axes cross, if they do so in view."""
     axes, offsets = -poses[:, :, 2], poses[:, :, 3] - poses[0, :, 3]
     across = np.eye(3) - axes[:, :, None] * axes[:, None, :]
     if np.linalg.eigvalsh(across.mean(axis=0))[0] < np.sin(_MIN_CONVERGENCE) ** 2:
         return None
     focus = poses[0, :, 3] + np.linalg.solve(across.sum(axis=0), np.einsum("nij,nj->i", across, offsets))
-    if np.mean([sees(pose, lens, focus[None]) for pose, lens in zip(poses, lenses)]) < 0.8:
+    return focus if np.mean([sees(pose, lens, focus[None]) for pose, lens in zip(poses, lenses)]) >= 0.8 else None
+
+
+def _aimed_at(poses: Poses, lenses: Sequence[Lens], rotation: Float[ndarray, "3 3"]) -> World | None:
+    focus = common_focus(poses, lenses)
+    if focus is None:
         return None
     # What people frame is the subject, so its size is the size of a frame at that distance.
     half_frames = [max(lens.width / lens.fx, lens.height / lens.fy) / 2 for lens in lenses]

@@ -68,12 +68,14 @@ def test_views_that_share_nothing_are_explained(tmp_path):
         check(tmp_path)
 
 
-def test_blank_photos_raise_no_false_alarm(tmp_path, capsys):
-    write_transforms(tmp_path, POSES[:3])
+@pytest.mark.parametrize("is_mixed_up", [False, True])
+def test_without_features_only_cameras_that_look_away_from_one_point_raise_an_alarm(tmp_path, capsys, is_mixed_up):
+    write_with_stated_poses(tmp_path, POSES[:3], POSES[:3] @ TO_OPENCV if is_mixed_up else POSES[:3], scale=1)
     for path in (tmp_path / "images").iterdir():
         Image.new("RGB", (48, 36), "grey").save(path)
     check(tmp_path)
-    assert "warning" not in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert ("warning" in printed) == ("all look away from one point" in printed) == is_mixed_up
 
 
 @pytest.mark.parametrize("name", ["000.png", "001.png"], ids=["training", "held out"])

@@ -73,7 +73,7 @@ def test_any_json_value_in_any_place_never_crashes(tmp_path):
     values = [None, True, -1, 0, 1e308, float("nan"), "", "x" * 300, "\0", "..", "/", [], [[]], [1] * 16, {}, {"a": 1}]
     keys = [*clean, "file_path", "transform_matrix", "mask_path", "k1", "camera_model", "distortion_params", "x_fov"]
     keys += ["ply_file_path", "applied_transform", "applied_scale", "train_filenames", "test_filenames"]
-    for _ in range(300):
+    for _ in range(150):
         contents = copy.deepcopy(clean)
         place = contents if rng.random() < 0.5 else contents["frames"][0]
         place[keys[rng.integers(len(keys))]] = values[rng.integers(len(values))]

@@ -7,6 +7,11 @@ from torch import Tensor
 
 from fsnerf_plugin.ops.contracts import MAX_OPTICAL_DEPTH, Composite, Samples, offsets_from_counts
 
+# nerfacc adds up its steps in float32. Much further out than this, a step adds nothing and the GPU hangs.
+_MAX_STEPS = 2**22
+# It has no limit on a ray's samples either, and a ray that hardly moves would take millions.
+_MIN_DIRECTION = 1e-3
+
 
 @torch.no_grad()
 def march(
@@ -18,12 +23,17 @@ def march(
     step_size: float,
     cone_angle: float,
 ) -> Samples:
+    if not (step_size > 0 and cone_angle >= 0):
+        raise ValueError(f"marching needs step_size > 0 and cone_angle >= 0; got {step_size} and {cone_angle}")
     origins, directions, nears, fars = origins.float(), directions.float(), nears.float(), fars.float()
     if len(origins) == 0:  # nerfacc's launch divides by the number of rays
         none = nears.new_zeros(0, dtype=torch.long)
         return Samples(none, nears, fars, offsets_from_counts(none))
+    horizon = step_size * _MAX_STEPS
+    nears, fars = torch.where(nears.isfinite(), nears.clamp(min=-horizon), horizon), fars.clamp(max=horizon)
     # nerfacc's walk never ends on a ray that is not finite, so such rays get an empty stretch of a harmless one.
-    usable = (origins.sum(-1) + directions.sum(-1) + nears).isfinite() & directions.any(-1) & (fars > nears)
+    lengths = directions.norm(dim=-1)
+    usable = (origins.norm(dim=-1) + lengths).isfinite() & (lengths > _MIN_DIRECTION) & (fars > nears)
     half_sizes = 2.0 ** torch.arange(len(occupied), device=occupied.device, dtype=torch.float32)[:, None]
     intervals, samples = nerfacc.traverse_grids(
         torch.where(usable[:, None], origins, 0.0),

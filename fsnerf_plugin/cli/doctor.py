@@ -116,7 +116,7 @@ def _loads(library: str) -> bool:
 
 
 def _lpips_weights() -> Finding:
-    from fsnerf_plugin.training.lpips import FETCH_WEIGHTS, find_lpips_weights
+    from fsnerf_plugin.scene.lpips import FETCH_WEIGHTS, find_lpips_weights
 
     if path := find_lpips_weights():
         return Finding("LPIPS weights", str(path))

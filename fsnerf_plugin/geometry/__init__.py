@@ -1,1 +1,1 @@
-"""Training photos to depth and points."""
+"""From the training photos to the depth and points that both models start from."""

@@ -1,1 +1,1 @@
-"""The radiance field method."""
+"""The neural radiance field."""

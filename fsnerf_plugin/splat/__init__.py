@@ -1,1 +1,1 @@
-"""The Gaussian splatting method."""
+"""Gaussian splatting."""

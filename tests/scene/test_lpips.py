@@ -3,8 +3,8 @@ import hashlib
 import pytest
 import torch
 
-from fsnerf_plugin.training import lpips as module
-from fsnerf_plugin.training.lpips import find_lpips_weights, lpips
+from fsnerf_plugin.scene import lpips as module
+from fsnerf_plugin.scene.lpips import find_lpips_weights, lpips
 
 
 @pytest.fixture(autouse=True)

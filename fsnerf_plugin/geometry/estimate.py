@@ -1,0 +1,57 @@
+"""Picks the best evidence of shape that the training photos give."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import numpy as np
+from jaxtyping import Float
+from numpy import ndarray
+
+from fsnerf_plugin.console import say, warn
+from fsnerf_plugin.geometry.hull import has_outlines, visual_hull
+from fsnerf_plugin.geometry.points import guessed_points, margin_points, shipped_points, surface_points
+from fsnerf_plugin.geometry.records import Geometry, Points, View
+from fsnerf_plugin.geometry.stereo import stereo_depth
+
+Cloud = tuple[Float[ndarray, "n 3"], Float[ndarray, "n 3"]]
+
+_MIN_LANDMARKS = 200
+
+
+def estimate_geometry(
+    views: Sequence[View],
+    cloud: Cloud | None,
+    find_landmarks: Callable[[], Float[ndarray, "n 3"]],
+    start: Literal["photos", "random"] = "photos",
+) -> Geometry:
+    """`cloud` is the capture's own positions and colours. `find_landmarks` is called only if depth has no bounds."""
+    rng, background = np.random.default_rng(0), _background(views)
+    if start == "photos" and has_outlines(views) and (found := visual_hull(views, rng)):
+        say(f"starting from the visual hull of the photos' outlines ({len(found[1]):,} points)")
+        return Geometry(views, found[1], background, hull=found[0])
+    shipped = Points() if cloud is None else shipped_points(*cloud, views)
+    landmarks = shipped.positions
+    if len(landmarks) < _MIN_LANDMARKS and any(view.depth_bounds is None for view in views):
+        landmarks = np.concatenate([landmarks, find_landmarks()])
+    if start == "random":
+        return Geometry(views, guessed_points(views, landmarks, rng), background)
+    maps = stereo_depth(views, landmarks)
+    surface = surface_points(maps, rng)
+    from_capture = f" and {len(shipped):,} of the capture's own" if len(shipped) else ""
+    if len(surface) == 0:
+        warn(
+            f"stereo found no depth that two photos agree on, so training starts from points at random depths"
+            f"{from_capture}. Photos with more overlap and texture give a better result."
+        )
+        return Geometry(views, Points.joined([guessed_points(views, landmarks, rng), shipped]), background)
+    share = np.mean([found.confirmed[found.view.solid()].mean() for found in maps.values()])
+    say(f"starting from {len(surface):,} stereo points{from_capture}; other photos confirm {share:.0%} of the depth")
+    return Geometry(views, Points.joined([surface, shipped]), background, margin_points(maps, views), maps)
+
+
+def _background(views: Sequence[View]) -> Float[ndarray, "3"]:
+    """White behind cut-out objects, as is the custom. Otherwise the mean colour, in which gaps show least."""
+    if any(view.alpha is not None for view in views):
+        return np.ones(3)
+    colors = np.concatenate([view.rgb[view.solid()][::17] for view in views])
+    return colors.mean(axis=0) / 255 if len(colors) else np.full(3, 0.5)

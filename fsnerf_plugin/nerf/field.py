@@ -1,0 +1,54 @@
+"""Density and colour at points: a multiresolution hash grid (Mueller et al. 2022) and a small network."""
+
+import math
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from fsnerf_plugin import ops
+from fsnerf_plugin.ops.contracts import FEATURES_PER_LEVEL
+
+COARSEST_RESOLUTION = 16
+START_DENSITY = 5.0
+_MAX_LOG_DENSITY = 12.0
+
+
+class HashField(nn.Module):
+    resolutions: Float[Tensor, " levels"]
+    level_gains: Float[Tensor, " levels"]
+    """1 for a level that is open, 0 for one that frequency masking still hides."""
+
+    def __init__(self, levels: int, log2_table_size: int, hidden_width: int) -> None:
+        super().__init__()
+        self.tables = nn.Parameter(torch.empty(levels, 2**log2_table_size, FEATURES_PER_LEVEL).uniform_(-1e-4, 1e-4))
+        self.hidden = nn.Linear(levels * FEATURES_PER_LEVEL, hidden_width)
+        # Density, colour, and the direction from which the point looks brightest.
+        self.head = nn.Linear(hidden_width, 1 + 3 + 3)
+        with torch.no_grad():
+            self.head.bias.zero_()[0] = math.log(START_DENSITY)
+        self.register_buffer("resolutions", torch.zeros(levels))
+        self.register_buffer("level_gains", torch.ones(levels))
+        self.set_finest_resolution(2048)
+
+    def set_finest_resolution(self, finest: float) -> None:
+        exponents = torch.linspace(math.log(COARSEST_RESOLUTION), math.log(finest), len(self.resolutions))
+        self.resolutions.copy_(exponents.exp().round())
+
+    def open_levels(self, share: float) -> None:
+        """Frequency masking: the coarsest level is always open, and the others fade in one after another."""
+        levels = torch.arange(len(self.level_gains), device=self.level_gains.device)
+        self.level_gains.copy_((share * (len(levels) - 1) + 1 - levels).clamp(0, 1))
+
+    def forward(
+        self, points: Float[Tensor, "n 3"], directions: Float[Tensor, "n 3"]
+    ) -> tuple[Float[Tensor, " n"], Float[Tensor, "n 3"]]:
+        """Points lie in the unit cube. No points is no special case: the empty results still depend on the weights."""
+        features = ops.backend_for(points).hash_encode(points, self.tables, self.resolutions)
+        weight = self.hidden.weight * self.level_gains.repeat_interleave(FEATURES_PER_LEVEL)
+        hidden = nn.functional.linear(features, weight, self.hidden.bias).relu_()
+        # With the points along rows, every operation from here on runs over contiguous memory.
+        raw = torch.addmm(self.head.bias[:, None], self.head.weight, hidden.T).float()
+        log_densities, colors, sheen = raw.split([1, 3, 3])
+        colors = colors + (sheen * directions.T).sum(dim=0)
+        return log_densities[0].clamp(max=_MAX_LOG_DENSITY).exp(), colors.sigmoid().T

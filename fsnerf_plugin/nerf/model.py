@@ -1,0 +1,303 @@
+"""The `fsnerf` model."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from nerfstudio.cameras.cameras import Cameras
+from nerfstudio.cameras.rays import RayBundle
+from nerfstudio.data.scene_box import OrientedBox
+from nerfstudio.engine.optimizers import Optimizers
+from torch import Tensor, nn
+
+from fsnerf_plugin.console import warn
+from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.geometry.records import Geometry, Points
+from fsnerf_plugin.nerf.field import HashField
+from fsnerf_plugin.nerf.frame import NEAR, Frame
+from fsnerf_plugin.nerf.normals import image_normals, neighbouring_directions, normals_from_tangents
+from fsnerf_plugin.nerf.occupancy import OccupancyGrid
+from fsnerf_plugin.nerf.priors import DepthPrior, MarginRays
+from fsnerf_plugin.nerf.regularisers import depth_loss, distortion_loss, occlusion_loss
+from fsnerf_plugin.nerf.renderer import Rays, Shading, march, shade
+from fsnerf_plugin.ops.contracts import Pinhole, Samples
+from fsnerf_plugin.scene.cameras import is_pinhole, pixel_rays, to_pinhole
+from fsnerf_plugin.scene.coverage import on_grid
+from fsnerf_plugin.scene.metrics import on_background, psnr
+from fsnerf_plugin.scene.model import Batch, Outputs, SceneModel, SceneModelConfig
+from fsnerf_plugin.scene.schedule import Progress
+
+DEFAULT_SAMPLES_PER_BATCH = {"cpu": 2**15, "cuda": 2**17}
+GRID_UPDATES = 24
+MARGIN_SHARE = 0.1
+FEWEST_RAYS = 16
+MAX_EMPTY_EXPORT_RAYS = 500_000
+_NORMAL_ANGLE = 0.006
+
+
+@dataclass
+class FsnerfModelConfig(SceneModelConfig):
+    """A hash-grid NeRF that starts from stereo depth."""
+
+    _target: type = field(default_factory=lambda: FsnerfModel)
+    num_levels: int = 8
+    """Levels of the hash grid, each with four features."""
+    log2_table_size: int = 17
+    """Each level has 2 to this power entries."""
+    hidden_width: int = 32
+    """Units in the network's hidden layer."""
+    grid_resolution: int = 128
+    """Cells along each side of a level of the occupancy grid."""
+    step_size: float = 0.01
+    """The gap between samples, as a share of their distance, or of half an object's size if photos show its outline."""
+    samples_per_batch: int | None = None
+    """The number of rays is adjusted to give this many samples a step. By default 32,768 on a CPU, 131,072 on a GPU."""
+    train_rays_per_chunk: int | None = None
+    """Render this many rays at a time with gradient checkpointing: the same gradients in less memory and more time."""
+    eval_num_rays_per_chunk: int = 32768
+    """Rays marched at a time in a picture."""
+    depth_weight: float = 0.02
+    """The pull towards stereo depth in a three-photo run. Less with more photos."""
+    distortion_weight: float = 0.002
+    """The pull towards thin surfaces."""
+    frequency_mask_end: float = 0.0
+    """As in FreeNeRF, open the hash levels from coarse to fine over this share of the run. 0 opens all at once."""
+    occlusion_weight: float = 0.0
+    """As in FreeNeRF, a penalty on density near the cameras, against floaters. Try 0.01."""
+    occlusion_reach: float = 0.7
+    """How far that penalty reaches, as a share of the distance to the nearest surfaces."""
+
+
+class FsnerfModel(SceneModel):
+    config: FsnerfModelConfig
+    method_name = "fsnerf"
+    cuda_extension = "nerfacc"
+    empty_step_advice = (
+        "no training ray meets an occupied cell. The poses may be wrong; if not, lower --pipeline.model.step-size or "
+        "--optimizers.tables.optimizer.lr"
+    )
+    rays_per_batch: Tensor
+
+    def populate_modules(self) -> None:
+        config = self.config
+        config.require("num_levels", 1, 32)
+        config.require("log2_table_size", 4, 24)
+        config.require("grid_resolution", 2, 512)
+        config.require("step_size", 1e-4, 1)
+        config.require("frequency_mask_end", 0, 1)
+        for name in ("hidden_width", "samples_per_batch", "train_rays_per_chunk", "eval_num_rays_per_chunk"):
+            config.require(name, 1)
+        for name in ("depth_weight", "distortion_weight", "occlusion_weight", "occlusion_reach"):
+            config.require(name, 0)
+        super().populate_modules()
+        self.frame = Frame()
+        self.field = HashField(config.num_levels, config.log2_table_size, config.hidden_width)
+        self.grid = OccupancyGrid(config.grid_resolution)
+        self.depth_prior = DepthPrior(self.num_train_data)
+        self.margin_rays = MarginRays(self.num_train_data)
+        self.register_buffer("rays_per_batch", torch.tensor(256))
+        self._empty_export_rays = 0
+
+    def choose_defaults(self, device: torch.device) -> int:
+        self.config.samples_per_batch = self.config.samples_per_batch or DEFAULT_SAMPLES_PER_BATCH[device.type]
+        return int(np.interp(self.num_train_data, [3, 9, 40], [4000, 6000, 16000]))
+
+    def start_from(self, geometry: Geometry) -> None:
+        super().start_from(geometry)
+        self.frame.fit(geometry)
+        self.field.set_finest_resolution(self.frame.finest_resolution(geometry))
+        self.depth_prior.start_from(geometry)
+        self.margin_rays.start_from(geometry)
+        points = Points.joined([geometry.surface, geometry.hull or Points()])
+        margin_ends = self.margin_rays(40 * len(geometry.margins))[2]
+        seeds = torch.cat([torch.from_numpy(points.positions).float(), margin_ends])
+        self.grid.seed(self.frame(seeds), self.frame.grid_levels(geometry))
+
+    def warm_up(self) -> None:
+        origins = torch.zeros(2, 3, device=self.device, requires_grad=self.config.camera_optimizer.mode != "off")
+        rays = Rays(origins, torch.ones_like(origins), origins.new_zeros(2), origins.new_ones(2))
+        samples = march(rays, origins.new_ones(1, 2, 2, 2, dtype=torch.bool), 0.5, 0.0)
+        with torch.no_grad():
+            shade(self.field, rays, samples)
+        shading = shade(self.field, rays, samples)
+        if shading.rgb.requires_grad:
+            (shading.rgb.sum() + distortion_loss(shading.weights, samples)).backward()
+            self.field.zero_grad()
+
+    def get_param_groups(self) -> dict[str, list[nn.Parameter]]:
+        network = [*self.field.hidden.parameters(), *self.field.head.parameters()]
+        groups = {"tables": [self.field.tables], "network": network}
+        self.camera_optimizer.get_param_groups(groups)
+        return groups
+
+    def _rays(self, bundle: RayBundle, refine_poses: bool = False) -> Rays:
+        origins, directions = bundle.origins.reshape(-1, 3), bundle.directions.reshape(-1, 3)
+        if refine_poses and self.config.camera_optimizer.mode != "off" and bundle.camera_indices is not None:
+            # nerfstudio's own `apply_to_raybundle` changes the bundle, and fails on exactly one ray.
+            corrections = self.camera_optimizer.get_correction_matrices().index_select(
+                0, bundle.camera_indices.view(-1)
+            )
+            origins, directions = origins + corrections[:, :, 3], (corrections[:, :, :3] * directions[:, None]).sum(-1)
+        nears, fars = origins.new_full((len(origins),), NEAR), origins.new_full((len(origins),), 1e10)
+        if bundle.nears is not None and bundle.fars is not None:
+            nears, fars = (limit.reshape(-1) / self.frame.unit for limit in (bundle.nears, bundle.fars))
+        return Rays(self.frame(origins), directions, nears.clamp(min=NEAR), fars)
+
+    def _render(self, rays: Rays) -> tuple[Shading, Samples]:
+        step = self.config.step_size
+        samples = march(rays, self.grid.occupied, step, 0.0 if self.frame.bounded else step)
+        return shade(self.field, rays, samples, self.config.train_rays_per_chunk), samples
+
+    def _images(self, shading: Shading, background: Float[Tensor, "*#rays 3"]) -> dict[str, Tensor]:
+        accumulation = shading.accumulation[:, None]
+        return {
+            "rgb": shading.rgb + (1 - accumulation) * background,
+            "depth": self.mean_depth(shading.depth[:, None] * self.frame.unit, accumulation),
+            "accumulation": accumulation,
+        }
+
+    def rays_wanted(self) -> int:
+        return int(self.rays_per_batch)
+
+    def with_priors(self, bundle: RayBundle, batch: Batch) -> tuple[RayBundle, Batch]:
+        distances, trust = self.depth_prior(bundle.camera_indices[:, 0], batch["places"])
+        views, origins, ends, colors = self.margin_rays(int(MARGIN_SHARE * len(distances)))
+        lengths = (ends - origins).norm(dim=1)
+        extended = RayBundle(
+            origins=torch.cat([bundle.origins, origins]),
+            directions=torch.cat([bundle.directions, (ends - origins) / lengths[:, None]]),
+            pixel_area=None,
+            camera_indices=torch.cat([bundle.camera_indices, views[:, None]]),
+        )
+        colors = nn.functional.pad(colors, (0, batch["image"].shape[1] - 3), value=1.0)
+        return extended, {
+            "image": torch.cat([batch["image"], colors]),
+            "prior_distance": torch.cat([distances, lengths]),
+            "prior_trust": torch.cat([trust, torch.full_like(lengths, 0.05)]),
+        }
+
+    def begin_step(self, progress: Progress) -> None:
+        super().begin_step(progress)
+        end = self.config.frequency_mask_end
+        self.field.open_levels(min((progress.step + 1) / progress.total / end, 1.0) if end else 1.0)
+
+    def get_outputs(self, ray_bundle: RayBundle) -> Outputs:
+        """The differentiable render of a batch of rays."""
+        training = self.training
+        rays, background = self._rays(ray_bundle, refine_poses=training), self.background()
+        if training:
+            # A random start within one step, or over several where steps lengthen, and a random colour behind.
+            rays = rays._replace(nears=rays.nears + self.config.step_size * torch.rand_like(rays.nears))
+            background = torch.rand_like(rays.origins)
+        shading, samples = self._render(rays)
+        outputs: Outputs = self._images(shading, background)
+        if not training:
+            outputs["normals"] = self._normals(rays, outputs["depth"])
+        return outputs | {"background": background, "rays": rays, "shading": shading, "samples": samples}
+
+    @torch.no_grad()
+    def _normals(self, rays: Rays, depth: Float[Tensor, "rays 1"]) -> Float[Tensor, "rays 3"]:
+        tangents = []
+        for directions in neighbouring_directions(rays.directions, _NORMAL_ANGLE):
+            beside = self._images(self._render(rays._replace(directions=directions))[0], self.default_background)
+            tangents.append((directions * beside["depth"] - rays.directions * depth).T)
+        return normals_from_tangents(tangents[0], tangents[1], rays.directions.T)
+
+    def get_metrics_dict(self, outputs: Outputs, batch: Batch) -> dict[str, Any]:
+        samples = outputs["samples"]
+        metrics = {
+            "psnr": psnr(self._squared_error(outputs["rgb"].detach(), outputs, batch)),
+            "rays_per_batch": samples.num_rays,
+            "samples_per_batch": len(samples.t_starts),
+        }
+        self.camera_optimizer.get_metrics_dict(metrics)
+        return metrics
+
+    def _squared_error(self, rgb: Float[Tensor, "rays 3"], outputs: Outputs, batch: Batch) -> Float[Tensor, ""]:
+        return (rgb - on_background(batch["image"], outputs["background"])).square().sum() / max(rgb.numel(), 1)
+
+    def get_loss_dict(self, outputs: Outputs, batch: Batch, metrics_dict: Any = None) -> dict[str, Tensor]:
+        config, shading, samples = self.config, outputs["shading"], outputs["samples"]
+        losses = {"rgb_loss": self._squared_error(outputs["rgb"], outputs, batch)}
+        if config.depth_weight and "prior_distance" in batch:
+            loss = depth_loss(shading.weights, samples, batch["prior_distance"] / self.frame.unit, batch["prior_trust"])
+            losses["depth_loss"] = config.depth_weight * self.prior_strength * loss
+        if config.distortion_weight:
+            losses["distortion_loss"] = config.distortion_weight * distortion_loss(shading.weights, samples)
+        if config.occlusion_weight:
+            reach = config.occlusion_reach * self.near_distance / self.frame.unit
+            losses["occlusion_loss"] = config.occlusion_weight * occlusion_loss(shading.densities, samples, reach)
+        self.camera_optimizer.get_loss_dict(losses)
+        return losses
+
+    def saw_nothing(self, outputs: Outputs) -> bool:
+        return len(outputs["samples"].t_starts) == 0
+
+    @torch.no_grad()
+    def end_step(self, outputs: Outputs, optimizers: Optimizers, applied: bool) -> None:
+        if applied:
+            self._record(outputs["rays"], outputs["shading"], outputs["samples"])
+        self._adjust_batch(len(outputs["samples"].t_starts))
+        updating = self.progress.ends_one_of(GRID_UPDATES, 50)
+        if updating:
+            self.grid.update()
+        if (updating or not applied) and self.grid.reopen_if_empty():
+            warn("the occupancy grid had gone empty, and has been opened again")
+            self.rays_per_batch.fill_(FEWEST_RAYS)
+        super().end_step(outputs, optimizers, applied)
+
+    def _record(self, rays: Rays, shading: Shading, samples: Samples) -> None:
+        origins, directions = (field.index_select(0, samples.ray_indices) for field in rays[:2])
+        alphas = 1 - torch.exp(shading.densities * (samples.t_starts - samples.t_ends))
+        # Opacity counts in full until the ray is all but blocked, so that haze does not hide what lies behind it.
+        showing = torch.minimum(alphas, 10 * shading.weights)
+        self.grid.record(origins + directions * samples.midpoints()[:, None], showing)
+
+    def _adjust_batch(self, samples_taken: int) -> None:
+        """Bounded in size and in growth, and left alone by an empty step."""
+        if samples_taken and (wanted := self.config.samples_per_batch):
+            rays = self.rays_wanted() * min(wanted / samples_taken, 1.5)
+            self.rays_per_batch.fill_(max(int(min(rays, wanted / 2)), FEWEST_RAYS))
+
+    @torch.no_grad()
+    def _draw(self, bundle: RayBundle) -> dict[str, Tensor]:
+        rays, background, chunk = self._rays(bundle), self.background(), self.config.eval_num_rays_per_chunk
+        starts = range(0, max(len(rays.origins), 1), chunk)
+        parts = [self._images(self._render(rays.rows(start, start + chunk))[0], background) for start in starts]
+        return {name: torch.cat([part[name] for part in parts]).unflatten(0, bundle.shape) for name in parts[0]}
+
+    def render_z(self, camera: Pinhole) -> Float[Tensor, "h w"]:
+        return self._draw(_bundle(camera))["depth"][..., 0] / pixel_rays(camera)[1].norm(dim=-1)
+
+    @torch.no_grad()
+    def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:
+        if obb_box is None and is_pinhole(camera):
+            return self.get_outputs_for_camera_ray_bundle(_bundle(to_pinhole(camera, self.device)))
+        return super().get_outputs_for_camera(camera, obb_box)
+
+    @torch.no_grad()
+    def get_outputs_for_camera_ray_bundle(self, camera_ray_bundle: RayBundle) -> dict[str, Tensor]:
+        bundle = camera_ray_bundle.to(self.device)
+        images = self._draw(bundle)
+        images["rgb"] = images["rgb"].clamp(0, 1)
+        images["normals"] = image_normals(bundle.directions, images["depth"])
+        surface = on_grid(bundle.origins) + on_grid(bundle.directions) * on_grid(images["depth"])
+        images["coverage"] = self.coverage(surface, images["accumulation"])
+        return {name: image.to(camera_ray_bundle.directions.device) for name, image in images.items()}
+
+    def get_rgba_image(self, outputs: Outputs, output_name: str = "rgb") -> Tensor:
+        """nerfstudio's point-cloud export asks for batches of rays until enough are opaque, if need be for ever."""
+        if "samples" in outputs:
+            opaque = bool((outputs["accumulation"] > 0.5).any())
+            self._empty_export_rays = 0 if opaque else self._empty_export_rays + max(len(outputs["rgb"]), 1024)
+            if self._empty_export_rays > MAX_EMPTY_EXPORT_RAYS:
+                raise FsnerfError("no ray meets a surface, so there is nothing to export. Train the run for longer.")
+        return super().get_rgba_image(outputs, output_name)
+
+
+def _bundle(camera: Pinhole) -> RayBundle:
+    """Several times quicker than nerfstudio's ray generation, which handles every kind of camera."""
+    origin, rays = pixel_rays(camera)
+    return RayBundle(origin.expand_as(rays), nn.functional.normalize(rays, dim=-1), pixel_area=None)

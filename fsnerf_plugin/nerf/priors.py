@@ -1,0 +1,74 @@
+"""What stereo tells the field during training. It is all in buffers, so a resumed run needs no stereo."""
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor, nn
+
+from fsnerf_plugin.geometry.records import Geometry
+
+TRUST_WHEN_UNCONFIRMED = 0.05
+
+
+class DepthPrior(nn.Module):
+    layout: Int[Tensor, "views 3"]
+    """For each view, where its map starts, its width and its height. Views without one share a last, untrusted row."""
+    distances: Float[Tensor, " pixels"]
+    trust: Float[Tensor, " pixels"]
+
+    def __init__(self, num_views: int) -> None:
+        super().__init__()
+        self.register_buffer("layout", torch.tensor([-1, 1, 1]).repeat(num_views, 1))
+        self.register_buffer("distances", torch.zeros(0))
+        self.register_buffer("trust", torch.zeros(0, dtype=torch.float16))
+
+    def start_from(self, geometry: Geometry) -> None:
+        distances, trust, start = [], [], 0
+        for index, found in geometry.depth_maps.items():
+            self.layout[index] = torch.tensor([start, *found.view.size])
+            distances.append(np.linalg.norm(found.positions() - found.view.position, axis=-1).ravel())
+            trust.append((np.where(found.confirmed, 1, TRUST_WHEN_UNCONFIRMED) * found.view.solid()).ravel())
+            start += found.depths.size
+        self.distances = torch.from_numpy(np.concatenate([*distances, [1.0]])).float()
+        self.trust = torch.from_numpy(np.concatenate([*trust, [0.0]])).half()
+
+    def forward(
+        self, views: Int[Tensor, " rays"], places: Float[Tensor, "rays 2"]
+    ) -> tuple[Float[Tensor, " rays"], Float[Tensor, " rays"]]:
+        """Distance along each ray and how far to trust it. `places` are x and y in the photo, from 0 to below 1."""
+        layout = self.layout[views]
+        columns, rows = (places * layout[:, 1:]).long().unbind(dim=1)
+        pixels = layout[:, 0] + rows * layout[:, 1] + columns
+        return self.distances[pixels], self.trust[pixels].float()
+
+
+class MarginRays(nn.Module):
+    """Made-up rays just outside the photos, without which the field there is whatever the hash tables happen to hold."""
+
+    cameras: Float[Tensor, "views 3"]
+    views: Int[Tensor, " n"]
+    targets: Float[Tensor, "n 7"]
+    """Position, colour and spacing."""
+
+    def __init__(self, num_views: int) -> None:
+        super().__init__()
+        self.register_buffer("cameras", torch.zeros(num_views, 3))
+        self.register_buffer("views", torch.zeros(0, dtype=torch.long))
+        self.register_buffer("targets", torch.zeros(0, 7))
+
+    def start_from(self, geometry: Geometry) -> None:
+        margins = geometry.margins
+        self.cameras.copy_(torch.from_numpy(np.stack([view.position for view in geometry.views])))
+        self.views = torch.from_numpy(margins.views)
+        self.targets = torch.from_numpy(np.column_stack([margins.positions, margins.colors, margins.spacings])).float()
+
+    def forward(
+        self, count: int
+    ) -> tuple[Int[Tensor, " rays"], Float[Tensor, "rays 3"], Float[Tensor, "rays 3"], Float[Tensor, "rays 3"]]:
+        """Random rays: each one's view, origin, end and colour. None if there are no margins."""
+        rows = torch.randint(max(len(self.views), 1), (count if len(self.views) else 0,), device=self.views.device)
+        positions, colors, spacings = self.targets[rows].split([3, 3, 1], dim=1)
+        origins = self.cameras[self.views[rows]]
+        heading = nn.functional.normalize(positions - origins, dim=1)
+        jitter = (torch.rand_like(positions) - 0.5) * 1.5 * spacings
+        return self.views[rows], origins, positions + jitter - heading * (jitter * heading).sum(1, keepdim=True), colors

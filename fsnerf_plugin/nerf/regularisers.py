@@ -1,0 +1,34 @@
+"""Losses on where along a ray the weight lies. Each is a sum over samples, so with none it is a connected zero."""
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from fsnerf_plugin import ops
+from fsnerf_plugin.nerf.frame import squash
+from fsnerf_plugin.ops.contracts import Samples
+
+# In squashed distance. Weight farther than this from the prior costs no more, so a wrong prior does bounded harm.
+DEPTH_TOLERANCE = 0.05
+
+
+def depth_loss(
+    weights: Float[Tensor, " samples"], samples: Samples, priors: Float[Tensor, " rays"], trust: Float[Tensor, " rays"]
+) -> Float[Tensor, ""]:
+    errors = (squash(samples.midpoints()) - squash(priors).index_select(0, samples.ray_indices)) / DEPTH_TOLERANCE
+    costs = errors.square().clamp(max=1) * trust.index_select(0, samples.ray_indices)
+    return torch.dot(weights, costs) / max(samples.num_rays, 1)
+
+
+def distortion_loss(weights: Float[Tensor, " samples"], samples: Samples) -> Float[Tensor, ""]:
+    """Of Mip-NeRF 360 (Barron et al. 2022): the sum of w_i w_j |s_i - s_j| along each ray, in linear time."""
+    starts, ends = squash(samples.t_starts), squash(samples.t_ends)
+    places, exclusive_sum = (starts + ends) / 2, ops.backend_for(weights).exclusive_sum
+    between = places * exclusive_sum(weights, samples) - exclusive_sum(weights * places, samples)
+    return torch.dot(weights, 2 * between + weights * (ends - starts) / 3) / max(samples.num_rays, 1)
+
+
+def occlusion_loss(densities: Float[Tensor, " samples"], samples: Samples, reach: Float[Tensor, ""]) -> Tensor:
+    """Of FreeNeRF (Yang et al. 2023): the optical depth within `reach` of the cameras."""
+    lengths = (samples.t_ends - samples.t_starts) * (samples.midpoints() < reach)
+    return torch.dot(densities, lengths) / max(samples.num_rays, 1)

@@ -1,0 +1,1 @@
+"""What the NeRF and the splat model share."""

@@ -1,0 +1,177 @@
+"""The base of both models: what the pipeline asks of them, and what nerfstudio's commands do."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import torch
+import tyro
+from jaxtyping import Float
+from nerfstudio.cameras.camera_optimizers import CameraOptimizerConfig
+from nerfstudio.engine.optimizers import Optimizers
+from nerfstudio.model_components import renderers
+from nerfstudio.models.base_model import Model, ModelConfig
+from nerfstudio.utils import colormaps
+from torch import Tensor
+
+from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.geometry.records import Geometry
+from fsnerf_plugin.ops.contracts import Pinhole
+from fsnerf_plugin.scene.coverage import Coverage
+from fsnerf_plugin.scene.lpips import lpips
+from fsnerf_plugin.scene.metrics import on_background, score
+from fsnerf_plugin.scene.schedule import Progress, few_view_strength
+
+Outputs = dict[str, Any]
+Batch = dict[str, Any]
+
+_COVERAGE_REFRESHES = 5
+
+
+@dataclass
+class SceneModelConfig(ModelConfig):
+    background_color: Literal["auto", "white", "black"] = "auto"
+    """What shows where the scene is empty. auto: white for photos with transparency, otherwise their mean colour."""
+    camera_optimizer: CameraOptimizerConfig = field(default_factory=CameraOptimizerConfig)
+    """Refines the poses of the training photos."""
+
+    enable_collider: tyro.conf.Suppress[bool] = False
+    collider_params: tyro.conf.Suppress[dict[str, float] | None] = None
+    loss_coefficients: tyro.conf.Suppress[dict[str, float]] = field(default_factory=dict)
+    prompt: tyro.conf.Suppress[str | None] = None
+
+    def require(self, name: str, low: float, high: float = float("inf")) -> None:
+        """Refuse a flag that is out of range."""
+        value = getattr(self, name)
+        if value is not None and not low <= value <= high:
+            allowed = f"{low:g} or more" if high == float("inf") else f"{low:g} to {high:g}"
+            raise FsnerfError(f"--pipeline.model.{name.replace('_', '-')} is {value}. Give {allowed}.")
+
+
+class SceneModel(Model):
+    """A model is built empty, and is then filled by `start_from` or from a checkpoint."""
+
+    config: SceneModelConfig
+    method_name: ClassVar[str]
+    cuda_extension: ClassVar[Literal["nerfacc", "gsplat"]]
+    one_device_because: ClassVar[str | None] = None
+    empty_step_advice: ClassVar[str]
+
+    default_background: Float[Tensor, "3"]
+    near_distance: Float[Tensor, ""]
+    """From the cameras to the nearest things that they show."""
+    far_distance: Float[Tensor, ""]
+    """The depth that empty pixels get."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        Model.__init__(self, *args, **kwargs)
+        self._growing = {name for name, tensor in self.state_dict().items() if tensor.shape[:1] == (0,)}
+
+    def populate_modules(self) -> None:
+        self.progress = Progress(0, 1)
+        self.prior_strength = few_view_strength(self.num_train_data)
+        self.camera_optimizer = self.config.camera_optimizer.setup(num_cameras=self.num_train_data, device="cpu")
+        self.coverage = Coverage()
+        self.register_buffer("default_background", torch.ones(3))
+        self.register_buffer("near_distance", torch.tensor(1.0))
+        self.register_buffer("far_distance", torch.tensor(10.0))
+
+    def choose_defaults(self, device: torch.device) -> int:
+        """Fill in the flags that were left to the device, and return a fitting number of steps."""
+        raise NotImplementedError
+
+    def warm_up(self) -> None:
+        """Run every kernel once. The viewer can interrupt a render at any line, which a compile would not survive."""
+        raise NotImplementedError
+
+    def render_z(self, camera: Pinhole) -> Float[Tensor, "h w"]:
+        raise NotImplementedError
+
+    def saw_nothing(self, outputs: Outputs) -> bool:
+        """Whether a training step had nothing to learn from."""
+        raise NotImplementedError
+
+    def start_from(self, geometry: Geometry) -> None:
+        """Called while the model is still on the CPU."""
+        self.coverage.start_from(geometry.views)
+        self.default_background.copy_(torch.from_numpy(geometry.background))
+        near, far = np.percentile(geometry.distances(), [5, 99])
+        self.near_distance.fill_(near)
+        self.far_distance.fill_(1.5 * far)
+
+    def learning_rate_unit(self, group: str) -> float:
+        return 1.0
+
+    def rays_wanted(self) -> int | None:
+        """The size of the next batch, for a model that trains on rays."""
+        return None
+
+    def with_priors(self, inputs: Any, batch: Batch) -> tuple[Any, Batch]:
+        """The training batch, with what the starting geometry adds to it."""
+        return inputs, batch
+
+    def begin_step(self, progress: Progress) -> None:
+        self.progress = progress
+
+    def end_step(self, outputs: Outputs, optimizers: Optimizers, applied: bool) -> None:
+        """`applied` is false if the step was skipped."""
+        if self.progress.ends_one_of(_COVERAGE_REFRESHES, 100) or self.progress.step + 1 == self.progress.total:
+            self.coverage.refresh(self.render_z)
+
+    def background(self) -> Float[Tensor, "3"]:
+        """Behind a picture. Training uses others."""
+        override = renderers.BACKGROUND_COLOR_OVERRIDE
+        if override is not None:
+            return override.to(self.default_background)
+        if self.config.background_color == "auto":
+            return self.default_background
+        return torch.full_like(self.default_background, float(self.config.background_color == "white"))
+
+    def mean_depth(self, summed: Float[Tensor, "*batch 1"], accumulation: Float[Tensor, "*batch 1"]) -> Tensor:
+        return torch.where(accumulation > 1e-3, summed / accumulation.clamp(min=1e-3), self.far_distance)
+
+    def get_training_callbacks(self, training_callback_attributes: Any) -> list:
+        return []
+
+    def get_rgba_image(self, outputs: Outputs, output_name: str = "rgb") -> Tensor:
+        """Colour with the background taken out again, and accumulation as alpha."""
+        alpha = outputs["accumulation"].clamp(0, 1)
+        colors = outputs[output_name]
+        if output_name == "rgb":
+            colors = ((colors - (1 - alpha) * self.background().to(alpha.device)) / alpha.clamp(min=1e-4)).clamp(0, 1)
+        return torch.cat([colors, alpha], dim=-1)
+
+    def get_image_metrics_and_images(
+        self, outputs: Outputs, batch: Batch
+    ) -> tuple[dict[str, float], dict[str, Tensor]]:
+        image = outputs["rgb"]
+        target = on_background(batch["image"].to(image.device), self.background())
+        mask = batch["mask"].to(image.device) if "mask" in batch else torch.ones_like(image[..., :1], dtype=torch.bool)
+        metrics = score(image, target, mask)
+        if (perceptual := lpips(torch.where(mask, image, target), target)) is not None:
+            metrics["lpips"] = perceptual
+        images = {
+            "img": torch.cat([target, image], dim=1),
+            "depth": colormaps.apply_depth_colormap(outputs["depth"], outputs["accumulation"]),
+            "coverage": colormaps.apply_colormap(outputs["coverage"]),
+        }
+        return metrics, images
+
+    def load_state_dict(self, state_dict: Mapping[str, Tensor], *args: Any, **kwargs: Any) -> Any:
+        """All or nothing. A tensor that has no rows until the model starts takes its length from the checkpoint."""
+        own = self.state_dict(keep_vars=True)
+        faults = [f"{name} is missing" for name in own.keys() - state_dict.keys()]
+        faults += [f"{name} is not part of this model" for name in state_dict.keys() - own.keys()]
+        for name in own.keys() & state_dict.keys():
+            fixed = slice(1 if name in self._growing else 0, None)
+            if own[name].shape[fixed] != state_dict[name].shape[fixed]:
+                faults.append(f"{name} has shape {tuple(state_dict[name].shape)}, not {tuple(own[name].shape)}")
+        if faults:
+            raise FsnerfError(
+                f"the checkpoint does not fit this model: {'; '.join(sorted(faults)[:3])}. "
+                "Give the same --pipeline.model flags as the run had; they are in its config.yml."
+            )
+        for name in self._growing:
+            own[name].data, own[name].grad = own[name].new_empty(state_dict[name].shape), None
+        return torch.nn.Module.load_state_dict(self, state_dict)

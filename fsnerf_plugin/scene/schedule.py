@@ -1,0 +1,21 @@
+"""Schedules are functions of how far a run has come, and store nothing."""
+
+from typing import NamedTuple
+
+
+class Progress(NamedTuple):
+    step: int
+    total: int
+
+    @property
+    def fraction(self) -> float:
+        return min(self.step / self.total, 1.0)
+
+    def ends_one_of(self, parts: int, min_steps: int = 1) -> bool:
+        """Whether this step is the last of one of `parts` equal stretches of the run."""
+        return (self.step + 1) % max(self.total // parts, min_steps) == 0
+
+
+def few_view_strength(num_views: int) -> float:
+    """1 up to three photos, then falling: the more photos there are, the less a prior has to add."""
+    return min(1.0, 3 / max(num_views, 1))

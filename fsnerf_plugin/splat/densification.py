@@ -1,0 +1,74 @@
+"""Adds Gaussians where the photos pull hardest, within a budget, and removes those that have faded."""
+
+import torch
+from gsplat.strategy import ops
+from jaxtyping import Float
+from nerfstudio.engine.optimizers import Optimizers
+from torch import Tensor, nn
+
+from fsnerf_plugin.ops.contracts import Raster
+from fsnerf_plugin.splat.gaussians import finite_rows
+
+MIN_OPACITY = 0.005
+MAX_GROWTH = 0.1
+# Of the loss, per width of the image that a Gaussian moves.
+MIN_PULL = 4e-4
+SPLIT_RADIUS_IN_PIXELS = 4
+_FEWEST_KEPT = 100
+
+
+class Densifier(nn.Module):
+    """Its statistics are buffers, so that a resumed run carries on with them."""
+
+    pulls: Float[Tensor, " n"]
+    sightings: Float[Tensor, " n"]
+    radii: Float[Tensor, " n"]
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in ("pulls", "sightings", "radii"):
+            self.register_buffer(name, torch.zeros(0))
+
+    def reset(self, means: Float[Tensor, "n 3"]) -> None:
+        self.pulls, self.sightings, self.radii = (means.new_zeros(len(means)) for _ in range(3))
+
+    @torch.no_grad()
+    def record(self, raster: Raster) -> None:
+        """Does nothing unless a backward pass went through the screen-space means."""
+        gradients = getattr(raster.means2d, "absgrad", None)
+        if gradients is None or not raster.means2d.retains_grad:
+            return
+        visible = raster.radii > 0
+        pulls = torch.hypot(gradients[0, :, 0], gradients[0, :, 1])
+        self.pulls.add_(torch.where(visible, pulls, 0.0), alpha=max(raster.rgb.shape[:2]) / 2)
+        self.sightings += visible
+        self.radii += raster.radii
+
+    @torch.no_grad()
+    def refine(self, gaussians: nn.ParameterDict, optimizers: Optimizers, budget: int) -> nn.ParameterDict:
+        """New parameters, with the optimisers moved over to them. The old ones stay whole for whoever is reading."""
+        params, adams = dict(gaussians.items()), optimizers.optimizers
+        sightings = self.sightings.clamp(min=1)
+        state = {"pulls": self.pulls / sightings, "radii": self.radii / sightings}
+        ops.remove(params, adams, state, ~self._survivors(params))
+
+        count = len(params["means"])
+        room = max(0, min(budget - count, int(MAX_GROWTH * count) + 1, int((state["pulls"] > MIN_PULL).sum())))
+        chosen = torch.zeros_like(state["pulls"], dtype=torch.bool)
+        chosen[state["pulls"].topk(room).indices] = True
+        state = {"large": chosen & (state["radii"] > SPLIT_RADIUS_IN_PIXELS)}
+        ops.duplicate(params, adams, state, chosen & ~state["large"])
+        ops.split(params, adams, {}, state["large"])
+
+        for name, parameter in params.items():
+            optimizers.parameters[name] = [parameter]
+        self.reset(params["means"])
+        return nn.ParameterDict(params)
+
+    def _survivors(self, params: dict[str, Tensor]) -> Tensor:
+        """Never none: the most opaque stay however faint they are, since nothing can grow from nothing."""
+        opacities = torch.where(finite_rows(params), params["opacities"][:, 0].sigmoid(), -1.0)
+        kept = opacities > MIN_OPACITY
+        if kept.sum() < _FEWEST_KEPT:
+            kept[opacities.topk(min(_FEWEST_KEPT, len(kept))).indices] = True
+        return kept & (opacities >= 0)

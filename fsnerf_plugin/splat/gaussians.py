@@ -1,0 +1,42 @@
+"""The Gaussians' parameters, under the names and activations that nerfstudio's exporter expects."""
+
+from collections.abc import Mapping
+
+import torch
+from jaxtyping import Bool
+from torch import Tensor, nn
+
+from fsnerf_plugin.geometry.records import Points
+from fsnerf_plugin.ops.contracts import Splats
+
+SH_C0 = 0.28209479177387814
+START_OPACITY = 0.27
+SIGMA_PER_SPACING = 0.7
+
+
+def gaussians_at(points: Points, sh_degree: int) -> nn.ParameterDict:
+    count = len(points)
+    values = {
+        "means": torch.from_numpy(points.positions),
+        "scales": torch.from_numpy(SIGMA_PER_SPACING * points.spacings).clamp(min=1e-12).log()[:, None].repeat(1, 3),
+        "quats": torch.tensor([1.0, 0.0, 0.0, 0.0]).repeat(count, 1),
+        "features_dc": (torch.from_numpy(points.colors) - 0.5) / SH_C0,
+        "features_rest": torch.zeros(count, (sh_degree + 1) ** 2 - 1, 3),
+        "opacities": torch.full((count, 1), START_OPACITY).logit(),
+    }
+    return nn.ParameterDict({name: nn.Parameter(value.float().contiguous()) for name, value in values.items()})
+
+
+def activated(gaussians: nn.ParameterDict) -> Splats:
+    return Splats(
+        means=gaussians["means"],
+        quats=gaussians["quats"],
+        scales=gaussians["scales"].exp(),
+        opacities=gaussians["opacities"].view(-1).sigmoid(),
+        sh_base=gaussians["features_dc"],
+        sh_rest=gaussians["features_rest"],
+    )
+
+
+def finite_rows(tensors: Mapping[str, Tensor]) -> Bool[Tensor, " n"]:
+    return torch.cat([tensor.detach().flatten(1) for tensor in tensors.values()], dim=1).isfinite().all(dim=1)

@@ -1,0 +1,217 @@
+"""The `fsnerf-splat` model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NoReturn
+
+import numpy as np
+import torch
+import tyro
+from jaxtyping import Float
+from nerfstudio.cameras.cameras import Cameras
+from nerfstudio.data.scene_box import OrientedBox
+from nerfstudio.engine.optimizers import Optimizers
+from nerfstudio.models.splatfacto import SplatfactoModel
+from torch import Tensor, nn
+
+from fsnerf_plugin import ops
+from fsnerf_plugin.console import warn
+from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.geometry.records import Geometry, Points
+from fsnerf_plugin.ops.contracts import Pinhole, Raster, Splats
+from fsnerf_plugin.scene.cameras import is_pinhole, pixel_rays, resized, to_pinhole
+from fsnerf_plugin.scene.coverage import on_grid
+from fsnerf_plugin.scene.metrics import on_background, psnr
+from fsnerf_plugin.scene.model import Batch, Outputs, SceneModel, SceneModelConfig
+from fsnerf_plugin.splat.densification import Densifier
+from fsnerf_plugin.splat.gaussians import SH_C0, activated, finite_rows, gaussians_at
+from fsnerf_plugin.splat.panorama import draw_panorama
+from fsnerf_plugin.splat.regularisers import drop_out, fade
+
+REFINEMENTS = 30
+GROWTH_STARTS, GROWTH_ENDS = 0.05, 0.7
+DEFAULT_BUDGETS = {"cpu": 150_000, "cuda": 1_000_000}
+
+
+@dataclass
+class FsnerfSplatModelConfig(SceneModelConfig):
+    """Gaussian splatting that starts from stereo depth."""
+
+    _target: type = field(default_factory=lambda: FsnerfSplatModel)
+    sh_degree: int = 1
+    """How much colour may change with the direction of view: spherical harmonics of degree 0 to 3."""
+    rasterize_mode: Literal["classic", "antialiased"] = "classic"
+    """antialiased looks better at other sizes than the photos', but many PLY viewers only know classic."""
+    max_gaussians: int | None = None
+    """The most Gaussians there may be. By default 150,000 on a CPU and 1,000,000 on a GPU."""
+    densify: bool = True
+    """Split and copy Gaussians where the picture needs detail, and remove those that have faded."""
+    ssim_weight: float = 0.2
+    """The share of the loss that is 1 - SSIM. The rest is L1."""
+    dropout: float = 0.2
+    """The share of Gaussians hidden at each step by the end of a three-photo run. Less with more photos."""
+    opacity_decay: float = 0.005
+    """The share of their opacity that Gaussians in view lose at each step of a three-photo run. Less with more."""
+
+    eval_num_rays_per_chunk: tyro.conf.Suppress[int] = 4096
+
+
+class FsnerfSplatModel(SceneModel, SplatfactoModel):
+    """A `SplatfactoModel` only so that nerfstudio's viewer and exporter take it for splats."""
+
+    config: FsnerfSplatModelConfig
+    method_name = "fsnerf-splat"
+    cuda_extension = "gsplat"
+    one_device_because = "adding and removing Gaussians replaces the parameters that the devices would share"
+    empty_step_advice = (
+        "no Gaussian is in view of the training cameras. The poses may be wrong; if Gaussians faded or flew off, "
+        "lower --pipeline.model.opacity-decay or --optimizers.means.optimizer.lr"
+    )
+
+    def populate_modules(self) -> None:
+        self.config.require("sh_degree", 0, 3)
+        self.config.require("max_gaussians", 1)
+        self.config.require("ssim_weight", 0, 1)
+        self.config.require("dropout", 0, 0.9)
+        self.config.require("opacity_decay", 0, 0.5)
+        super().populate_modules()
+        self.gauss_params = gaussians_at(Points(), self.config.sh_degree)
+        self.densifier = Densifier()
+
+    def choose_defaults(self, device: torch.device) -> int:
+        self.config.max_gaussians = self.config.max_gaussians or DEFAULT_BUDGETS[device.type]
+        steps = int(np.interp(self.num_train_data, [3, 9, 40], [2000, 3000, 8000]))
+        return steps if device.type == "cpu" else 2 * steps
+
+    def start_from(self, geometry: Geometry) -> None:
+        super().start_from(geometry)
+        points = Points.joined([geometry.surface, geometry.margins])
+        kept = points[np.sort(np.random.default_rng(0).permutation(len(points))[: self.config.max_gaussians])]
+        kept.spacings[:] *= np.sqrt(len(points) / len(kept))
+        self.gauss_params = gaussians_at(kept, self.config.sh_degree)
+        self.densifier.reset(self.means)
+
+    def warm_up(self) -> None:
+        one = Points(np.array([[0.0, 0.0, 1.0]]), np.ones((1, 3)), np.ones(1), np.zeros(1, int))
+        splats = activated(gaussians_at(one, self.config.sh_degree).to(self.device))
+        camera = Pinhole(torch.eye(4, device=self.device), torch.eye(3, device=self.device), 16, 16)
+        rgb = self._rasterize(splats, camera, self.default_background).rgb
+        if rgb.requires_grad:
+            ops.backend_for(rgb).ssim(rgb, torch.zeros_like(rgb)).backward()
+
+    def load_state_dict(self, state_dict: Mapping[str, Tensor], *args: Any, **kwargs: Any) -> Any:
+        """One position that is not finite would make nerfstudio's exporter drop every Gaussian."""
+        result = super().load_state_dict(state_dict)
+        broken = ~finite_rows(dict(self.gauss_params.items()))
+        if broken.any():
+            warn(f"{int(broken.sum())} Gaussians in the checkpoint are not finite, and are made transparent")
+            # Their rows stay, because the optimisers' state has them too. The next pruning removes them.
+            for name, parameter in self.gauss_params.items():
+                parameter.data[broken] = {"opacities": -20.0, "quats": 0.5}.get(name, 0.0)
+        return result
+
+    @property
+    def colors(self) -> Float[Tensor, "n 3"]:
+        return self.features_dc * SH_C0 + 0.5
+
+    @property
+    def shs_0(self) -> Float[Tensor, "n 3"]:
+        return self.features_dc
+
+    def set_background(self, background_color: Float[Tensor, "3"]) -> None:
+        """The viewer calls this before every frame, and viewing must not change the model."""
+
+    def get_param_groups(self) -> dict[str, list[nn.Parameter]]:
+        groups = {name: [parameter] for name, parameter in self.gauss_params.items()}
+        self.camera_optimizer.get_param_groups(groups)
+        return groups
+
+    def learning_rate_unit(self, group: str) -> float:
+        return float(self.near_distance) if group == "means" else 1.0
+
+    def _rasterize(self, splats: Splats, camera: Pinhole, background: Float[Tensor, "3"]) -> Raster:
+        antialiased = self.config.rasterize_mode == "antialiased"
+        return ops.backend_for(splats.means).rasterize(splats, camera, background, antialiased, self.config.densify)
+
+    def get_outputs(self, camera: Cameras) -> Outputs:
+        """The differentiable render of a training step."""
+        if not isinstance(camera, Cameras):
+            self.get_outputs_for_camera_ray_bundle(camera)
+        training = self.training
+        splats, background, pose = activated(self.gauss_params), self.background(), None
+        if training:
+            probability = self.config.dropout * self.prior_strength**0.5 * self.progress.fraction
+            splats = splats._replace(opacities=drop_out(splats.opacities, probability))
+            # Only a background that keeps changing tells a transparent pixel from one of that colour.
+            background = torch.rand_like(background)
+            pose = self.camera_optimizer.apply_to_camera(camera).reshape(-1, 4)
+        raster = self._rasterize(splats, to_pinhole(camera, self.device, pose), background)
+        if training and raster.means2d.requires_grad:
+            raster.means2d.retain_grad()
+        return {
+            "rgb": raster.rgb,
+            "depth": self.mean_depth(raster.depth, raster.accumulation),
+            "accumulation": raster.accumulation,
+            "background": background,
+            "raster": raster,
+        }
+
+    def get_metrics_dict(self, outputs: Outputs, batch: Batch) -> dict[str, Any]:
+        image, target = self._compared(outputs, batch)
+        metrics = {"psnr": psnr(nn.functional.mse_loss(image.detach(), target)), "gaussian_count": self.num_points}
+        self.camera_optimizer.get_metrics_dict(metrics)
+        return metrics
+
+    def get_loss_dict(self, outputs: Outputs, batch: Batch, metrics_dict: Any = None) -> dict[str, Tensor]:
+        image, target = self._compared(outputs, batch)
+        losses = {
+            "l1_loss": (1 - self.config.ssim_weight) * nn.functional.l1_loss(image, target),
+            "ssim_loss": self.config.ssim_weight * (1 - ops.backend_for(image).ssim(image, target)),
+        }
+        self.camera_optimizer.get_loss_dict(losses)
+        return losses
+
+    def _compared(self, outputs: Outputs, batch: Batch) -> tuple[Float[Tensor, "h w 3"], Float[Tensor, "h w 3"]]:
+        image, target = outputs["rgb"], on_background(batch["image"], outputs["background"])
+        return (image * batch["mask"], target * batch["mask"]) if "mask" in batch else (image, target)
+
+    def saw_nothing(self, outputs: Outputs) -> bool:
+        return not outputs["accumulation"].detach().max() > 0
+
+    def end_step(self, outputs: Outputs, optimizers: Optimizers, applied: bool) -> None:
+        if applied:
+            fade(self.opacities, outputs["raster"].radii > 0, self.config.opacity_decay * self.prior_strength)
+            self.densifier.record(outputs["raster"])
+        fraction = self.progress.fraction
+        if self.config.densify and fraction >= GROWTH_STARTS and self.progress.ends_one_of(REFINEMENTS, 20):
+            budget = (self.config.max_gaussians or 0) if fraction <= GROWTH_ENDS else 0
+            self.gauss_params = self.densifier.refine(self.gauss_params, optimizers, budget)
+        super().end_step(outputs, optimizers, applied)
+
+    @torch.no_grad()
+    def render_z(self, camera: Pinhole) -> Float[Tensor, "h w"]:
+        raster = self._rasterize(activated(self.gauss_params), camera, self.default_background)
+        return self.mean_depth(raster.depth, raster.accumulation)[..., 0]
+
+    @torch.no_grad()
+    def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:
+        splats, background = activated(self.gauss_params), self.background()
+        if obb_box is not None:
+            splats = splats._replace(opacities=splats.opacities * obb_box.within(splats.means).reshape(-1))
+
+        def draw(pinhole: Pinhole) -> dict[str, Tensor]:
+            raster = self._rasterize(splats, pinhole, background)
+            depth = self.mean_depth(raster.depth, raster.accumulation)
+            coarse = on_grid(depth)
+            origin, rays = pixel_rays(resized(pinhole, coarse.shape[1], coarse.shape[0]))
+            coverage = self.coverage(origin + rays * coarse, raster.accumulation)
+            rgb = raster.rgb.clamp(0, 1)
+            return {"rgb": rgb, "depth": depth, "accumulation": raster.accumulation, "coverage": coverage}
+
+        return draw(to_pinhole(camera, self.device)) if is_pinhole(camera) else draw_panorama(camera, self.device, draw)
+
+    def get_outputs_for_camera_ray_bundle(self, camera_ray_bundle: Any) -> NoReturn:
+        raise FsnerfError(
+            "fsnerf-splat draws whole pictures, and this command needs single rays. Export splats with "
+            "`ns-export gaussian-splat`; for a mesh or a point cloud, train with `ns-train fsnerf`."
+        )

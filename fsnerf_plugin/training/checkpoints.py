@@ -1,0 +1,126 @@
+"""Checkpoint files: written whole or not at all, and read strictly. docs/architecture.md gives the format."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+import torch
+
+from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
+from fsnerf_plugin.errors import FsnerfError
+
+if TYPE_CHECKING:
+    from fsnerf_plugin.scene.model import SceneModel
+    from fsnerf_plugin.training.pipeline import FsnerfPipeline
+
+FORMAT = 1
+RECORD = "fsnerf"
+VIEW_FLAGS = ("num_views", "downscale_factor", "train_on_all", "train_photos")
+
+Checkpoint = dict[str, Any]
+
+
+def checkpoint_path(folder: Path, step: int) -> Path:
+    return folder / f"step-{step:09d}.ckpt"
+
+
+def saved_steps(folder: Path) -> list[int]:
+    names = (re.fullmatch(r"step-(\d{9})\.ckpt", path.name) for path in folder.glob("step-*.ckpt"))
+    return sorted(int(name[1]) for name in names if name)
+
+
+def latest_step(folder: Path) -> int:
+    if not (steps := saved_steps(folder)):
+        raise FsnerfError(
+            f"there is no checkpoint in {folder}. A run has them in its nerfstudio_models folder, from its first save."
+        )
+    return steps[-1]
+
+
+def write_whole(path: Path, write: Callable[[IO[bytes]], object], scratch: Path) -> None:
+    """`scratch` is a folder on the same disk: nerfstudio takes every file beside a checkpoint for one."""
+    partial = scratch / f".partial{path.suffix}"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            write(file)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except (OSError, RuntimeError) as error:
+        partial.unlink(missing_ok=True)
+        raise FsnerfError(
+            f"{path} could not be written ({error.__context__ or error}). What was saved before is intact. "
+            "Free some space or give another --output-dir, and resume with --load-dir."
+        ) from error
+
+
+def read_checkpoint(path: Path, model: "type[SceneModel]") -> Checkpoint:
+    if not path.is_file():
+        raise FsnerfError(
+            f"there is no checkpoint file {path}. Give a step-*.ckpt of a run's nerfstudio_models folder."
+        )
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        state = dict(checkpoint["pipeline"])
+    except Exception as error:
+        raise FsnerfError(
+            f"{path} is cut short, damaged or not an fsnerf checkpoint. Copy it again, or move it away to use an "
+            "earlier one."
+        ) from error
+    check_record(state, model, str(path))
+    return checkpoint
+
+
+def check_record(state: dict[str, Any], model: "type[SceneModel]", name: str) -> None:
+    record = state.get(RECORD)
+    if not isinstance(record, dict):
+        raise FsnerfError(f"{name} was not saved by fsnerf. Open it with the method that made it.")
+    if record["format"] > FORMAT:
+        raise FsnerfError(
+            f"{name} has format {record['format']}, and this fsnerf reads up to {FORMAT}. Upgrade fsnerf."
+        )
+    if record["method"] != model.method_name:
+        raise FsnerfError(f"{name} is of {record['method']}, not {model.method_name}. Open it with that method.")
+
+
+def run_record(pipeline: "FsnerfPipeline") -> dict[str, Any]:
+    """What a run chose at its start, and the views that it was trained on."""
+    dataset, parser = pipeline.datamanager.train_dataset, pipeline.config.datamanager.dataparser
+    ours = isinstance(parser, FsnerfDataParserConfig)
+    return {
+        "format": FORMAT,
+        "method": pipeline.model.method_name,
+        "total_steps": pipeline.model.progress.total,
+        "view_flags": {name: getattr(parser, name) for name in VIEW_FLAGS} if ours else None,
+        "choices": parser.choices if ours else None,
+        "photos": [path.name for path in dataset.image_filenames],
+        "poses": dataset.cameras.camera_to_worlds.cpu(),
+        "sizes": torch.cat([dataset.cameras.width, dataset.cameras.height], dim=1).cpu(),
+    }
+
+
+def adopt_views(parser: Any, record: dict[str, Any]) -> None:
+    """A resumed run keeps its split, size and world, unless flags ask for others."""
+    if isinstance(parser, FsnerfDataParserConfig) and (stored := record["view_flags"]) is not None:
+        unset = FsnerfDataParserConfig()
+        if all(getattr(parser, name) in (value, getattr(unset, name)) for name, value in stored.items()):
+            vars(parser).update(stored, choices=record["choices"])
+
+
+def check_same_views(pipeline: "FsnerfPipeline", record: dict[str, Any], path: Path) -> None:
+    now = run_record(pipeline)
+    if now["photos"] != record["photos"]:
+        difference = f"other photos ({len(record['photos'])} of them, from {record['photos'][0]})"
+    elif not torch.equal(now["sizes"], record["sizes"]):
+        difference = "photos of another size"
+    elif not torch.allclose(now["poses"], record["poses"], atol=1e-4):
+        difference = "other poses"
+    else:
+        return
+    raise FsnerfError(
+        f"{path} was trained on {difference}. Resume with the same --data and dataparser flags as that run had, or "
+        "leave out --load-dir and --load-checkpoint to start a new one."
+    )

@@ -1,0 +1,104 @@
+"""Batches for training: random rays for the NeRF, whole photos for splats."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from nerfstudio.cameras.cameras import Cameras
+from nerfstudio.cameras.rays import RayBundle
+from nerfstudio.data.datamanagers.base_datamanager import VanillaDataManager, VanillaDataManagerConfig
+from nerfstudio.data.pixel_samplers import PixelSamplerConfig
+from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader, RandIndicesEvalDataloader
+from nerfstudio.data.utils.nerfstudio_collate import nerfstudio_collate
+from tyro.conf import Suppress
+
+from fsnerf_plugin.capture.dataset import PhotoDataset
+from fsnerf_plugin.training.pixels import PixelTable
+
+
+@dataclass
+class FsnerfDataManagerConfig(VanillaDataManagerConfig):
+    """Keeps the training photos in memory, as bytes."""
+
+    _target: type = field(default_factory=lambda: RayDataManager)
+
+    masks_on_gpu: Suppress[bool] = False
+    images_on_gpu: Suppress[bool] = False
+    train_num_rays_per_batch: Suppress[int] = 1024
+    train_num_images_to_sample_from: Suppress[int] = -1
+    train_num_times_to_repeat_images: Suppress[int] = -1
+    eval_num_rays_per_batch: Suppress[int] = 1024
+    eval_num_images_to_sample_from: Suppress[int] = -1
+    eval_num_times_to_repeat_images: Suppress[int] = -1
+    eval_image_indices: Suppress[tuple[int, ...] | None] = None
+    collate_fn: Suppress[Callable[[Any], Any]] = field(default_factory=lambda: nerfstudio_collate)
+    patch_size: Suppress[int] = 1
+    pixel_sampler: Suppress[PixelSamplerConfig] = field(default_factory=PixelSamplerConfig)
+
+
+class PhotoDataManager(VanillaDataManager[PhotoDataset]):
+    """A `VanillaDataManager` because `ns-render spiral` and the exporters take no other."""
+
+    def create_train_dataset(self) -> PhotoDataset:
+        return PhotoDataset(self.train_dataparser_outputs, self.config.camera_res_scale_factor)
+
+    def create_eval_dataset(self) -> PhotoDataset:
+        """The training photos, if none are held out."""
+        try:
+            outputs = self.dataparser.get_dataparser_outputs(split=self.test_split)
+        except (IndexError, RuntimeError):  # how nerfstudio's parsers meet a split of no photos
+            outputs = self.train_dataparser_outputs
+        outputs = outputs if outputs.image_filenames else self.train_dataparser_outputs
+        return PhotoDataset(outputs, self.config.camera_res_scale_factor)
+
+    def scores_training_photos(self) -> bool:
+        return not set(self.eval_dataset.image_filenames).isdisjoint(self.train_dataset.image_filenames)
+
+    def setup_train(self) -> None:
+        # It samples nothing: it is where nerfstudio's exporters set the size of a batch.
+        self.train_pixel_sampler = self.config.pixel_sampler.setup()
+
+    def setup_eval(self) -> None:
+        self.fixed_indices_eval_dataloader = FixedIndicesEvalDataloader(self.eval_dataset, device=self.device)
+        self.eval_dataloader = RandIndicesEvalDataloader(self.eval_dataset, device=self.device)
+
+    def next_eval(self, step: int) -> Any:
+        raise NotImplementedError("held-out photos are scored whole: see next_eval_image")
+
+
+class RayDataManager(PhotoDataManager):
+    _pixels: PixelTable | None = None
+
+    def next_train(self, step: int) -> tuple[RayBundle, dict[str, Any]]:
+        if self._pixels is None:
+            self._pixels = PixelTable(self.train_dataset, torch.device(self.device))
+        return self._pixels.sample(self.get_train_rays_per_batch())
+
+
+class ImageDataManager(PhotoDataManager):
+    _last_size = 1
+
+    @cached_property
+    def _cameras(self) -> list[Cameras]:
+        cameras = [self.train_dataset.cameras[i : i + 1].to(self.device) for i in range(len(self.train_dataset))]
+        for index, camera in enumerate(cameras):
+            camera.metadata = {"cam_idx": index}
+        return cameras
+
+    def next_train(self, step: int) -> tuple[Cameras, dict[str, Any]]:
+        """Every photo once in each round, in an order that depends only on the step, so that a resumed run has it."""
+        round_number, position = divmod(step, len(self.train_dataset))
+        index = int(np.random.default_rng(round_number).permutation(len(self.train_dataset))[position])
+        photo = self.train_dataset.photo(index)
+        image = photo.rgb if photo.alpha is None else torch.cat([photo.rgb, photo.alpha[..., None]], dim=-1)
+        batch = {"image_idx": index, "image": image.to(self.device).float().div_(255)}
+        if photo.mask is not None:
+            batch["mask"] = photo.mask[..., None].to(self.device)
+        self._last_size = photo.rgb[..., 0].numel()
+        return self._cameras[index], batch
+
+    def get_train_rays_per_batch(self) -> int:
+        return self._last_size

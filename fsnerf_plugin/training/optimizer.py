@@ -1,0 +1,26 @@
+"""Adam, with a learning rate that depends only on how far the run has come."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from nerfstudio.engine.optimizers import OptimizerConfig
+
+
+@dataclass
+class DecayingAdamConfig(OptimizerConfig):
+    """nerfstudio's schedulers store their length, and numpy values that stop a checkpoint from loading."""
+
+    _target: type = torch.optim.AdamW
+    eps: float = 1e-15
+    """Added to Adam's denominator."""
+    weight_decay: float = 0.0
+    """Decoupled weight decay."""
+    final_lr_factor: float = 1.0
+    """The learning rate falls exponentially to this share of itself at the last step."""
+
+    def setup(self, params: Iterable[torch.nn.Parameter]) -> torch.optim.Optimizer:
+        return self._target(params, self.lr, (0.9, 0.99), self.eps, self.weight_decay, fused=True)
+
+    def lr_at(self, fraction: float) -> float:
+        return self.lr * self.final_lr_factor**fraction

@@ -1,0 +1,114 @@
+"""Carries photos to geometry and geometry to a model. Every ns-* command builds this; only ns-train has a trainer."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from nerfstudio.pipelines.base_pipeline import Pipeline, VanillaPipeline, VanillaPipelineConfig
+from torch.nn.parallel import DistributedDataParallel
+
+from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
+from fsnerf_plugin.console import say, while_slow
+from fsnerf_plugin.geometry.records import Points
+from fsnerf_plugin.scene.model import Outputs, SceneModel
+from fsnerf_plugin.training import checkpoints
+from fsnerf_plugin.training.datamanagers import PhotoDataManager
+from fsnerf_plugin.training.device import choose_device
+
+GPU_MAX_PIXELS = 1_000_000
+
+
+@dataclass
+class FsnerfPipelineConfig(VanillaPipelineConfig):
+    """Photos, then their depth, then a model."""
+
+    _target: type = field(default_factory=lambda: FsnerfPipeline)
+    start: Literal["photos", "random"] = "photos"
+    """Start from the depth or outlines in the training photos, or from points at random depths, for comparison."""
+    extend_borders: bool = True
+    """Carry the photos' borders outwards, blurred, so that what no photo saw is not a hole."""
+
+
+class FsnerfPipeline(VanillaPipeline):
+    config: FsnerfPipelineConfig
+    datamanager: PhotoDataManager
+    model: SceneModel
+
+    def __init__(
+        self,
+        config: FsnerfPipelineConfig,
+        device: str | torch.device,
+        test_mode: Literal["test", "val", "inference"] = "val",
+        world_size: int = 1,
+        local_rank: int = 0,
+        grad_scaler: Any = None,
+    ) -> None:
+        # Not VanillaPipeline's: it wraps the model for several devices before the model has its parameters.
+        Pipeline.__init__(self)
+        self.config, self.test_mode, self.world_size = config, test_mode, world_size
+        device = torch.device(device)
+        if device.type != "cpu" and choose_device("auto", config.model._target.cuda_extension) == "cpu":
+            device = torch.device("cpu")
+        parser = config.datamanager.dataparser
+        if device.type == "cuda" and isinstance(parser, FsnerfDataParserConfig) and parser.choices is None:
+            parser.max_pixels = GPU_MAX_PIXELS
+        self.datamanager = config.datamanager.setup(
+            device=device, test_mode=test_mode, world_size=world_size, local_rank=local_rank
+        )
+        dataset = self.datamanager.train_dataset
+        self._model = config.model.setup(scene_box=dataset.scene_box, num_train_data=len(dataset)).to(device)
+
+    def start(self) -> None:
+        """Give a fresh run its geometry."""
+        # Imported here because they bring numba, which no other method's command should wait for.
+        from fsnerf_plugin.capture.checks import check_capture
+        from fsnerf_plugin.training.start import starting_geometry
+
+        check_capture(self.datamanager.train_dataset, self.datamanager.eval_dataset)
+        geometry = starting_geometry(self.datamanager.train_dataset, self.config.start)
+        device = self.device
+        self.model.cpu().start_from(geometry if self.config.extend_borders else replace(geometry, margins=Points()))
+        self.model.to(device)
+        self._warm_up()
+        self.model.coverage.refresh(self.model.render_z)
+
+    def _warm_up(self) -> None:
+        with while_slow("compiling kernels for this processor, which is needed only once"):
+            self.model.warm_up()
+
+    def share_between_devices(self) -> None:
+        """Buffers are not broadcast: the ranks merge what their rays found, and keep their own batch sizes."""
+        device_ids = [self.device] if self.device.type == "cuda" else None
+        self._model = DistributedDataParallel(
+            self.model, device_ids=device_ids, find_unused_parameters=True, broadcast_buffers=False
+        )
+
+    def get_train_loss_dict(self, step: int) -> tuple[Outputs, dict[str, torch.Tensor], dict[str, Any]]:
+        if (rays := self.model.rays_wanted()) is not None:
+            self.datamanager.train_pixel_sampler.num_rays_per_batch = rays
+        inputs, batch = self.model.with_priors(*self.datamanager.next_train(step))
+        outputs = self._model(inputs)
+        metrics = self.model.get_metrics_dict(outputs, batch)
+        return outputs, self.model.get_loss_dict(outputs, batch, metrics), metrics
+
+    def get_average_eval_image_metrics(
+        self, step: int | None = None, output_path: Path | None = None, get_std: bool = False
+    ) -> dict[str, float]:
+        # The spread of a single score would be NaN, which JSON does not have.
+        with_spread = get_std and len(self.datamanager.eval_dataset) > 1
+        metrics = super().get_average_eval_image_metrics(step, output_path, with_spread)
+        metrics["scored_on_training_views"] = int(self.datamanager.scores_training_photos())
+        if step is None and metrics["scored_on_training_views"]:
+            say("these scores are on training photos, so they do not show how good new views are")
+        return metrics
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        state: dict[str, Any] = {f"_model.{name}": tensor for name, tensor in self.model.state_dict().items()}
+        return state | {checkpoints.RECORD: checkpoints.run_record(self)}
+
+    def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
+        checkpoints.check_record(loaded_state, self.config.model._target, "the checkpoint")
+        names = [name for name in loaded_state if name != checkpoints.RECORD]
+        self.model.load_state_dict({name.removeprefix("_model."): loaded_state[name] for name in names})
+        self._warm_up()

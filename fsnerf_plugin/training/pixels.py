@@ -1,0 +1,49 @@
+"""Random rays from the training photos, without nerfstudio's per-step cost of cameras of every kind."""
+
+from typing import Any
+
+import torch
+from nerfstudio.cameras.rays import RayBundle
+
+from fsnerf_plugin.capture.dataset import PhotoDataset
+
+
+class PixelTable:
+    """The pixels of all photos end to end, whatever their sizes. Pixels that are masked out are not in it."""
+
+    def __init__(self, dataset: PhotoDataset, device: torch.device) -> None:
+        photos, cameras = [dataset.photo(index) for index in range(len(dataset))], dataset.cameras
+        counts = torch.tensor([int(p.rgb[..., 0].numel() if p.mask is None else p.mask.sum()) for p in photos])
+        channels = 4 if any(photo.alpha is not None for photo in photos) else 3
+        self.device, self.starts = device, counts.cumsum(0) - counts
+        self.colors = torch.full((int(counts.sum()), channels), 255, dtype=torch.uint8)
+        masked = any(photo.mask is not None for photo in photos)
+        self.pixels = torch.empty(len(self.colors), dtype=torch.int32) if masked else None
+        for photo, start, count in zip(photos, self.starts, counts):
+            kept = torch.arange(int(count)) if photo.mask is None else photo.mask.flatten().nonzero()[:, 0]
+            self.colors[start : start + count, :3] = photo.rgb.reshape(-1, 3)[kept]
+            if photo.alpha is not None:
+                self.colors[start : start + count, 3] = photo.alpha.flatten()[kept]
+            if self.pixels is not None:
+                self.pixels[start : start + count] = kept
+        self.sizes = torch.cat([cameras.width, cameras.height], dim=1)
+        self.origins = cameras.camera_to_worlds[:, :, 3]
+        opencv_axes = cameras.camera_to_worlds[:, :, :3] * torch.tensor([1.0, -1.0, -1.0])
+        self.pixel_to_world = opencv_axes @ cameras.get_intrinsics_matrices().inverse()
+
+    def sample(self, count: int) -> tuple[RayBundle, dict[str, Any]]:
+        # Sorted, so that neighbouring rays read neighbouring memory.
+        rows = torch.randint(len(self.colors), (count,)).sort().values
+        views = torch.searchsorted(self.starts, rows, right=True) - 1
+        pixels = rows - self.starts[views] if self.pixels is None else self.pixels[rows]
+        sizes = self.sizes[views]
+        centres = torch.stack([pixels % sizes[:, 0], pixels // sizes[:, 0]], dim=1) + 0.5
+        matrices = self.pixel_to_world[views]
+        directions = matrices[..., 0] * centres[:, :1] + matrices[..., 1] * centres[:, 1:] + matrices[..., 2]
+        bundle = RayBundle(
+            origins=self.origins[views].to(self.device),
+            directions=torch.nn.functional.normalize(directions, dim=1).to(self.device),
+            pixel_area=None,
+            camera_indices=views[:, None].to(self.device),
+        )
+        return bundle, {"image": self.colors[rows].to(self.device) / 255, "places": (centres / sizes).to(self.device)}

@@ -1,0 +1,187 @@
+"""nerfstudio's training loop, with steps that cannot do harm and runs that survive."""
+
+import shlex
+import signal
+import threading
+from typing import TYPE_CHECKING, Any, Literal
+
+import torch
+from nerfstudio.engine.optimizers import Optimizers
+from nerfstudio.engine.trainer import TRAIN_INTERATION_OUTPUT, Trainer
+from nerfstudio.utils.decorators import check_main_thread
+
+from fsnerf_plugin.console import say, warn
+from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.scene.schedule import Progress
+from fsnerf_plugin.training import checkpoints
+from fsnerf_plugin.training.device import choose_device
+from fsnerf_plugin.training.health import Fault, Health, all_finite, find_fault
+from fsnerf_plugin.training.memory import reuse_freed_memory
+from fsnerf_plugin.training.pipeline import FsnerfPipeline
+
+if TYPE_CHECKING:
+    from fsnerf_plugin.training.run_config import FsnerfTrainerConfig
+
+# After this many bad steps in a row, the model is not fit to replace a checkpoint.
+_SUSPECT_STREAK = 10
+
+
+class FsnerfTrainer(Trainer):
+    config: "FsnerfTrainerConfig"
+    pipeline: FsnerfPipeline
+
+    def __init__(self, config: "FsnerfTrainerConfig", local_rank: int = 0, world_size: int = 1) -> None:
+        config.check()
+        if config.mixed_precision:
+            say("--mixed-precision is turned off: the renderers need float32, and the rest is too small to gain.")
+            config.mixed_precision = False
+        requested = config.machine.device_type
+        # Only for the parent to read: the stored run keeps "auto", so that it opens on any machine.
+        config.machine.device_type = choose_device(requested, config.pipeline.model._target.cuda_extension)
+        super().__init__(config, local_rank, world_size)
+        config.machine.device_type = requested
+        self.health = Health()
+        self._resumed: checkpoints.Checkpoint | None = None
+        self._fault: Fault | None = None
+        self._interrupted = False
+        self._restore_interrupt = lambda: None
+
+    def setup(self, test_mode: Literal["test", "val", "inference"] = "val") -> None:
+        reuse_freed_memory()
+        if (path := self.config.resumed_checkpoint()) is not None:
+            self._resumed = checkpoints.read_checkpoint(path, self.config.pipeline.model._target)
+            record = self._resumed["pipeline"][checkpoints.RECORD]
+            checkpoints.adopt_views(self.config.pipeline.datamanager.dataparser, record)
+            self.config.max_num_iterations = self.config.max_num_iterations or record["total_steps"]
+            self._start_step = self._resumed["step"] + 1
+            if self._start_step >= self.config.max_num_iterations:
+                raise FsnerfError(f"{path} has done {self._start_step} steps. Give a larger --max-num-iterations.")
+        self._last_step = self._start_step - 1
+        super().setup(test_mode)
+
+    def setup_optimizers(self) -> Optimizers:
+        """The model gets its parameters here, before the optimisers and the viewer take hold of them."""
+        pipeline, config = self.pipeline, self.config
+        steps = pipeline.model.choose_defaults(pipeline.device)
+        self.total_steps = config.max_num_iterations = config.max_num_iterations or steps
+        if self._resumed is None:
+            pipeline.start()
+        else:
+            state = self._resumed["pipeline"]
+            checkpoints.check_same_views(pipeline, state[checkpoints.RECORD], config.resumed_checkpoint())
+            pipeline.load_pipeline(state, self._resumed["step"])
+        pipeline.model.begin_step(Progress(max(self._last_step, 0), self.total_steps))
+        if self.world_size > 1:
+            pipeline.share_between_devices()
+        check_main_thread(type(config).store)(config)
+        where = f"the CPU ({torch.get_num_threads()} threads)" if self.device == "cpu" else self.device
+        say(f"training on {where}, from step {self._start_step:,} to {self.total_steps:,}")
+        return super().setup_optimizers()
+
+    def _load_checkpoint(self) -> None:
+        if self._resumed is not None:
+            for name, optimizer in self.optimizers.optimizers.items():
+                # The moments only: rates and the like come from this run's flags.
+                moments = self._resumed["optimizers"][name]["state"]
+                optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+            self._resumed = None
+
+    def train_iteration(self, step: int) -> TRAIN_INTERATION_OUTPUT:
+        model, progress = self.pipeline.model, Progress(step, self.total_steps)
+        self._seed(step)
+        model.begin_step(progress)
+        self.optimizers.zero_grad_all()
+        outputs, losses, metrics = self.pipeline.get_train_loss_dict(step)
+        loss = torch.stack(list(losses.values())).sum()
+        loss.backward()
+        self._fault = find_fault(loss, model.parameters(), model.saw_nothing(outputs), self.world_size > 1)
+        # Even with gradients of zero, Adam's momentum would move the parameters.
+        if self._fault is None:
+            for name, optimizer in self.optimizers.optimizers.items():
+                rate = self.config.optimizers[name]["optimizer"].lr_at(progress.fraction)
+                optimizer.param_groups[0]["lr"] = rate * model.learning_rate_unit(name)
+            self.optimizers.optimizer_step_all()
+        model.end_step(outputs, self.optimizers, applied=self._fault is None)
+        self._last_step = step
+        self.health.note(step, self._fault)
+        if self.health.streak >= min(self.config.max_bad_steps, max(self.total_steps, _SUSPECT_STREAK)):
+            raise self._stalled()
+        if step + 1 >= self.total_steps or self._interrupted:
+            self.stop_training = True
+        metrics["skipped_steps"] = sum(self.health.skipped.values())
+        return loss.detach(), {name: value.detach() for name, value in losses.items()}, metrics
+
+    def _seed(self, step: int) -> None:
+        """A step's randomness depends on nothing that came before it: not on a viewer, nor on an interruption."""
+        rank = torch.distributed.get_rank() if self.world_size > 1 else 0
+        seed = hash((self.config.machine.seed, rank, step)) % 2**32
+        torch.default_generator.manual_seed(seed)
+        if self.device != "cpu":
+            torch.cuda.manual_seed(seed)
+
+    def _stalled(self) -> FsnerfError:
+        cause = self.pipeline.model.empty_step_advice
+        if self._fault != "empty":
+            cause = "the loss or its gradient is not finite. Lower the learning rates, --optimizers.*.optimizer.lr"
+        steps = checkpoints.saved_steps(self.checkpoint_dir)
+        kept = (
+            f" The last good checkpoint is {checkpoints.checkpoint_path(self.checkpoint_dir, steps[-1])}."
+            if steps
+            else ""
+        )
+        return FsnerfError(
+            f"{self.health.streak} steps in a row, up to step {self._last_step}, were skipped: {cause}.{kept}"
+        )
+
+    def _fit_to_save(self) -> bool:
+        return self.health.streak < _SUSPECT_STREAK and all_finite(self.pipeline.model.parameters())
+
+    @check_main_thread
+    def save_checkpoint(self, step: int) -> None:
+        """Saves the last step that was done, whichever step the loop has come to."""
+        if self._last_step < 0 or not self._fit_to_save():
+            return
+        checkpoint = {
+            "step": self._last_step,
+            "pipeline": self.pipeline.state_dict(),
+            "optimizers": {name: optimizer.state_dict() for name, optimizer in self.optimizers.optimizers.items()},
+        }
+        path = checkpoints.checkpoint_path(self.checkpoint_dir, self._last_step)
+        checkpoints.write_whole(path, lambda file: torch.save(checkpoint, file), self.base_dir)
+        if self.config.save_only_latest_checkpoint:
+            for older in set(checkpoints.saved_steps(self.checkpoint_dir)) - {self._last_step}:
+                checkpoints.checkpoint_path(self.checkpoint_dir, older).unlink()
+
+    def train(self) -> None:
+        if threading.current_thread() is threading.main_thread():
+            previous = signal.signal(signal.SIGINT, self._on_interrupt)
+            self._restore_interrupt = lambda: signal.signal(signal.SIGINT, previous)  # type: ignore[assignment]
+        try:
+            super().train()
+        finally:
+            self._restore_interrupt()
+
+    def _on_interrupt(self, *_: Any) -> None:
+        """Finish the step and save. A second Ctrl-C stops at once."""
+        self._interrupted = self.stop_training = True
+        self._restore_interrupt()
+
+    def _after_train(self) -> None:
+        self._restore_interrupt()
+        if not self._fit_to_save():
+            raise self._stalled()
+        if self._interrupted:
+            self.save_checkpoint(self._last_step)
+            if self._last_step >= 0:
+                resume = f"--load-dir {shlex.quote(str(self.checkpoint_dir))}"
+                say(f"saved step {self._last_step:,}. To carry on, add {resume} after the method's name.")
+            raise SystemExit(130)
+        if any(self.health.skipped.values()):
+            warn("steps skipped: " + ", ".join(f"{count} {fault}" for fault, count in self.health.skipped.items()))
+        say(f"to view it later: {viewer_command(self.base_dir / 'config.yml')}")
+        super()._after_train()
+
+
+def viewer_command(config_path: object) -> str:
+    """With the host, since ns-viewer would otherwise listen to the whole network."""
+    return f"ns-viewer --load-config {shlex.quote(str(config_path))} --viewer.websocket-host 127.0.0.1"

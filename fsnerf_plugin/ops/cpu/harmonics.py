@@ -110,8 +110,9 @@ def _shade_backward(
             store(g_polynomials, k * LANES, dot(g, gather3(rest, row, 3 * k)) * _SCALES[k])
         g_direction = _polynomials_gradient(direction[0], direction[1], direction[2], g_polynomials)
         tangent = add(g_direction, times(direction, -dot(g_direction, direction)))
-        # Without a gradient, coefficients that are not finite must not reach the mean.
-        scatter3(g_means, row, 0, only(abs(g[0]) + abs(g[1]) + abs(g[2]) > 0.0, times(tangent, inverse_distance)))
+        # Coefficients that are not finite must not reach the mean, even through a channel without a gradient.
+        finite = abs(tangent[0] + tangent[1] + tangent[2]) < np.inf
+        scatter3(g_means, row, 0, only(finite, times(tangent, inverse_distance)))
 
 
 class Shade(torch.autograd.Function):

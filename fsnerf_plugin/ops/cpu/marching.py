@@ -17,6 +17,7 @@ from fsnerf_plugin.ops.cpu.jit import array, empty, inline, kernel, share
 from fsnerf_plugin.ops.cpu.threads import run_parallel, thread_count
 
 MAX_SAMPLES_PER_RAY = 8192
+_MAX_DISTANCE = 1e30  # a ray that hardly moves would otherwise reach distances beyond float32
 Point = tuple[float, float, float]
 
 
@@ -138,7 +139,7 @@ def _march(
         for leg in range(finest - levels + 1, levels - finest):
             level = finest + abs(leg)
             start = max(leaves[level - 1] if leg > 0 else enters[level], near)
-            end = min(enters[level - 1] if leg < 0 else leaves[level], far)
+            end = min(enters[level - 1] if leg < 0 else leaves[level], far, _MAX_DISTANCE)
             if start < end:
                 progress = _walk(
                     origin, direction, (start, end), occupied, level, resolution, steps, progress, intervals, limit

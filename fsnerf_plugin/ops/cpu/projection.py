@@ -152,7 +152,9 @@ def _covariance_gradient(u: Triple, v: Triple, g_conic: Triple, g_compensation: 
     a, b, c, determinant, shrinkage = _covariance(u, v)
     inverse = 1.0 / determinant
     p, q, r = times((c, -b, a), inverse)
-    g_shrinkage = where(shrinkage > 0.0, 0.5 * g_compensation / (sqrt(shrinkage) + 1e-6) * inverse, 0.0)
+    # An opacity that is not finite is not drawn, but still turns its compensation's zero gradient into NaN.
+    usable = (shrinkage > 0.0) & (abs(g_compensation) < np.inf)
+    g_shrinkage = where(usable, 0.5 * g_compensation / (sqrt(shrinkage) + 1e-6) * inverse, 0.0)
     g_a = g_shrinkage * (c - BLUR - shrinkage * c) - dot(g_conic, (p * p, p * q, q * q))
     g_b = g_shrinkage * 2.0 * b * (shrinkage - 1.0) - dot(g_conic, (2.0 * p * q, p * r + q * q, 2.0 * q * r))
     g_c = g_shrinkage * (a - BLUR - shrinkage * a) - dot(g_conic, (q * q, q * r, r * r))

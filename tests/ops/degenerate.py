@@ -58,7 +58,7 @@ class DegenerateClaims:
 
     @pytest.fixture(autouse=True)
     def seeded(self, request):
-        torch.manual_seed(getattr(request.node, "callspec", None) and request.node.callspec.params.get("seed") or 0)
+        torch.manual_seed(request.getfixturevalue("seed") if "seed" in request.fixturenames else 0)
 
     @pytest.mark.parametrize("seed", SEEDS)
     def test_broken_rays_end_and_disturb_no_other_ray(self, backend, device, seed):

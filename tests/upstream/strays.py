@@ -32,7 +32,8 @@ def is_on_host(tensor: Tensor) -> bool:
 
 def _mark(result: Any, on_host: bool) -> Any:
     for tensor in _tensors(result):
-        tensor.__dict__["_on_host"] = on_host
+        if on_host or is_on_host(tensor):
+            tensor.__dict__["_on_host"] = on_host
     return result
 
 
@@ -82,7 +83,13 @@ class _Watch(TorchFunctionMode):
 @contextlib.contextmanager
 def forbid_strays() -> Iterator[None]:
     """Raise `StrayTensorError` where a GPU run would mix devices. Tensors made beforehand count as the GPU's."""
-    from_numpy = torch.from_numpy
+    from_numpy, new_parameter = torch.from_numpy, torch.nn.Parameter.__new__
+
+    def marked_parameter(cls: type, data: Tensor | None = None, requires_grad: bool = True) -> Tensor:
+        return _mark(new_parameter(cls, data, requires_grad), data is None or is_on_host(data))
+
     with pytest.MonkeyPatch.context() as patch, _Watch():
+        # These two make tensors without passing through a torch function.
+        patch.setattr(torch.nn.Parameter, "__new__", staticmethod(marked_parameter))
         patch.setattr(torch, "from_numpy", lambda array: _mark(from_numpy(array), True))
         yield

@@ -1,4 +1,5 @@
 import pytest
+import torch
 
 from fsnerf_plugin.ops import cuda
 from tests.ops.degenerate import DegenerateClaims
@@ -11,7 +12,11 @@ pytestmark = pytest.mark.upstream
 @pytest.fixture
 def device(monkeypatch):
     cuda_route(monkeypatch)
-    return "cpu"
+    # The stand-ins are many small ops, and on a busy machine threads spend far longer waiting for each other.
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield "cpu"
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture

@@ -75,6 +75,17 @@ def test_a_new_gpu_adds_its_architecture_to_the_build(built, both):
     assert runs() == [built, both]
 
 
+def test_gsplat_is_bundled_whole_and_a_second_build_keeps_the_finished_bundles():
+    build_extension("gsplat", ["8.6"])
+    bundles = {path: path.stat().st_mtime_ns for path in build_folder("gsplat").glob("*.cu")}
+    contents = [path.read_text().split('"')[1::2] for path in bundles]
+    sources = (extensions._package_folder("gsplat") / "cuda" / "csrc").glob("*.cu")
+    assert sorted(name for names in contents for name in names) == sorted(path.name for path in sources)
+    assert all(sum(name.startswith("rasterize_to_pixels") for name in names) == 1 for names in contents)
+    build_extension("gsplat", ["9.0"])
+    assert bundles == {path: path.stat().st_mtime_ns for path in bundles}
+
+
 def test_the_library_calls_the_binary_that_we_built(monkeypatch):
     binary = type(sys)("nerfacc_cuda")
     binary.is_cub_available = lambda: "from our build"

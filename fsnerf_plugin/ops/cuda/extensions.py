@@ -34,6 +34,8 @@ EXTENSIONS: tuple[Extension, ...] = ("nerfacc", "gsplat")
 
 # nvcc takes gigabytes on torch's headers, so one job a core can exhaust the memory.
 _BYTES_PER_JOB = 4 * 2**30
+# Dealt out in name order, gsplat's four rasterisers, which define the same names, each land in a bundle of their own.
+_GSPLAT_BUNDLES = 4
 _COMPILE = "import json, sys; from torch.utils.cpp_extension import load; load(**json.loads(sys.argv[1]))"
 
 
@@ -201,19 +203,31 @@ def _build_arguments(extension: Extension) -> dict[str, Any]:
     wheels = Path(torch.__file__).parents[1] / "nvidia"
     spare_headers = [f"-idirafter{folder}" for folder in sorted(wheels.glob("*/include"))]
     nvcc_flags = ["-O3", *(f"-Xcompiler={flag}" for flag in spare_headers)]
+    files = sorted(sources.glob("*.cu"))
     if extension == "nerfacc":
         includes, nvcc_flags = [], [*nvcc_flags, f"--pre-include={Path(__file__).with_name('nerfacc_compat.h')}"]
     else:
         includes, nvcc_flags = [str(sources), str(sources / "third_party" / "glm")], [*nvcc_flags, "--use_fast_math"]
+        files = _bundle(files, _GSPLAT_BUNDLES, build_folder(extension))
     return {
         "name": f"{extension}_cuda",
-        "sources": sorted(str(path) for path in sources.iterdir() if path.suffix in (".cu", ".cpp")),
+        "sources": [str(path) for path in (*files, *sorted(sources.glob("*.cpp")))],
         "extra_cflags": [shlex.quote(flag) for flag in ("-O3", *spare_headers)],
         "extra_cuda_cflags": [shlex.quote(flag) for flag in nvcc_flags],
         "extra_include_paths": includes,
         "build_directory": str(build_folder(extension)),
         "verbose": True,
     }
+
+
+def _bundle(files: list[Path], count: int, folder: Path) -> list[Path]:
+    """A few files that include the many. nvcc spends over a minute on torch's headers for each file it is given."""
+    bundles = [folder / f"bundle_{index}.cu" for index in range(count)]
+    for index, bundle in enumerate(bundles):
+        text = "".join(f'#include "{file.name}"\n' for file in files[index::count])
+        if not bundle.exists() or bundle.read_text() != text:  # a newer file would be compiled again
+            bundle.write_text(text)
+    return bundles
 
 
 def _obstacle() -> ExtensionState | None:

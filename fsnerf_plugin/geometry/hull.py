@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
-import scipy.ndimage
 from jaxtyping import Bool, Float
 from numpy import ndarray
 
@@ -13,9 +12,8 @@ from fsnerf_plugin.geometry.records import Points, View
 
 RESOLUTION = 128
 MAX_VIEWS = 32
-MAX_SURFACE_POINTS = 40_000
-# The object may be hollow where no outline shows it, so some starting points lie inside the hull.
-SHARE_INSIDE = 0.3
+# The hull is larger than the object. Few, large Gaussians sink to the surface; many small ones paint the hull.
+STARTING_POINTS = 4000
 _COARSE_RESOLUTION = 48
 
 
@@ -46,12 +44,9 @@ def visual_hull(views: Sequence[View], rng: np.random.Generator) -> tuple[Points
         return None
     cell_size, count = 2 * half_size / resolution, int(filled.sum())
     cells = Points(centres[filled], np.full((count, 3), 0.5), np.full(count, cell_size), np.full(count, indices[0]))
-    on_skin = ~scipy.ndimage.binary_erosion(filled)[filled]
-    wanted = min(MAX_SURFACE_POINTS, on_skin.sum() / (1 - SHARE_INSIDE))
-    chances = wanted * np.where(on_skin, (1 - SHARE_INSIDE) / on_skin.sum(), SHARE_INSIDE / max((~on_skin).sum(), 1))
-    start = cells[rng.random(count) < chances]
-    positions = start.positions + cell_size * rng.uniform(-0.5, 0.5, start.positions.shape)
-    return cells, Points(positions, _colors(positions, carving), start.spacings, start.views)
+    start = cells[rng.choice(count, min(STARTING_POINTS, count), replace=False)]
+    spacings = start.spacings * np.cbrt(count / len(start))
+    return cells, Points(start.positions, _colors(start.positions, carving), spacings, start.views)
 
 
 def _where_outlines_meet(views: Sequence[View]) -> Float[ndarray, "3"] | None:

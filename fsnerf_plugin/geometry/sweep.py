@@ -15,6 +15,8 @@ PLANES = 128
 WINDOW = 5
 # Keeps the correlation of blank windows from being that of their noise.
 NOISE_VARIANCE = 2e-5
+# The correlation of two blank windows: more than that of a blank one with a textured one.
+BLANK_LIKENESS = 0.0
 COST_WHEN_UNSEEN = 0.6
 MIN_CONTRAST = 12
 
@@ -60,7 +62,8 @@ def _costs(
             seen = _warp(source_frame, homography, view.size, cv2.INTER_NEAREST, cv2.BORDER_CONSTANT)
             warped_mean = _window_mean(warped)
             warped_variance = np.abs(_window_mean(warped * warped) - warped_mean * warped_mean) + NOISE_VARIANCE
-            correlation = (_window_mean(warped * grey) - warped_mean * mean) / np.sqrt(variance * warped_variance)
+            covariance = _window_mean(warped * grey) - warped_mean * mean + BLANK_LIKENESS * NOISE_VARIANCE
+            correlation = covariance / np.sqrt(variance * warped_variance)
             cost = np.minimum(1 - correlation + 2 * np.abs(warped_mean - mean), 1)
             cv2.copyTo(np.minimum(best, cost), seen, best)
             cv2.accumulate(cost, total, seen)

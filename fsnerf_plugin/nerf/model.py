@@ -44,7 +44,7 @@ class FsnerfModelConfig(SceneModelConfig):
     _target: type = field(default_factory=lambda: FsnerfModel)
     num_levels: int = 8
     """Levels of the hash grid, each with four features."""
-    log2_table_size: int = 17
+    log2_table_size: int = 16
     """Each level has 2 to this power entries."""
     hidden_width: int = 32
     """Units in the network's hidden layer."""

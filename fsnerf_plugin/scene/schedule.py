@@ -11,9 +11,12 @@ class Progress(NamedTuple):
     def fraction(self) -> float:
         return min(self.step / self.total, 1.0)
 
-    def ends_one_of(self, parts: int, min_steps: int = 1) -> bool:
-        """Whether this step is the last of one of `parts` equal stretches of the run."""
-        return (self.step + 1) % max(self.total // parts, min_steps) == 0
+    def stretch(self, parts: int, min_steps: int) -> int:
+        """The steps in each of `parts` equal stretches of the run."""
+        return max(self.total // parts, min_steps)
+
+    def ends_one_of(self, parts: int, min_steps: int) -> bool:
+        return (self.step + 1) % self.stretch(parts, min_steps) == 0
 
 
 def few_view_strength(num_views: int) -> float:

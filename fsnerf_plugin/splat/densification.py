@@ -10,7 +10,6 @@ from fsnerf_plugin.ops.contracts import Raster
 from fsnerf_plugin.splat.gaussians import finite_rows
 
 MIN_OPACITY = 0.005
-MAX_GROWTH = 0.1
 # Of the loss, per width of the image that a Gaussian moves.
 MIN_PULL = 4e-4
 SPLIT_RADIUS_IN_PIXELS = 4
@@ -53,7 +52,7 @@ class Densifier(nn.Module):
         ops.remove(params, adams, state, ~self._survivors(params))
 
         count = len(params["means"])
-        room = max(0, min(budget - count, int(MAX_GROWTH * count) + 1, int((state["pulls"] > MIN_PULL).sum())))
+        room = max(0, min(budget - count, int((state["pulls"] > MIN_PULL).sum())))
         chosen = torch.zeros_like(state["pulls"], dtype=torch.bool)
         chosen[state["pulls"].topk(room).indices] = True
         state = {"large": chosen & (state["radii"] > SPLIT_RADIUS_IN_PIXELS)}

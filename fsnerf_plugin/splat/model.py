@@ -1,5 +1,6 @@
 """The `fsnerf-splat` model."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NoReturn
@@ -29,7 +30,8 @@ from fsnerf_plugin.splat.panorama import draw_panorama
 from fsnerf_plugin.splat.regularisers import drop_out, fade
 
 REFINEMENTS = 30
-GROWTH_STARTS, GROWTH_ENDS = 0.05, 0.7
+MIN_STEPS_BETWEEN_REFINEMENTS = 20
+GROWTH_ENDS = 0.7
 DEFAULT_BUDGETS = {"cpu": 150_000, "cuda": 1_000_000}
 
 
@@ -182,11 +184,17 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         if applied:
             fade(self.opacities, outputs["raster"].radii > 0, self.config.opacity_decay * self.prior_strength)
             self.densifier.record(outputs["raster"])
-        fraction = self.progress.fraction
-        if self.config.densify and fraction >= GROWTH_STARTS and self.progress.ends_one_of(REFINEMENTS, 20):
-            budget = (self.config.max_gaussians or 0) if fraction <= GROWTH_ENDS else 0
-            self.gauss_params = self.densifier.refine(self.gauss_params, optimizers, budget)
+        if self.config.densify and self.progress.ends_one_of(REFINEMENTS, MIN_STEPS_BETWEEN_REFINEMENTS):
+            self.gauss_params = self.densifier.refine(self.gauss_params, optimizers, self._budget())
         super().end_step(outputs, optimizers, applied)
+
+    def _budget(self) -> int:
+        """The count may rise by an equal factor at each refinement, to reach the limit at the last that adds any."""
+        steps_left = GROWTH_ENDS * self.progress.total - self.progress.step
+        refinements_left = math.ceil(steps_left / self.progress.stretch(REFINEMENTS, MIN_STEPS_BETWEEN_REFINEMENTS))
+        if refinements_left < 1 or self.num_points == 0 or self.config.max_gaussians is None:
+            return 0
+        return round(self.num_points * (self.config.max_gaussians / self.num_points) ** (1 / refinements_left))
 
     @torch.no_grad()
     def render_z(self, camera: Pinhole) -> Float[Tensor, "h w"]:

@@ -64,6 +64,11 @@ class FsnerfTrainerConfig(TrainerConfig):
         for name in ("max_num_iterations", "max_bad_steps"):
             if (value := getattr(self, name)) is not None and value < 1:
                 raise FsnerfError(f"--{name.replace('_', '-')} is {value}. Give 1 or more.")
+        for group, parts in self.optimizers.items():
+            for name in ("lr", "eps", "weight_decay", "final_lr_factor"):
+                if not 0 <= (value := getattr(parts["optimizer"], name)) < float("inf"):
+                    flag = f"--optimizers.{group}.optimizer.{name}".replace("_", "-")
+                    raise FsnerfError(f"{flag} is {value}. Give 0 or more.")
         if self.machine.num_devices * self.machine.num_machines > 1:
             if reason := self.pipeline.model._target.one_device_because:
                 raise FsnerfError(

@@ -41,7 +41,7 @@ fsnerf_splat = MethodSpecification(
     config=_run(
         FsnerfSplatModelConfig(),
         ImageDataManager,
-        means=DecayingAdamConfig(lr=2e-4, final_lr_factor=0.1),
+        means=DecayingAdamConfig(lr=8e-4, final_lr_factor=0.05),
         scales=DecayingAdamConfig(lr=5e-3),
         quats=DecayingAdamConfig(lr=1e-3),
         opacities=DecayingAdamConfig(lr=0.05),

@@ -51,7 +51,9 @@ class Demo:
             commands.append(viewer_command(trainer.base_dir / "config.yml"))
         panels = [batch["image"], renders[0]["rgb"], renders[1]["rgb"], apply_depth_colormap(renders[1]["depth"])]
         picture = self.output_dir / "demo.png"
-        Image.fromarray((torch.cat([panel.cpu() for panel in panels], dim=1) * 255).round().byte().numpy()).save(picture)
+        Image.fromarray((torch.cat([panel.cpu() for panel in panels], dim=1) * 255).round().byte().numpy()).save(
+            picture
+        )
         say(f"{picture} shows a held-out photo, the NeRF, the splats and their depth. To look around:")
         print("", *commands, sep="\n")
 

@@ -12,13 +12,14 @@ from fsnerf_plugin.geometry.planning import DepthRange
 from fsnerf_plugin.geometry.records import View
 
 PLANES = 128
-WINDOW = 5
+WINDOW = 3
 # Keeps the correlation of blank windows from being that of their noise.
 NOISE_VARIANCE = 2e-5
 # The correlation of two blank windows: more than that of a blank one with a textured one.
-BLANK_LIKENESS = 0.0
+BLANK_LIKENESS = 0.7
 COST_WHEN_UNSEEN = 0.6
-MIN_CONTRAST = 12
+# Blank pixels are trusted only this near to texture, as a share of the photo's longer side.
+TEXTURE_REACH = 0.03
 
 Grey = Float[ndarray, "h w"]
 
@@ -31,7 +32,7 @@ def sweep(view: View, sources: Sequence[View], depths: DepthRange) -> tuple[Grey
     totals = aggregate(costs, grey)
     best = totals.argmin(axis=2)
     planes = best + _offset_of_minimum(totals, best)
-    informed = (best > 0) & (best < PLANES - 1) & (costs.max(axis=2) - costs.min(axis=2) >= MIN_CONTRAST)
+    informed = (best > 0) & (best < PLANES - 1) & _near_texture(grey)
     informed &= _at(costs, best) != round(255 * COST_WHEN_UNSEEN)
     inverse = np.interp(planes, np.arange(PLANES), inverse_depths).astype(np.float32)
     return 1 / cv2.medianBlur(inverse, 3), informed & view.solid()
@@ -46,12 +47,22 @@ def _window_mean(image: Grey) -> Grey:
     return cv2.blur(image, (WINDOW, WINDOW))
 
 
+def _variance(image: Grey, mean: Grey) -> Grey:
+    return np.abs(_window_mean(image * image) - mean * mean) + NOISE_VARIANCE
+
+
+def _near_texture(grey: Grey) -> Bool[ndarray, "h w"]:
+    textured = _variance(grey, _window_mean(grey)) > 3 * NOISE_VARIANCE
+    side = 2 * round(TEXTURE_REACH * max(grey.shape)) + 1
+    return cv2.dilate(textured.astype(np.uint8), np.ones((side, side), np.uint8)) > 0
+
+
 def _costs(
     view: View, grey: Grey, sources: Sequence[View], inverse_depths: Float[ndarray, "planes"]
 ) -> UInt8[ndarray, "h w planes"]:
     """1 - ZNCC plus twice the difference in brightness, capped at 1: half from the best source, half from all."""
     mean = _window_mean(grey)
-    variance = np.maximum(_window_mean(grey * grey) - mean * mean, 0) + NOISE_VARIANCE
+    variance = _variance(grey, mean)
     images = [(_grey(source), np.ones(source.rgb.shape[:2], np.uint8)) for source in sources]
     costs = np.empty((len(inverse_depths), *grey.shape), np.uint8)
     for plane, inverse_depth in enumerate(inverse_depths):
@@ -61,9 +72,8 @@ def _costs(
             warped = _warp(source_grey, homography, view.size, cv2.INTER_LINEAR, cv2.BORDER_REPLICATE)
             seen = _warp(source_frame, homography, view.size, cv2.INTER_NEAREST, cv2.BORDER_CONSTANT)
             warped_mean = _window_mean(warped)
-            warped_variance = np.abs(_window_mean(warped * warped) - warped_mean * warped_mean) + NOISE_VARIANCE
             covariance = _window_mean(warped * grey) - warped_mean * mean + BLANK_LIKENESS * NOISE_VARIANCE
-            correlation = covariance / np.sqrt(variance * warped_variance)
+            correlation = covariance / np.sqrt(variance * _variance(warped, warped_mean))
             cost = np.minimum(1 - correlation + 2 * np.abs(warped_mean - mean), 1)
             cv2.copyTo(np.minimum(best, cost), seen, best)
             cv2.accumulate(cost, total, seen)

@@ -10,6 +10,7 @@ from fsnerf_plugin import ops
 from fsnerf_plugin.ops.contracts import FEATURES_PER_LEVEL
 
 COARSEST_RESOLUTION = 16
+SHEEN = 1.0
 START_DENSITY = 5.0
 _MAX_LOG_DENSITY = 12.0
 
@@ -50,5 +51,5 @@ class HashField(nn.Module):
         # With the points along rows, every operation from here on runs over contiguous memory.
         raw = torch.addmm(self.head.bias[:, None], self.head.weight, hidden.T).float()
         log_densities, colors, sheen = raw.split([1, 3, 3])
-        colors = colors + (sheen * directions.T).sum(dim=0)
+        colors = colors + SHEEN * (sheen * directions.T).sum(dim=0)
         return log_densities[0].clamp(max=_MAX_LOG_DENSITY).exp(), colors.sigmoid().T

@@ -50,7 +50,7 @@ class FsnerfModelConfig(SceneModelConfig):
     """Units in the network's hidden layer."""
     grid_resolution: int = 128
     """Cells along each side of a level of the occupancy grid."""
-    step_size: float = 0.01
+    step_size: float = 0.015
     """The gap between samples, as a share of their distance, or of half an object's size if photos show its outline."""
     samples_per_batch: int | None = None
     """The number of rays is adjusted to give this many samples a step. By default 32,768 on a CPU, 131,072 on a GPU."""

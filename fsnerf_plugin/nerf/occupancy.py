@@ -17,17 +17,23 @@ class OccupancyGrid(nn.Module):
     scores: UInt8[Tensor, "levels res res res"]
     evidence: UInt8[Tensor, "levels res res res"]
     """Since the last update: 0 where no sample fell, otherwise 1 more than the most that one showed."""
+    seeds: Int[Tensor, " cells"]
 
     def __init__(self, resolution: int) -> None:
         super().__init__()
         self.resolution = resolution
         for name, dtype in (("occupied", torch.bool), ("scores", torch.uint8), ("evidence", torch.uint8)):
             self.register_buffer(name, torch.zeros(0, resolution, resolution, resolution, dtype=dtype))
+        self.register_buffer("seeds", torch.zeros(0, dtype=torch.long))
 
     def seed(self, points: Float[Tensor, "n 3"], levels: int) -> None:
         self.scores = self.scores.new_zeros(levels, *self.scores.shape[1:])
-        self.scores.view(-1)[self._cells(points)] = SPREAD
         self.evidence = torch.zeros_like(self.scores)
+        self.seeds = self._cells(points).unique()
+        self._open_seeds()
+
+    def _open_seeds(self) -> None:
+        self.scores.view(-1).index_fill_(0, self.seeds, SPREAD)
         self._rebuild()
 
     def _cells(self, points: Float[Tensor, "n 3"]) -> Int[Tensor, " n"]:
@@ -55,11 +61,10 @@ class OccupancyGrid(nn.Module):
         self._rebuild()
 
     def reopen_if_empty(self) -> bool:
-        """With no cell to sample, nothing would ever be learned again."""
+        """With no cell to sample, nothing would ever be learned again. The grid then goes back to its start."""
         if self.occupied.any():
             return False
-        self.scores.fill_(KEEP)
-        self._rebuild()
+        self._open_seeds()
         return True
 
     def _rebuild(self) -> None:

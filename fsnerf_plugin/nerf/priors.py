@@ -43,7 +43,7 @@ class DepthPrior(nn.Module):
 
 
 class MarginRays(nn.Module):
-    """Made-up rays just outside the photos, without which the field there is whatever the hash tables happen to hold."""
+    """Made-up rays just outside the photos, where the field would otherwise be what the tables happen to hold."""
 
     cameras: Float[Tensor, "views 3"]
     views: Int[Tensor, " n"]

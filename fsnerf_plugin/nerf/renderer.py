@@ -38,7 +38,9 @@ class Shading(NamedTuple):
 def march(rays: Rays, occupied: Bool[Tensor, "levels res res res"], step_size: float, cone_angle: float) -> Samples:
     if len(occupied) == 0:
         occupied = occupied.new_zeros(1, 1, 1, 1)
-    return ops.backend_for(rays.origins).march(*(field.detach() for field in rays), occupied, step_size, cone_angle)
+    return ops.backend_for(rays.origins).march(
+        *Rays(*(field.detach() for field in rays)), occupied, step_size, cone_angle
+    )
 
 
 def shade(field: HashField, rays: Rays, samples: Samples, rays_per_chunk: int | None = None) -> Shading:

@@ -22,8 +22,9 @@ def to_viewmat(pose: Float[Tensor, "3 4"]) -> Float[Tensor, "4 4"]:
 def to_pinhole(camera: Cameras, device: torch.device, pose: Float[Tensor, "3 4"] | None = None) -> Pinhole:
     """One camera, optionally at another pose."""
     pose = camera.camera_to_worlds.reshape(-1, 4)[:3] if pose is None else pose
-    intrinsics = camera.get_intrinsics_matrices().reshape(3, 3)
-    return Pinhole(to_viewmat(pose.to(device)), intrinsics.to(device), int(camera.width), int(camera.height))
+    fx, fy, cx, cy = (float(value) for value in (camera.fx, camera.fy, camera.cx, camera.cy))
+    intrinsics = torch.tensor([[fx, 0, cx], [0, fy, cy], [0, 0, 1]], device=device)
+    return Pinhole(to_viewmat(pose.to(device)), intrinsics, int(camera.width), int(camera.height))
 
 
 def resized(camera: Pinhole, width: int, height: int) -> Pinhole:

@@ -40,7 +40,7 @@ class Coverage(nn.Module):
         """An even sample of a large capture stands for all of it."""
         self.num_photos.fill_(len(views))
         views = [views[i] for i in np.linspace(0, len(views) - 1, min(len(views), MAX_PHOTOS)).round().astype(int)]
-        cameras = [Pinhole(*(torch.tensor(m).float() for m in (v.viewmat, v.intrinsics)), *v.size) for v in views]
+        cameras = [Pinhole(torch.tensor(v.viewmat).float(), torch.tensor(v.intrinsics).float(), *v.size) for v in views]
         self.viewmats = torch.stack([camera.viewmat for camera in cameras])
         self.intrinsics = torch.stack([resized(camera, MAP_SIDE, MAP_SIDE).intrinsics for camera in cameras])
         masks = [torch.ones(1, 1, 1) if view.mask is None else torch.tensor(view.mask[None]).float() for view in views]

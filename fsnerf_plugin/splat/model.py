@@ -52,7 +52,7 @@ class FsnerfSplatModelConfig(SceneModelConfig):
     """The share of the loss that is 1 - SSIM. The rest is L1."""
     dropout: float = 0.2
     """The share of Gaussians hidden at each step by the end of a three-photo run. Less with more photos."""
-    opacity_decay: float = 0.005
+    opacity_decay: float = 0.012
     """The share of their opacity that Gaussians in view lose at each step of a three-photo run. Less with more."""
 
     eval_num_rays_per_chunk: tyro.conf.Suppress[int] = 4096
@@ -182,7 +182,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
 
     def end_step(self, outputs: Outputs, optimizers: Optimizers, applied: bool) -> None:
         if applied:
-            fade(self.opacities, outputs["raster"].radii > 0, self.config.opacity_decay * self.prior_strength)
+            fade(self.opacities, outputs["raster"].radii > 0, self.config.opacity_decay * self.prior_strength**0.75)
             self.densifier.record(outputs["raster"])
         if self.config.densify and self.progress.ends_one_of(REFINEMENTS, MIN_STEPS_BETWEEN_REFINEMENTS):
             self.gauss_params = self.densifier.refine(self.gauss_params, optimizers, self._budget())

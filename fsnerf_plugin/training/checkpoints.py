@@ -110,7 +110,7 @@ def adopt_views(parser: Any, record: dict[str, Any]) -> None:
             vars(parser).update(stored, choices=record["choices"])
 
 
-def check_same_views(pipeline: "FsnerfPipeline", record: dict[str, Any], path: Path) -> None:
+def check_same_views(pipeline: "FsnerfPipeline", record: dict[str, Any], name: str) -> None:
     now = run_record(pipeline)
     if now["photos"] != record["photos"]:
         difference = f"other photos ({len(record['photos'])} of them, from {record['photos'][0]})"
@@ -121,6 +121,6 @@ def check_same_views(pipeline: "FsnerfPipeline", record: dict[str, Any], path: P
     else:
         return
     raise FsnerfError(
-        f"{path} was trained on {difference}. Resume with the same --data and dataparser flags as that run had, or "
+        f"{name} was trained on {difference}. Resume with the same --data and dataparser flags as that run had, or "
         "leave out --load-dir and --load-checkpoint to start a new one."
     )

@@ -1,8 +1,9 @@
 """The flags of a run, and where its files are. This is what config.yml holds."""
 
+import copy
 import inspect
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -32,7 +33,7 @@ class FsnerfTrainerConfig(TrainerConfig):
     _target: type = field(default_factory=lambda: FsnerfTrainer)
     machine: FsnerfMachineConfig = field(default_factory=FsnerfMachineConfig)
     max_num_iterations: int | None = None
-    """The step to end at, also when resuming. All schedules stretch to it. By default it suits the photos and device."""
+    """The step to end at, also when resuming. Schedules stretch to it. By default it suits the photos and device."""
     max_bad_steps: int = 100
     """Stop after this many steps in a row that saw nothing or were not finite."""
 
@@ -94,8 +95,10 @@ class FsnerfTrainerConfig(TrainerConfig):
         except ValueError:  # on another drive
             way = None
         # Where it was resumed from would mislead the commands that open it.
-        sources = dict.fromkeys(("load_dir", "load_step", "load_config", "load_checkpoint"))
-        text = yaml.dump(replace(self, output_dir=self.output_dir.absolute(), capture_from_run=way, **sources))
+        stored = copy.copy(self)
+        stored.load_dir = stored.load_step = stored.load_config = stored.load_checkpoint = None
+        stored.output_dir, stored.capture_from_run = self.output_dir.absolute(), way
+        text = yaml.dump(stored)
         checkpoints.write_whole(folder / "config.yml", lambda file: file.write(text.encode()), folder)
 
     def get_base_dir(self) -> Path:

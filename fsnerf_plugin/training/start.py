@@ -33,10 +33,12 @@ def training_views(dataset: PhotoDataset) -> list[View]:
     for index, pose in enumerate(dataset.cameras.camera_to_worlds.double()):
         photo = dataset.photo(index)
         alpha, mask = (None if part is None else part.numpy() for part in (photo.alpha, photo.mask))
+        rgb = photo.rgb.numpy()
+        if mask is not None and mask.any():
+            # Blurs reach across the edge of a mask, and must find nothing of what it hides.
+            rgb = np.where(mask[..., None], rgb, rgb[mask].mean(axis=0).astype(np.uint8))
         near_far = None if bounds is None else (float(bounds[index][0]), float(bounds[index][1]))
-        views.append(
-            View(photo.rgb.numpy(), alpha, mask, intrinsics[index].numpy(), to_viewmat(pose).numpy(), near_far)
-        )
+        views.append(View(rgb, alpha, mask, intrinsics[index].numpy(), to_viewmat(pose).numpy(), near_far))
     return views
 
 

@@ -68,7 +68,7 @@ class FsnerfTrainer(Trainer):
             pipeline.start()
         else:
             state = self._resumed["pipeline"]
-            checkpoints.check_same_views(pipeline, state[checkpoints.RECORD], config.resumed_checkpoint())
+            checkpoints.check_same_views(pipeline, state[checkpoints.RECORD], str(config.resumed_checkpoint()))
             pipeline.load_pipeline(state, self._resumed["step"])
         pipeline.model.begin_step(Progress(max(self._last_step, 0), self.total_steps))
         if self.world_size > 1:

@@ -15,6 +15,8 @@ GSPLAT_TILE = 16  # gsplat draws a Gaussian only on the tiles of this size that 
 MIN_ALPHA = 1 / 255
 # The columns of a record: all that drawing one Gaussian needs, in one cache line. The box is in pixels, inclusive.
 X, Y, CONIC_A, CONIC_B, CONIC_C, OPACITY, RED, GREEN, BLUE, DEPTH, LEFT, RIGHT, TOP, BOTTOM = range(14)
+# The ellipse where alpha meets the cut: half its width through the centre, and half its height.
+WAIST, REACH_Y = 14, 15
 RECORD_SIZE = 16
 
 
@@ -74,15 +76,17 @@ def _measure(
             continue
         # Alpha falls to the cut on the ellipse d' conic d = 2 ln(255 opacity).
         determinant = max(np.float64(a) * c - np.float64(b) * b, 1e-30)
-        level = (2.0 * math.log(opacity * np.float32(255)) + 1e-3) / determinant
-        left, right = _span(x, math.sqrt(abs(level * c)), radius, width)
-        top, bottom = _span(y, math.sqrt(abs(level * a)), radius, height)
+        level = 2.0 * math.log(opacity * np.float32(255)) + 1e-3
+        reach_y = math.sqrt(abs(level * a / determinant))
+        left, right = _span(x, math.sqrt(abs(level * c / determinant)), radius, width)
+        top, bottom = _span(y, reach_y, radius, height)
         if not (left <= right and top <= bottom):
             continue
         records[i, X], records[i, Y], records[i, OPACITY], records[i, DEPTH] = x, y, opacity, depths[i, 0]
         records[i, CONIC_A], records[i, CONIC_B], records[i, CONIC_C] = a, b, c
         records[i, RED], records[i, GREEN], records[i, BLUE] = colors[i, 0], colors[i, 1], colors[i, 2]
         records[i, LEFT], records[i, RIGHT], records[i, TOP], records[i, BOTTOM] = left, right, top, bottom
+        records[i, WAIST], records[i, REACH_Y] = math.sqrt(abs(level / a)), reach_y
         tile_left, tile_right, tile_top, tile_bottom = tile_box(records, i)
         pair_counts[i] = (tile_right - tile_left + 1) * (tile_bottom - tile_top + 1)
         for row in range(tile_top, tile_bottom + 1):

@@ -1,11 +1,12 @@
 """Blends binned Gaussians into pixels, front to back, by the rules of gsplat 1.4.0.
 
-A vector holds a block of 4x2 pixels, and each Gaussian visits only the blocks of its own box. A pixel that has
+A vector holds a block of 4x2 pixels, and each Gaussian visits only the blocks that it touches. A pixel that has
 stopped taking Gaussians keeps its transmittance with a minus sign. Backward walks in the same order and keeps the
 part of the loss that is still to come, so nothing is stored per pixel and Gaussian.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -13,7 +14,25 @@ from jaxtyping import Float, Int
 from fsnerf_plugin.ops.cpu import binning
 from fsnerf_plugin.ops.cpu.binning import MIN_ALPHA, TILE, Bins, tile_box, tiles_across
 from fsnerf_plugin.ops.cpu.jit import inline, kernel, share
-from fsnerf_plugin.ops.cpu.simd import LANES, Vec, claim, exp2, full, load, load4, maximum, minimum, store, total, where
+from fsnerf_plugin.ops.cpu.simd import (
+    LANE_INDEX,
+    LANES,
+    Vec,
+    ceil,
+    claim,
+    exp2,
+    full,
+    load,
+    load4,
+    load16,
+    maximum,
+    minimum,
+    prefetch,
+    sqrt,
+    store,
+    total,
+    where,
+)
 
 MAX_ALPHA = 0.999
 MIN_TRANSMITTANCE = 1e-4
@@ -27,6 +46,8 @@ STATE_SIZE = 8 * LANES
 G_X, G_Y, G_ABS_X, G_ABS_Y, G_CONIC_A, G_CONIC_B, G_CONIC_C, G_OPACITY, G_RED, G_GREEN, G_BLUE, G_DEPTH = range(12)
 GRADIENT_SIZE = 12
 _GAUSSIANS_BETWEEN_STOP_CHECKS = 64
+# A list of blocks is followed by room to work in.
+_ROW_STARTS, _ROW_LENGTHS, _LIST_SIZE = BLOCKS + LANES, BLOCKS + 2 * LANES, BLOCKS + 3 * LANES
 
 _block, _lane = np.divmod(np.arange(TILE * TILE), LANES)
 _PIXEL_X = (_block % BLOCKS_ACROSS * BLOCK_WIDTH + _lane % BLOCK_WIDTH + 0.5).astype(np.float32)
@@ -34,11 +55,11 @@ _PIXEL_Y = (_block // BLOCKS_ACROSS * BLOCK_HEIGHT + _lane // BLOCK_WIDTH + 0.5)
 
 
 @inline
-def _new_state() -> Float[np.ndarray, " blocks*state"]:
+def _aligned_zeros(size: int) -> Float[np.ndarray, " size"]:
     """Aligned to a cache line, so that no vector straddles two."""
-    memory = np.empty(BLOCKS * STATE_SIZE + 16, np.float32)
+    memory = np.zeros(size + 16, np.float32)
     start = -(np.int64(memory.ctypes.data) >> 2) & 15
-    return memory[start : start + BLOCKS * STATE_SIZE]
+    return memory[start : start + size]
 
 
 @inline
@@ -68,19 +89,43 @@ def _all_stopped(state: Float[np.ndarray, " state"]) -> bool:
 
 
 @inline
-def _blocks(records: Float[np.ndarray, "n 16"], i: int, left: int, top: int) -> tuple[int, int, int]:
-    """The first block of the Gaussian's box in this tile, the blocks in one row of it, and the blocks in all."""
-    x0, x1 = max(int(records[i, binning.LEFT]) - left, 0), min(int(records[i, binning.RIGHT]) - left, TILE - 1)
-    y0, y1 = max(int(records[i, binning.TOP]) - top, 0), min(int(records[i, binning.BOTTOM]) - top, TILE - 1)
-    across = (x1 >> 2) - (x0 >> 2) + 1
-    return (y0 >> 1) * BLOCKS_ACROSS + (x0 >> 2), across, across * ((y1 >> 1) - (y0 >> 1) + 1)
+def _next_gaussian(bins: Bins, pair: int) -> Any:
+    """The Gaussian of this pair. In order of depth, records lie all over memory, so later ones are sent for early."""
+    later = np.int64(bins.order[min(pair + 4, len(bins.order) - 1)])
+    prefetch(bins.records, later * binning.RECORD_SIZE)
+    prefetch(bins.records, (later + 1) * binning.RECORD_SIZE - 1)
+    return np.uint64(bins.order[pair])
 
 
 @inline
-def _next_block(block: int, row_end: int, across: int) -> tuple[int, int]:
-    """One flat loop over a box: nested loops this short would spend their time on mispredicted branches."""
-    wraps = block + 1 == row_end
-    return block + 1 + wraps * (BLOCKS_ACROSS - across), row_end + wraps * BLOCKS_ACROSS
+def _list_blocks(
+    records: Float[np.ndarray, "n 16"], i: int, left: int, top: int, blocks: Float[np.ndarray, " scratch"]
+) -> int:
+    """List the blocks of this tile that the Gaussian's ellipse touches, and count them.
+
+    One flat list, because nested loops this short would spend their time on mispredicted branches.
+    """
+    x, y = records[i, binning.X] - np.float32(left + 0.5), records[i, binning.Y] - np.float32(top + 0.5)
+    shear, per_reach = records[i, binning.CONIC_B] / records[i, binning.CONIC_A], 1 / records[i, binning.REACH_Y]
+    box_left, box_right = max(records[i, binning.LEFT] - left, 0), min(records[i, binning.RIGHT] - left, TILE - 1)
+    first_row = max(int(records[i, binning.TOP]) - top, 0) >> 1
+    end_row = (min(int(records[i, binning.BOTTOM]) - top, TILE - 1) >> 1) + 1
+    lanes, count = load(LANE_INDEX, 0), 0
+    for start in range(first_row, end_row, LANES):
+        lefts, rights = full(np.inf), full(-np.inf)
+        for pixel_row in range(BLOCK_HEIGHT):
+            dy = (lanes + start) * BLOCK_HEIGHT + (pixel_row - y)
+            half_width = records[i, binning.WAIST] * sqrt(maximum(1.0001 - dy * dy * (per_reach * per_reach), 0.0))
+            lefts, rights = minimum(x - shear * dy - half_width, lefts), maximum(x - shear * dy + half_width, rights)
+        # The first block and the one after the last; the clamps also turn NaN into a number.
+        lefts, rights = minimum(maximum(lefts + 0.99, box_left), TILE), maximum(minimum(rights + 0.01, box_right), -1.0)
+        firsts = -ceil(lefts * (-1 / BLOCK_WIDTH))
+        store(blocks, _ROW_STARTS, firsts + (lanes + start) * BLOCKS_ACROSS)
+        store(blocks, _ROW_LENGTHS, maximum(1.0 - ceil(rights * (-1 / BLOCK_WIDTH)) - firsts, 0.0))
+        for row in range(min(end_row - start, LANES)):
+            store(blocks, count, lanes + blocks[_ROW_STARTS + row])
+            count += int(blocks[_ROW_LENGTHS + row])
+    return count
 
 
 @inline
@@ -89,27 +134,40 @@ def _shape(records: Float[np.ndarray, "n 16"], i: int, left: int, top: int) -> t
     scale = np.float32(-0.5 / math.log(2))
     a, b, c = records[i, binning.CONIC_A], records[i, binning.CONIC_B], records[i, binning.CONIC_C]
     x, y = records[i, binning.X] - np.float32(left), records[i, binning.Y] - np.float32(top)
-    return full(x), full(y), full(a * scale), full(b * scale), full(c * scale), full(records[i, binning.OPACITY])
+    return full(x), full(y), full(a * scale), full(b * scale), full(c * scale), records[i, binning.OPACITY]
 
 
 @inline
-def _blend(state: Float[np.ndarray, " state"], block: int, shape: tuple[Vec, ...]) -> tuple[Vec, ...]:
-    """Put one Gaussian over one block.
-
-    Returns weight = alpha * transmittance, alpha, the offset d from pixel to centre, and the scaled conic times d.
-    """
-    x, y, a, b, c, opacity = shape
+def _offsets(block: int, shape: tuple[Vec, ...]) -> tuple[Vec, ...]:
+    """The offset d from each pixel of the block to the Gaussian's centre, and the scaled conic times d."""
+    x, y, a, b, c, _ = shape
     dx, dy = x - load(_PIXEL_X, block * LANES), y - load(_PIXEL_Y, block * LANES)
-    slope_x, slope_y = a * dx + b * dy, b * dx + c * dy
-    power = slope_x * dx + slope_y * dy
-    alpha = minimum(opacity * exp2(maximum(power, -60.0)), MAX_ALPHA)
-    alpha = where((alpha >= MIN_ALPHA) & (power <= 0.0), alpha, 0.0)
+    return dx, dy, a * dx + b * dy, b * dx + c * dy
+
+
+@inline
+def _find_alphas(
+    blocks: Float[np.ndarray, " scratch"], count: int, shape: tuple[Vec, ...], alphas: Float[np.ndarray, " pixels"]
+) -> None:
+    """Of all listed blocks, in short loops: one long chain of dependent steps would leave the processor waiting."""
+    for listed in range(count):
+        dx, dy, slope_x, slope_y = _offsets(int(blocks[listed]), shape)
+        power = slope_x * dx + slope_y * dy
+        store(alphas, listed * LANES, where(power <= 0.0, maximum(power, -60.0), -60.0))
+    for listed in range(0, count, 2):
+        alpha = minimum(shape[5] * exp2(load16(alphas, listed * LANES)), MAX_ALPHA)
+        store(alphas, listed * LANES, where(alpha >= MIN_ALPHA, alpha, 0.0))
+
+
+@inline
+def _blend(state: Float[np.ndarray, " state"], block: int, alpha: Vec) -> Vec:
+    """Put one Gaussian over one block, and return weight = alpha * transmittance."""
     before = load(state, block * STATE_SIZE + TRANSMITTANCE)
     weight = before * alpha
     after = before - weight
     goes_on = after > MIN_TRANSMITTANCE
     store(state, block * STATE_SIZE + TRANSMITTANCE, where(goes_on, after, -abs(before)))
-    return where(goes_on, weight, 0.0), alpha, dx, dy, slope_x, slope_y
+    return where(goes_on, weight, 0.0)
 
 
 @kernel
@@ -123,9 +181,10 @@ def draw(
     part: int,
     parts: int,
 ) -> None:
-    records, _, tile_starts, order = bins
+    records, tile_starts = bins.records, bins.tile_starts
     height, width, _ = rgb.shape
-    state = _new_state()
+    state, blocks = _aligned_zeros(BLOCKS * STATE_SIZE), np.empty(_LIST_SIZE, np.float32)
+    alphas = _aligned_zeros((BLOCKS + 1) * LANES)
     while True:
         tile = claim(next_tile)
         if tile >= len(tile_starts) - 1:
@@ -134,19 +193,19 @@ def draw(
         for pair in range(tile_starts[tile], tile_starts[tile + 1]):
             if pair % _GAUSSIANS_BETWEEN_STOP_CHECKS == 0 and _all_stopped(state):
                 break
-            i = np.uint64(order[pair])
+            i = _next_gaussian(bins, pair)
             shape = _shape(records, i, left, top)
             red, green = full(records[i, binning.RED]), full(records[i, binning.GREEN])
             blue, z = full(records[i, binning.BLUE]), full(records[i, binning.DEPTH])
-            block, across, count = _blocks(records, i, left, top)
-            row_end = block + across
-            for _ in range(count):
-                weight, at = _blend(state, block, shape)[0], block * STATE_SIZE
+            count = _list_blocks(records, i, left, top, blocks)
+            _find_alphas(blocks, count, shape, alphas)
+            for listed in range(count):
+                block = int(blocks[listed])
+                weight, at = _blend(state, block, load(alphas, listed * LANES)), block * STATE_SIZE
                 store(state, at + RED, load(state, at + RED) + weight * red)
                 store(state, at + GREEN, load(state, at + GREEN) + weight * green)
                 store(state, at + BLUE, load(state, at + BLUE) + weight * blue)
                 store(state, at + DEPTH, load(state, at + DEPTH) + weight * z)
-                block, row_end = _next_block(block, row_end, across)
         for y in range(rows):
             for x in range(columns):
                 at = _pixel_slot(x, y)
@@ -173,9 +232,10 @@ def draw_backward(
     parts: int,
 ) -> None:
     """Each pair has its own row of gradients, so threads never add to the same number and the result is repeatable."""
-    records, first_pairs, tile_starts, order = bins
+    records, first_pairs, tile_starts = bins.records, bins.first_pairs, bins.tile_starts
     height, width, _ = rgb.shape
-    state = _new_state()
+    state, blocks = _aligned_zeros(BLOCKS * STATE_SIZE), np.empty(_LIST_SIZE, np.float32)
+    alphas = _aligned_zeros((BLOCKS + 1) * LANES)
     while True:
         tile = claim(next_tile)
         if tile >= len(tile_starts) - 1:
@@ -195,16 +255,17 @@ def draw_backward(
         stopped = False
         for pair in range(tile_starts[tile], tile_starts[tile + 1]):
             stopped = stopped or (pair % _GAUSSIANS_BETWEEN_STOP_CHECKS == 0 and _all_stopped(state))
-            i = np.uint64(order[pair])
+            i = _next_gaussian(bins, pair)
             shape = _shape(records, i, left, top)
             red, green = full(records[i, binning.RED]), full(records[i, binning.GREEN])
             blue, z = full(records[i, binning.BLUE]), full(records[i, binning.DEPTH])
             s_red = s_green = s_blue = s_z = s_one = s_x = s_y = s_abs_x = s_abs_y = s_xx = s_xy = s_yy = full(0.0)
-            block, across, count = _blocks(records, i, left, top)
-            row_end = block + across
-            for _ in range(0 if stopped else count):
-                weight, alpha, dx, dy, slope_x, slope_y = _blend(state, block, shape)
-                at = block * STATE_SIZE
+            prefetch(first_pairs, i)
+            count = 0 if stopped else _list_blocks(records, i, left, top, blocks)
+            _find_alphas(blocks, count, shape, alphas)
+            for listed in range(count):
+                block, alpha = int(blocks[listed]), load(alphas, listed * LANES)
+                weight, at = _blend(state, block, alpha), block * STATE_SIZE
                 g_red, g_green = load(state, at + RED), load(state, at + GREEN)
                 g_blue, g_z = load(state, at + BLUE), load(state, at + DEPTH)
                 s_red, s_green = s_red + weight * g_red, s_green + weight * g_green
@@ -214,11 +275,14 @@ def draw_backward(
                 store(state, at + TO_COME, behind)
                 # The gradient of ln(alpha): what this Gaussian adds, less what it hides. A clamped alpha has none.
                 g_log = where((weight > 0.0) & (alpha < MAX_ALPHA), own - behind * (alpha / (1.0 - alpha)), 0.0)
+                store(alphas, listed * LANES, g_log)  # in place of alpha, which has done its work
+            for listed in range(count):
+                g_log = load(alphas, listed * LANES)
+                dx, dy, slope_x, slope_y = _offsets(int(blocks[listed]), shape)
                 pull_x, pull_y, g_log_dx = g_log * slope_x, g_log * slope_y, g_log * dx
                 s_one, s_x, s_y = s_one + g_log, s_x + pull_x, s_y + pull_y
                 s_abs_x, s_abs_y = s_abs_x + abs(pull_x), s_abs_y + abs(pull_y)
                 s_xx, s_xy, s_yy = s_xx + g_log_dx * dx, s_xy + g_log_dx * dy, s_yy + g_log * dy * dy
-                block, row_end = _next_block(block, row_end, across)
 
             tile_left, tile_right, tile_top, _ = tile_box(records, i)
             row = first_pairs[i] + (top // TILE - tile_top) * (tile_right - tile_left + 1) + left // TILE - tile_left

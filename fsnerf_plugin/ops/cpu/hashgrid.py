@@ -23,8 +23,8 @@ def _split(coordinate: float, resolution: float) -> tuple[int, float]:
     """The cell and the fraction within it. Whatever lies outside [0, 1], NaN included, is clamped."""
     inside = coordinate if coordinate > np.float32(0) else np.float32(0)
     scaled = (inside if inside < np.float32(1) else np.float32(1)) * resolution
-    cell = np.int64(scaled)
-    return cell, scaled - np.float32(cell)
+    cell = int(scaled)
+    return cell, scaled - np.float32(cell)  # type: ignore[return-value]
 
 
 @inline

@@ -127,12 +127,6 @@ def total(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return _llvm(builder, "vector.reduce.fadd", _FLOAT, _FLOAT(-0.0), values[0], fastmath=["reassoc"])
 
 
-@_primitive(lambda vec: types.float32, _VecType)
-def smallest(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """smallest(vec): the least of the lanes, none of which may be NaN."""
-    return _llvm(builder, "vector.reduce.fmin", _FLOAT, values[0], fastmath=["nnan"])
-
-
 # 2^f on [-1/2, 1/2], to 4e-6.
 _EXP2_POLYNOMIAL = np.polynomial.Chebyshev.interpolate(np.exp2, 4, [-0.5, 0.5]).convert(kind=np.polynomial.Polynomial)
 
@@ -176,13 +170,27 @@ def _loader(lanes: int) -> Callable[..., Any]:
     return load
 
 
-load, load4 = _loader(LANES), _loader(4)
+load, load4, load16 = _loader(LANES), _loader(4), _loader(16)
 
 
 @_primitive(lambda array, index, vec: _if_floats(array, types.none), types.Array, types.Integer, _VecType)
 def store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """store(array, flat_index, vec)"""
     builder.store(values[2], _address(context, builder, signature, values, values[2].type.count), align=4)
+    return context.get_dummy_value()
+
+
+@_primitive(lambda array, index: types.none, types.Array, types.Integer)
+def prefetch(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """prefetch(array, flat_index): start bringing it into the cache. An index outside the array does no harm."""
+    array = context.make_array(signature.args[0])(context, builder, values[0])
+    index = context.cast(builder, values[1], signature.args[1], types.intp)
+    address = builder.bitcast(builder.gep(array.data, [index]), cgutils.voidptr_t)
+    kind = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
+    # For reading, into every level of the cache, as data.
+    builder.call(
+        cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [address, *map(_INT, (0, 3, 1))]
+    )
     return context.get_dummy_value()
 
 

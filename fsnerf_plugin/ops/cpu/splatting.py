@@ -35,7 +35,7 @@ class Blend(torch.autograd.Function):
     ) -> tuple[Tensor, ...]:
         width, height = size
         gaussians = [array(tensor) for tensor in (means2d[0], conics, opacities, colors, depths, radii)]
-        bins = bin_gaussians(*gaussians, width, height)  # type: ignore[call-arg]
+        bins = bin_gaussians(*gaussians, width, height)  # type: ignore[call-arg, arg-type]
         images = empty(height, width, 3), empty(height, width, 1), empty(height, width, 1)
         parts = thread_count(len(bins.order) + width * height // 16)
         run_parallel(blending.draw, parts, bins, *map(array, (background, *images)), np.zeros(1, np.int64))

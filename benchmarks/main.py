@@ -1,0 +1,97 @@
+"""`scripts/benchmark`: where every published figure comes from."""
+
+import json as json_format
+from pathlib import Path
+
+import tyro
+
+from benchmarks.commands import machine
+
+WORK = Path("outputs/benchmark")
+CONFIGS = Path(__file__).parents[1] / "configs"
+
+
+def quality(
+    scenes: Path, json: Path, protocol: Path = CONFIGS / "quality.yml", only: str = "", work: Path = WORK
+) -> None:
+    """Train and score through ns-train and ns-eval. Runs that are in the JSON file already are not repeated.
+
+    Args:
+        scenes: The folder of captures.
+        json: Where the results go. A table goes beside it.
+        protocol: The runs to make.
+        only: A regular expression for the names of the runs to make, such as fern-3/fsnerf-splat.
+        work: Where runs, logs and contact sheets go.
+    """
+    from benchmarks import quality
+
+    rows = json_format.loads(json.read_text())["runs"] if json.exists() else []
+    for run in quality.planned(protocol, only):
+        if run.name not in {row["name"] for row in rows}:
+            rows.append(quality.measure(run, scenes, work))
+            _write(json, {"runs": rows})
+    json.with_suffix(".md").write_text(quality.table(rows))
+    print(quality.table(rows))
+
+
+def speed(
+    scenes: Path, json: Path, opensplat: Path | None = None, only: str = "", rounds: int = 3, work: Path = WORK
+) -> None:
+    """Time steps, frames and start-up, beside the peers. Results are added to the JSON file.
+
+    Args:
+        scenes: The folder of captures. Fern is used.
+        json: Where the results go.
+        opensplat: A CPU build of OpenSplat to compare with.
+        only: A regular expression for the parts to run.
+        rounds: How often the things compared take turns. Medians are reported.
+        work: Where runs go.
+    """
+    from benchmarks import speed
+
+    results = json_format.loads(json.read_text()) if json.exists() else {}
+    for part in speed.parts(speed.Bench(scenes / "fern", work.absolute(), rounds, opensplat), only):
+        results |= part
+        _write(json, results)
+        print(json_format.dumps(part, indent=2))
+
+
+def endurance(json: Path, steps: int = 2000, kills: int = 20, work: Path = WORK) -> None:
+    """On the demo scene: train under a busy viewer, kill training while it saves, and time ns-train --help.
+
+    Args:
+        json: Where the results go.
+        steps: Of each method under the viewer.
+        kills: How often training is killed.
+        work: Where runs go.
+    """
+    from benchmarks import endurance
+
+    _write(json, endurance.run(work.absolute() / "endurance", steps, kills))
+    print(json.read_text())
+
+
+def poses(scenes: Path, json: Path, work: Path = WORK) -> None:
+    """Compare the poses that `fsnerf prepare` finds with known ones.
+
+    Args:
+        scenes: The folder of captures.
+        json: Where the results go.
+        work: Where the prepared captures go.
+    """
+    from benchmarks import poses
+
+    _write(json, {"runs": poses.run(scenes, work / "poses")})
+    print(json.read_text())
+
+
+def _write(path: Path, results: dict) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(".partial")
+    partial.write_text(json_format.dumps(results | {"machine": machine()}, indent=2) + "\n")
+    partial.replace(path)
+
+
+if __name__ == "__main__":
+    commands = {command.__name__: command for command in (quality, speed, endurance, poses)}
+    tyro.extras.subcommand_cli_from_dict(commands, prog="scripts/benchmark")

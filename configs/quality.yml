@@ -1,0 +1,15 @@
+# The protocol of `scripts/benchmark quality`. Every run has default settings, apart from the flags given here.
+# `views` is --num-views; without it, a run has only --data. Flower and chair are for scoring, never for tuning.
+runs:
+  - {scene: fern, views: 3}
+  - {scene: room, views: 3}
+  - {scene: lego, views: 8}
+  - {scene: flower, views: 3}
+  - {scene: chair, views: 8}
+  - {scene: lego}
+  - {scene: fox}
+  - {scene: living_room}
+  - {scene: fern, views: 6}
+  - {scene: fern, views: 9}
+  - {scene: fox, views: 9}
+  - {scene: living_room, views: 9}

@@ -1,0 +1,52 @@
+import pytest
+import torch
+
+from fsnerf_plugin.splat.regularisers import drop_out, fade
+from tests.runs import run_steps
+
+
+def refine(trainer, budget):
+    model = trainer.pipeline.model
+    model.gauss_params = model.densifier.refine(model.gauss_params, trainer.optimizers, budget)
+    return model
+
+
+def test_the_count_grows_to_the_budget_and_no_further(start):
+    trainer = start("fsnerf-splat", "--max-num-iterations", "100", "--pipeline.model.max-gaussians", "100000")
+    model = trainer.pipeline.model
+    model.config.max_gaussians = model.num_points + 300
+    counts = [metrics["gaussian_count"] for _, _, metrics in run_steps(trainer, 0, 70)]
+    assert max(counts) == model.config.max_gaussians
+    means = model.means.detach().clone()
+    run_steps(trainer, 70, 71)
+    assert not torch.equal(means, model.means)
+    assert trainer.optimizers.parameters["means"][0] is model.means
+
+
+def test_pruning_takes_the_faded_and_the_broken_but_never_all(start):
+    trainer = start("fsnerf-splat")
+    run_steps(trainer, 0, 1)
+    model, count = trainer.pipeline.model, trainer.pipeline.model.num_points
+    model.opacities.data[:10], model.means.data[10, 0], model.scales.data[11, 1] = -9, torch.nan, torch.inf
+    assert refine(trainer, budget=0).num_points == count - 12
+    model.opacities.data[:] = -9
+    assert refine(trainer, budget=0).num_points == 100
+
+
+def test_a_start_above_the_budget_is_thinned_to_it(start):
+    assert start("fsnerf-splat", "--pipeline.model.max-gaussians", "50").pipeline.model.num_points == 50
+
+
+def test_fading_scales_the_opacity_of_what_is_in_view():
+    logits, visible = torch.linspace(-12, 30, 50)[:, None], torch.arange(50) % 2 == 0
+    expected = logits.sigmoid() * torch.where(visible, 0.99, 1.0)[:, None]
+    fade(logits, visible, 0.01)
+    torch.testing.assert_close(logits.sigmoid()[:38], expected[:38])
+    assert logits.isfinite().all()
+
+
+def test_dropout_hides_its_share_and_keeps_the_mean():
+    torch.manual_seed(0)
+    opacities = drop_out(torch.full((100_000,), 0.3), 0.2)
+    assert float((opacities == 0).float().mean()) == pytest.approx(0.2, abs=0.01)
+    assert float(opacities.mean()) == pytest.approx(0.3, abs=0.003)

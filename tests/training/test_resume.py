@@ -1,0 +1,128 @@
+import os
+import shutil
+import signal
+
+import pytest
+import torch
+from nerfstudio.scripts import train as ns_train_script
+
+from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.training import start as start_module
+from tests.runs import checkpoints_of, differing, load_checkpoint, model_state, ns_eval, ns_train, parse
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def copied(trained, tmp_path):
+    """A copy of a finished run, where a run with the tests' usual flags would go."""
+    return lambda method: shutil.copytree(trained(method), tmp_path / "still-life" / method / "now")
+
+
+def test_ctrl_c_saves_and_resuming_ends_with_the_uninterrupted_runs_bits(
+    trained, start, capture, method, tmp_path, monkeypatch, capsys
+):
+    trainer = start(method, "--max-num-iterations", "200")
+    step_once = trainer.train_iteration
+
+    def interrupted(step):
+        if step == 70:
+            os.kill(os.getpid(), signal.SIGINT)
+        return step_once(step)
+
+    monkeypatch.setattr(trainer, "train_iteration", interrupted)
+    with pytest.raises(SystemExit):
+        trainer.train()
+    assert load_checkpoint(trainer.base_dir)["step"] == 70
+    assert f"--load-dir {trainer.checkpoint_dir}" in capsys.readouterr().out
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+    monkeypatch.setattr(start_module, "starting_geometry", None)
+    # Neither the number of steps nor the views are given again.
+    resumed = ns_train(method, capture, tmp_path / "resumed", "--load-dir", trainer.checkpoint_dir, "fsnerf-data")
+    assert load_checkpoint(resumed)["step"] == 199
+    assert not differing(model_state(resumed), model_state(trained(method)))
+
+
+def test_a_finished_run_can_be_extended_in_place(copied, capture, method, tmp_path):
+    run = copied(method)
+    before, flags = model_state(run), ["--load-checkpoint", checkpoints_of(run)[-1]]
+    with pytest.raises(FsnerfError, match="larger --max-num-iterations"):
+        ns_train(method, capture, tmp_path, *flags)
+    assert ns_train(method, capture, tmp_path, *flags, "--max-num-iterations", "203") == run
+    assert [path.name for path in checkpoints_of(run)] == ["step-000000202.ckpt"]
+    assert differing(before, model_state(run))
+    assert ns_eval(run, tmp_path)["psnr"] > 20
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("fsnerf-data --num-views 3", "other photos"),
+        ("fsnerf-data --num-views 4 --downscale-factor 2", "another size"),
+        ("--pipeline.model.sh-degree 2", "does not fit this model"),
+    ],
+)
+def test_resuming_as_another_run_is_refused_and_harms_nothing(copied, capture, tmp_path, flags, message):
+    run = copied("fsnerf-splat")
+    before = contents(run)
+    with pytest.raises(FsnerfError, match=message):
+        ns_train("fsnerf-splat", capture, tmp_path, "--load-dir", run, "--max-num-iterations", "300", *flags.split())
+    assert contents(run) == before
+
+
+def test_no_flags_overwrite_a_run_that_was_not_resumed(trained, copied, capture, tmp_path):
+    original, run = trained("fsnerf"), copied("fsnerf")
+    before, longer = (contents(original), contents(run)), ("--max-num-iterations", "300")
+    for flags in ([], ["--load-dir", original], ["--load-config", original / "config.yml", "--load-dir", original]):
+        with pytest.raises(FsnerfError, match="already holds a run"):
+            ns_train_script.main(parse("fsnerf", capture, tmp_path, *longer, *flags))
+    assert (contents(original), contents(run)) == before
+
+
+def test_a_run_moved_with_its_capture_opens(capture, method, tmp_path):
+    data = shutil.copytree(capture, tmp_path / "here" / "capture")
+    run = ns_train(method, data, tmp_path / "here" / "outputs", "--max-num-iterations", "3")
+    before = ns_eval(run, tmp_path)["psnr"]
+    moved = (tmp_path / "here").rename(tmp_path / "there") / run.relative_to(tmp_path / "here")
+    (moved / "nerfstudio_models" / ".DS_Store").touch()
+    assert ns_eval(moved, tmp_path)["psnr"] == before
+    shutil.rmtree(tmp_path / "there" / "capture")
+    with pytest.raises(FsnerfError, match="needs its capture"):
+        ns_eval(moved, tmp_path)
+
+
+@pytest.mark.parametrize("damage", ["cut short", "is of fsnerf-splat", "Upgrade fsnerf", "not saved by", "is missing"])
+def test_a_checkpoint_that_does_not_fit_gets_a_clear_error(trained, copied, capture, tmp_path, damage):
+    run = copied("fsnerf")
+    path, checkpoint = checkpoints_of(run)[-1], load_checkpoint(run)
+    if damage == "Upgrade fsnerf":
+        checkpoint["pipeline"]["fsnerf"]["format"] += 1
+    checkpoint["pipeline"].pop({"not saved by": "fsnerf", "is missing": "_model.grid.scores"}.get(damage), None)
+    torch.save(load_checkpoint(trained("fsnerf-splat")) if damage == "is of fsnerf-splat" else checkpoint, path)
+    if damage == "cut short":
+        os.truncate(path, path.stat().st_size // 2)
+    with pytest.raises(FsnerfError, match=damage):
+        ns_eval(run, tmp_path)
+    with pytest.raises(FsnerfError, match=damage):
+        ns_train("fsnerf", capture, tmp_path / "other", "--load-dir", run, "--max-num-iterations", "300")
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_whole(start):
+    resource = pytest.importorskip("resource")
+    trainer = start("fsnerf-splat")
+    trainer.train_iteration(0)
+    trainer.save_checkpoint(0)
+    trainer.train_iteration(1)
+    before, limits = contents(trainer.base_dir), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+    try:
+        with pytest.raises(FsnerfError, match="could not be written"):
+            trainer.save_checkpoint(1)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert {path: data for path, data in contents(trainer.base_dir).items() if "events" not in path.name} == {
+        path: data for path, data in before.items() if "events" not in path.name
+    }

@@ -1,0 +1,57 @@
+"""Short runs of both models with the CUDA adapters in place of the CPU kernels."""
+
+import pytest
+import torch
+
+from tests.runs import held_out_psnr, run_steps
+from tests.training.test_health import spoil
+from tests.upstream.standins import cuda_route
+from tests.upstream.strays import forbid_strays
+
+pytestmark = pytest.mark.upstream
+
+TINY = {
+    "fsnerf": ("--pipeline.model.samples-per-batch", "1500"),
+    "fsnerf-splat": ("--pipeline.model.max-gaussians", "900"),
+}
+VIEWS = "fsnerf-data", "--num-views", "4", "--downscale-factor", "2"
+
+
+def test_a_run_learns_as_on_the_cpu_through_refinement_and_an_empty_batch(start, method, monkeypatch):
+    def run():
+        trainer = start(method, "--max-num-iterations", "60", *TINY[method], *VIEWS)
+        model, before = trainer.pipeline.model, held_out_psnr(trainer.pipeline)
+        if method == "fsnerf-splat":
+            model.config.max_gaussians = 1000
+        run_steps(trainer, 0, 59)
+        with monkeypatch.context() as patch:
+            spoil(trainer, patch, "empty", from_step=59)
+            run_steps(trainer, 59, 60)
+        assert trainer.health.skipped == {"empty": 1, "not finite": 0}
+        assert method == "fsnerf" or model.num_points > 900
+        return before, held_out_psnr(trainer.pipeline)
+
+    on_cpu = run()
+    cuda_route(monkeypatch)
+    before, after = run()
+    assert before == pytest.approx(on_cpu[0], abs=0.01)
+    assert after == pytest.approx(on_cpu[1], abs=0.3)
+    assert after > before + 0.5
+
+
+def test_a_step_and_a_render_leave_no_tensor_on_the_host(start, method, monkeypatch):
+    cuda_route(monkeypatch)
+    flags = "--max-num-iterations", "100", "--pipeline.model.camera-optimizer.mode", "SO3xR3", *TINY[method], *VIEWS
+    trainer = start(method, *flags)
+    model, datamanager = trainer.pipeline.model, trainer.pipeline.datamanager
+    # The datamanager starts on the host, as it does on a GPU, and hands its batches over by naming the device.
+    batch = datamanager.next_train(0)
+    monkeypatch.setattr(datamanager, "next_train", lambda step: batch)
+    camera = datamanager.eval_dataset.cameras[:1]
+    run_steps(trainer, 0, 1)
+    with forbid_strays():
+        # The grid is updated after step 49, Gaussians are refined after step 59, and coverage after the last.
+        losses = [trainer.train_iteration(step)[0] for step in (49, 59, 99)]
+        outputs = model.get_outputs_for_camera(camera)
+    assert torch.stack(losses).isfinite().all()
+    assert outputs["rgb"].shape == (24, 32, 3)

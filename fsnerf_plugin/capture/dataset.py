@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from jaxtyping import UInt8
+from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.data.datasets.base_dataset import InputDataset
 
@@ -22,6 +23,8 @@ class PhotoDataset(InputDataset):
 
     Transparency is never blended away, whatever `alpha_color` a stock dataparser sets: the models choose a background.
     """
+
+    cameras: Cameras
 
     def __init__(self, dataparser_outputs: DataparserOutputs, scale_factor: float = 1.0) -> None:
         if not 0 < scale_factor <= 8:

@@ -10,7 +10,6 @@ from fsnerf_plugin import ops
 from fsnerf_plugin.ops.contracts import FEATURES_PER_LEVEL
 
 COARSEST_RESOLUTION = 16
-SHEEN = 1.0
 START_DENSITY = 5.0
 _MAX_LOG_DENSITY = 12.0
 
@@ -20,8 +19,9 @@ class HashField(nn.Module):
     level_gains: Float[Tensor, " levels"]
     """1 for a level that is open, 0 for one that frequency masking still hides."""
 
-    def __init__(self, levels: int, log2_table_size: int, hidden_width: int) -> None:
+    def __init__(self, levels: int, log2_table_size: int, hidden_width: int, view_dependence: float = 1.0) -> None:
         super().__init__()
+        self.view_dependence = view_dependence
         self.tables = nn.Parameter(torch.empty(levels, 2**log2_table_size, FEATURES_PER_LEVEL).uniform_(-1e-4, 1e-4))
         self.hidden = nn.Linear(levels * FEATURES_PER_LEVEL, hidden_width)
         # Density, colour, and the direction from which the point looks brightest.
@@ -51,5 +51,5 @@ class HashField(nn.Module):
         # With the points along rows, every operation from here on runs over contiguous memory.
         raw = torch.addmm(self.head.bias[:, None], self.head.weight, hidden.T).float()
         log_densities, colors, sheen = raw.split([1, 3, 3])
-        colors = colors + SHEEN * (sheen * directions.T).sum(dim=0)
+        colors = colors + self.view_dependence * (sheen * directions.T).sum(dim=0)
         return log_densities[0].clamp(max=_MAX_LOG_DENSITY).exp(), colors.sigmoid().T

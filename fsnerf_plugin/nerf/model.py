@@ -30,6 +30,8 @@ from fsnerf_plugin.scene.model import Batch, Outputs, SceneModel, SceneModelConf
 from fsnerf_plugin.scene.schedule import Progress
 
 DEFAULT_SAMPLES_PER_BATCH = {"cpu": 2**15, "cuda": 2**17}
+# Stereo fattens thin things, so its pull falls to this share of itself by the end.
+FINAL_DEPTH_PULL = 0.02
 GRID_UPDATES = 24
 MARGIN_SHARE = 0.1
 FEWEST_RAYS = 16
@@ -59,8 +61,8 @@ class FsnerfModelConfig(SceneModelConfig):
     eval_num_rays_per_chunk: int = 32768
     """Rays marched at a time in a picture."""
     depth_weight: float = 0.02
-    """The pull towards stereo depth in a three-photo run. Less with more photos."""
-    distortion_weight: float = 0.002
+    """The pull towards stereo depth at the start of a three-photo run. Less later, and with more photos."""
+    distortion_weight: float = 0.001
     """The pull towards thin surfaces."""
     frequency_mask_end: float = 0.0
     """As in FreeNeRF, open the hash levels from coarse to fine over this share of the run. 0 opens all at once."""
@@ -93,7 +95,9 @@ class FsnerfModel(SceneModel):
             config.require(name, 0)
         super().populate_modules()
         self.frame = Frame()
-        self.field = HashField(config.num_levels, config.log2_table_size, config.hidden_width)
+        # With few photos, colour that changes with the view would excuse wrong depth.
+        view_dependence = 1 - 0.9 * self.prior_strength
+        self.field = HashField(config.num_levels, config.log2_table_size, config.hidden_width, view_dependence)
         self.grid = OccupancyGrid(config.grid_resolution)
         self.depth_prior = DepthPrior(self.num_train_data)
         self.margin_rays = MarginRays(self.num_train_data)
@@ -102,7 +106,7 @@ class FsnerfModel(SceneModel):
 
     def choose_defaults(self, device: torch.device) -> int:
         self.config.samples_per_batch = self.config.samples_per_batch or DEFAULT_SAMPLES_PER_BATCH[device.type]
-        return int(np.interp(self.num_train_data, [3, 9, 40], [4000, 6000, 16000]))
+        return int(np.interp(self.num_train_data, [3, 9, 40], [4500, 4500, 6000]))
 
     def start_from(self, geometry: Geometry) -> None:
         super().start_from(geometry)
@@ -223,7 +227,8 @@ class FsnerfModel(SceneModel):
         losses = {"rgb_loss": self._squared_error(outputs["rgb"], outputs, batch)}
         if config.depth_weight and "prior_distance" in batch:
             loss = depth_loss(shading.weights, samples, batch["prior_distance"] / self.frame.unit, batch["prior_trust"])
-            losses["depth_loss"] = config.depth_weight * self.prior_strength * loss
+            fading = FINAL_DEPTH_PULL**self.progress.fraction
+            losses["depth_loss"] = config.depth_weight * self.prior_strength * fading * loss
         if config.distortion_weight:
             losses["distortion_loss"] = config.distortion_weight * distortion_loss(shading.weights, samples)
         if config.occlusion_weight:

@@ -107,7 +107,8 @@ def adopt_views(parser: Any, record: dict[str, Any]) -> None:
     if isinstance(parser, FsnerfDataParserConfig) and (stored := record["view_flags"]) is not None:
         unset = FsnerfDataParserConfig()
         if all(getattr(parser, name) in (value, getattr(unset, name)) for name, value in stored.items()):
-            vars(parser).update(stored, choices=record["choices"])
+            for name, value in (stored | {"choices": record["choices"]}).items():
+                setattr(parser, name, value)
 
 
 def check_same_views(pipeline: "FsnerfPipeline", record: dict[str, Any], name: str) -> None:

@@ -15,6 +15,7 @@ from fsnerf_plugin.scene.model import Outputs, SceneModel
 from fsnerf_plugin.training import checkpoints
 from fsnerf_plugin.training.datamanagers import PhotoDataManager
 from fsnerf_plugin.training.device import choose_device
+from fsnerf_plugin.training.first_view import FirstView
 
 GPU_MAX_PIXELS = 1_000_000
 
@@ -57,6 +58,7 @@ class FsnerfPipeline(VanillaPipeline):
             device=device, test_mode=test_mode, world_size=world_size, local_rank=local_rank
         )
         dataset = self.datamanager.train_dataset
+        self.first_view = FirstView(dataset.cameras.camera_to_worlds.numpy())
         self._model = config.model.setup(scene_box=dataset.scene_box, num_train_data=len(dataset)).to(device)
 
     def start(self) -> None:
@@ -68,7 +70,10 @@ class FsnerfPipeline(VanillaPipeline):
         check_capture(self.datamanager.train_dataset, self.datamanager.eval_dataset)
         geometry = starting_geometry(self.datamanager.train_dataset, self.config.start)
         device = self.device
-        self.model.cpu().start_from(geometry if self.config.extend_borders else replace(geometry, margins=Points()))
+        with torch.random.fork_rng(devices=[]):
+            # Every rank must start from the same buffers, whatever its seed.
+            torch.default_generator.manual_seed(0)
+            self.model.cpu().start_from(geometry if self.config.extend_borders else replace(geometry, margins=Points()))
         self.model.to(device)
         self._warm_up()
         self.model.coverage.refresh(self.model.render_z)

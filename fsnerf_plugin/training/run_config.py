@@ -34,6 +34,8 @@ class FsnerfTrainerConfig(TrainerConfig):
     machine: FsnerfMachineConfig = field(default_factory=FsnerfMachineConfig)
     max_num_iterations: int | None = None
     """The step to end at, also when resuming. Schedules stretch to it. By default it suits the photos and device."""
+    load_step: int | None = None
+    """The step to resume from in --load-dir. By default the latest."""
     max_bad_steps: int = 100
     """Stop after this many steps in a row that saw nothing or were not finite."""
 

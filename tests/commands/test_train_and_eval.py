@@ -54,7 +54,9 @@ def test_a_single_masked_view_gives_valid_json_and_only_its_kept_pixels_count(tm
 
 
 def test_a_run_that_held_nothing_out_says_so(capture, tmp_path, capsys):
-    run = ns_train("fsnerf-splat", capture, tmp_path, "--max-num-iterations", "2", "fsnerf-data", "--train-on-all")
+    run = ns_train(
+        "fsnerf-splat", capture, tmp_path, "--max-num-iterations", "2", "fsnerf-data", "--train-on-all", "True"
+    )
     assert ns_eval(run, tmp_path)["scored_on_training_views"] == 1
     assert "on training photos" in capsys.readouterr().out
 

@@ -105,16 +105,18 @@ def test_a_browser_shows_the_run_and_the_picture_follows_the_camera(trained, met
                 (tmp_path / "browser.png").write_bytes(shot)
                 return np.array(Image.open(io.BytesIO(shot)).convert("RGB")) / 255
 
-            def colourful(image):
-                return (np.ptp(image, axis=2) > 0.15).mean() > 0.03
+            def shows_the_scene(image):
+                """Colourful, and with detail: from inside the subject there is only a blur."""
+                details = np.abs(image[:, 4:] - image[:, :-4]).max(axis=2) > 0.06
+                return (np.ptp(image, axis=2) > 0.15).mean() > 0.2 and details.mean() > 0.03
 
-            eventually(lambda: colourful(picture()))
+            eventually(lambda: shows_the_scene(picture()))
             before = picture()
             page.mouse.move(200, 220)
             page.mouse.down()
             page.mouse.move(250, 220, steps=2)
             page.mouse.up()
-            eventually(lambda: colourful(after := picture()) and np.abs(after - before).mean() > 0.02)
+            eventually(lambda: shows_the_scene(after := picture()) and np.abs(after - before).mean() > 0.02)
             browser.close()
     finally:
         viewer.kill()

@@ -106,7 +106,7 @@ class FsnerfModel(SceneModel):
 
     def choose_defaults(self, device: torch.device) -> int:
         self.config.samples_per_batch = self.config.samples_per_batch or DEFAULT_SAMPLES_PER_BATCH[device.type]
-        return int(np.interp(self.num_train_data, [3, 9, 40], [4500, 4500, 6000]))
+        return int(np.interp(self.num_train_data, [3, 9, 40], [3500, 4000, 4500]))
 
     def start_from(self, geometry: Geometry) -> None:
         super().start_from(geometry)

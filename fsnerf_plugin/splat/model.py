@@ -82,7 +82,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
 
     def choose_defaults(self, device: torch.device) -> int:
         self.config.max_gaussians = self.config.max_gaussians or DEFAULT_BUDGETS[device.type]
-        steps = int(np.interp(self.num_train_data, [3, 9, 40], [1500, 1800, 2500]))
+        steps = int(np.interp(self.num_train_data, [3, 9, 40], [1100, 1200, 1500]))
         return steps if device.type == "cpu" else 2 * steps
 
     def start_from(self, geometry: Geometry) -> None:

@@ -1,11 +1,17 @@
 """What takes too long for the test suite: a busy viewer, repeated kills, and the plugin's cost to other methods."""
 
+import contextlib
+import io
+import multiprocessing
 import random
+import re
 import shutil
 import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -31,12 +37,14 @@ ACTIONS = {
 }
 
 
-def run(work: Path, steps: int, kills: int) -> dict:
+def parts(work: Path, steps: int, kills: int, only: str) -> Iterator[dict]:
     shutil.rmtree(work, ignore_errors=True)
     write_demo_capture(work / "capture")
-    results: dict = {f"soak_{method}": soak(method, work, steps) for method in METHODS if steps}
-    results["kills"] = [kill(METHODS[attempt % 2], work, attempt) for attempt in range(kills)]
-    return results | {"seconds_added_to_help": seconds_added_to_help()}
+    measures = {f"soak_{method}": partial(soak, method, work, steps) for method in METHODS} | {
+        "kills": lambda: [kill(METHODS[attempt % 2], work, attempt) for attempt in range(kills)],
+        "seconds_added_to_help": seconds_added_to_help,
+    }
+    return ({name: measure()} for name, measure in measures.items() if re.search(only, name))
 
 
 def soak(method: str, work: Path, steps: int) -> dict:
@@ -85,16 +93,28 @@ def _while_moving(client: ViewerClient, pose: np.ndarray, seconds: float = 5) ->
     return {"moving_frames_per_second": len(widths) / seconds, "moving_width": statistics.median(widths)}
 
 
+def _ns_train(line: list[str]) -> None:
+    from nerfstudio.scripts.train import entrypoint
+
+    sys.argv = line
+    with contextlib.redirect_stdout(io.StringIO()):
+        entrypoint()
+
+
 def kill(method: str, work: Path, attempt: int) -> dict:
     """Training saves at every step, so that most kills land in a save."""
     folder = work / "kills" / method / str(attempt)
     line = training(method, work / "capture", folder, "--steps-per-save", 1, *VIEWS)
-    process = subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    while not saved_steps(folder / "nerfstudio_models") and process.poll() is None:
+    # Forked from a server that has imported nerfstudio already, which is most of a launch.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["nerfstudio.scripts.train", __name__])
+    process = context.Process(target=_ns_train, args=(line,))
+    process.start()
+    while not saved_steps(folder / "nerfstudio_models") and process.is_alive():
         time.sleep(0.05)
     time.sleep(random.Random(attempt).uniform(0, 1))
     process.kill()
-    process.wait()
+    process.join()
     # A checkpoint that does not load ends the benchmark here.
     _, pipeline, _, step = eval_setup(folder / "config.yml")
     psnr = pipeline.get_average_eval_image_metrics()["psnr"]

@@ -1,6 +1,7 @@
 """`scripts/benchmark`: where every published figure comes from."""
 
 import json as json_format
+from collections.abc import Iterable
 from pathlib import Path
 
 import tyro
@@ -49,26 +50,22 @@ def speed(
     """
     from benchmarks import speed
 
-    results = json_format.loads(json.read_text()) if json.exists() else {}
-    for part in speed.parts(speed.Bench(scenes / "fern", work.absolute(), rounds, opensplat), only):
-        results |= part
-        _write(json, results)
-        print(json_format.dumps(part, indent=2))
+    _add(json, speed.parts(speed.Bench(scenes / "fern", work.absolute(), rounds, opensplat), only))
 
 
-def endurance(json: Path, steps: int = 2000, kills: int = 20, work: Path = WORK) -> None:
+def endurance(json: Path, steps: int = 2000, kills: int = 20, only: str = "", work: Path = WORK) -> None:
     """On the demo scene: train under a busy viewer, kill training while it saves, and time ns-train --help.
 
     Args:
         json: Where the results go.
         steps: Of each method under the viewer.
         kills: How often training is killed.
+        only: A regular expression for the parts to run: soak, kills or help.
         work: Where runs go.
     """
     from benchmarks import endurance
 
-    _write(json, endurance.run(work.absolute() / "endurance", steps, kills))
-    print(json.read_text())
+    _add(json, endurance.parts(work.absolute() / "endurance", steps, kills, only))
 
 
 def poses(scenes: Path, json: Path, work: Path = WORK) -> None:
@@ -83,6 +80,14 @@ def poses(scenes: Path, json: Path, work: Path = WORK) -> None:
 
     _write(json, {"runs": poses.run(scenes, work / "poses")})
     print(json.read_text())
+
+
+def _add(path: Path, parts: Iterable[dict]) -> None:
+    results = json_format.loads(path.read_text()) if path.exists() else {}
+    for part in parts:
+        results |= part
+        _write(path, results)
+        print(json_format.dumps(part, indent=2))
 
 
 def _write(path: Path, results: dict) -> None:

@@ -104,7 +104,7 @@ class FsnerfModel(SceneModel):
         self.register_buffer("rays_per_batch", torch.tensor(256))
         self._empty_export_rays = 0
 
-    def choose_defaults(self, device: torch.device) -> int:
+    def choose_defaults(self, device: torch.device, training_pixels: int) -> int:
         self.config.samples_per_batch = self.config.samples_per_batch or DEFAULT_SAMPLES_PER_BATCH[device.type]
         return int(np.interp(self.num_train_data, [3, 9, 40], [3500, 4000, 4500]))
 

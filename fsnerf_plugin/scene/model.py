@@ -77,7 +77,7 @@ class SceneModel(Model):
         self.register_buffer("near_distance", torch.tensor(1.0))
         self.register_buffer("far_distance", torch.tensor(10.0))
 
-    def choose_defaults(self, device: torch.device) -> int:
+    def choose_defaults(self, device: torch.device, training_pixels: int) -> int:
         """Fill in the flags that were left to the device, and return a fitting number of steps."""
         raise NotImplementedError
 

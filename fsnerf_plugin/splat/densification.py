@@ -6,6 +6,7 @@ from jaxtyping import Float
 from nerfstudio.engine.optimizers import Optimizers
 from torch import Tensor, nn
 
+from fsnerf_plugin.console import warn
 from fsnerf_plugin.ops.contracts import Raster
 from fsnerf_plugin.splat.gaussians import finite_rows
 
@@ -68,6 +69,7 @@ class Densifier(nn.Module):
         """Never none: the most opaque stay however faint they are, since nothing can grow from nothing."""
         opacities = torch.where(finite_rows(params), params["opacities"][:, 0].sigmoid(), -1.0)
         kept = opacities > MIN_OPACITY
-        if kept.sum() < _FEWEST_KEPT:
+        if kept.sum() < min(_FEWEST_KEPT, len(kept)):
+            warn("nearly all Gaussians have faded. If this goes on, lower --pipeline.model.opacity-decay.")
             kept[opacities.topk(min(_FEWEST_KEPT, len(kept))).indices] = True
         return kept & (opacities >= 0)

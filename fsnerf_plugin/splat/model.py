@@ -32,7 +32,10 @@ from fsnerf_plugin.splat.regularisers import drop_out, fade
 REFINEMENTS = 30
 MIN_STEPS_BETWEEN_REFINEMENTS = 20
 GROWTH_ENDS = 0.7
-DEFAULT_BUDGETS = {"cpu": 150_000, "cuda": 1_000_000}
+DEPTH_OVERSAMPLING = 5
+PIXELS_PER_GAUSSIAN = 3
+SMALLEST_BUDGET = 10_000
+LARGEST_BUDGETS = {"cpu": 150_000, "cuda": 1_000_000}
 
 
 @dataclass
@@ -45,7 +48,7 @@ class FsnerfSplatModelConfig(SceneModelConfig):
     rasterize_mode: Literal["classic", "antialiased"] = "classic"
     """antialiased looks better at other sizes than the photos', but many PLY viewers only know classic."""
     max_gaussians: int | None = None
-    """The most Gaussians there may be. By default 150,000 on a CPU and 1,000,000 on a GPU."""
+    """The most Gaussians. By default a third of the training pixels, up to 150,000 (CPU) or 1,000,000 (GPU)."""
     densify: bool = True
     """Split and copy Gaussians where the picture needs detail, and remove those that have faded."""
     ssim_weight: float = 0.2
@@ -80,8 +83,9 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         self.gauss_params = gaussians_at(Points(), self.config.sh_degree)
         self.densifier = Densifier()
 
-    def choose_defaults(self, device: torch.device) -> int:
-        self.config.max_gaussians = self.config.max_gaussians or DEFAULT_BUDGETS[device.type]
+    def choose_defaults(self, device: torch.device, training_pixels: int) -> int:
+        budget = int(np.clip(training_pixels // PIXELS_PER_GAUSSIAN, SMALLEST_BUDGET, LARGEST_BUDGETS[device.type]))
+        self.config.max_gaussians = self.config.max_gaussians or budget
         steps = int(np.interp(self.num_train_data, [3, 9, 40], [1100, 1200, 1500]))
         return steps if device.type == "cpu" else 2 * steps
 
@@ -198,8 +202,11 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
 
     @torch.no_grad()
     def render_z(self, camera: Pinhole) -> Float[Tensor, "h w"]:
-        raster = self._rasterize(activated(self.gauss_params), camera, self.default_background)
-        return self.mean_depth(raster.depth, raster.accumulation)[..., 0]
+        # No Gaussian is drawn smaller than a pixel, so in a small picture those in front would hide the rest.
+        larger = resized(camera, DEPTH_OVERSAMPLING * camera.width, DEPTH_OVERSAMPLING * camera.height)
+        raster = self._rasterize(activated(self.gauss_params), larger, self.default_background)
+        depth = self.mean_depth(raster.depth, raster.accumulation)[None, ..., 0]
+        return nn.functional.max_pool2d(depth, DEPTH_OVERSAMPLING)[0]
 
     @torch.no_grad()
     def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:

@@ -62,7 +62,8 @@ class FsnerfTrainer(Trainer):
     def setup_optimizers(self) -> Optimizers:
         """The model gets its parameters here, before the optimisers and the viewer take hold of them."""
         pipeline, config = self.pipeline, self.config
-        steps = pipeline.model.choose_defaults(pipeline.device)
+        cameras = pipeline.datamanager.train_dataset.cameras
+        steps = pipeline.model.choose_defaults(pipeline.device, int((cameras.width * cameras.height).sum()))
         self.total_steps = config.max_num_iterations = config.max_num_iterations or steps
         if self._resumed is None:
             pipeline.start()

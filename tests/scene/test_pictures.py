@@ -8,7 +8,7 @@ import torch
 from nerfstudio.cameras.cameras import Cameras, CameraType
 from nerfstudio.model_components.renderers import background_color_override_context
 
-from fsnerf_plugin.cli.demo_scene import demo_colours, demo_depth, demo_poses
+from fsnerf_plugin.cli.demo_scene import demo_colours, demo_depth, demo_poses, write_demo_capture
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.scene.coverage import Coverage
 from tests.geometry.test_geometry import view_from
@@ -59,6 +59,21 @@ def test_the_background_can_be_overridden_and_rgba_is_free_of_it(start, method):
     colors, alpha = model.get_rgba_image(usual).split([3, 1], dim=-1)
     assert alpha.min() < 0.9
     torch.testing.assert_close(on_red, colors * alpha + (1 - alpha) * torch.tensor([1.0, 0, 0]), atol=1e-4, rtol=0)
+
+
+def test_what_a_training_photo_shows_is_covered(tmp_path, start, method):
+    # Photos several times the size of coverage's own maps.
+    write_demo_capture(tmp_path / "large", num_photos=3, width=256, height=192)
+    flags = ["--pipeline.model.max-gaussians", "30000"] if method == "fsnerf-splat" else []
+    pipeline = start(method, *flags, "fsnerf-data", data=tmp_path / "large").pipeline
+    model = pipeline.model
+    if method == "fsnerf-splat":
+        # A faint veil of tiny Gaussians, as training leaves, must not hide what is behind it.
+        eye = pipeline.datamanager.train_dataset.cameras.camera_to_worlds[1, :, 3]
+        model.means.data[::3], model.scales.data[::3] = (model.means.data[::3] + eye) / 2, -9
+    model.coverage.refresh(model.render_z)
+    outputs = model.get_outputs_for_camera(pipeline.datamanager.train_dataset.cameras[1:2])
+    assert (outputs["coverage"][outputs["accumulation"] > 0.5] > 0.3).float().mean() > 0.9
 
 
 def test_coverage_counts_the_photos_that_frame_a_point_and_are_not_blocked():

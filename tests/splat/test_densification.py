@@ -23,7 +23,7 @@ def test_the_count_grows_to_the_budget_and_no_further(start):
     assert trainer.optimizers.parameters["means"][0] is model.means
 
 
-def test_pruning_takes_the_faded_and_the_broken_but_never_all(start):
+def test_pruning_takes_the_faded_and_the_broken_but_never_all(start, capsys):
     trainer = start("fsnerf-splat")
     run_steps(trainer, 0, 1)
     model, count = trainer.pipeline.model, trainer.pipeline.model.num_points
@@ -31,6 +31,7 @@ def test_pruning_takes_the_faded_and_the_broken_but_never_all(start):
     assert refine(trainer, budget=0).num_points == count - 12
     model.opacities.data[:] = -9
     assert refine(trainer, budget=0).num_points == 100
+    assert "nearly all Gaussians have faded" in capsys.readouterr().out
 
 
 def test_a_start_above_the_budget_is_thinned_to_it(start):

@@ -94,6 +94,15 @@ def test_photos_smaller_than_the_ssim_window_train(capture, start, method):
     assert held_out_psnr(trainer.pipeline) > 12
 
 
+def test_splats_train_and_densify_on_more_than_500_photos(tmp_path, start):
+    write_demo_capture(tmp_path / "many", num_photos=580, width=16, height=12)
+    flags = "--max-num-iterations", "60", "--pipeline.model.max-gaussians", "100000", "fsnerf-data"
+    trainer = start("fsnerf-splat", *flags, data=tmp_path / "many")
+    counts = [metrics["gaussian_count"] for _, _, metrics in run_steps(trainer, 0, 30)]
+    assert trainer.pipeline.model.num_train_data > 500
+    assert counts[-1] > counts[0]
+
+
 def test_the_camera_optimiser_halves_the_error_of_disturbed_poses(tmp_path, start, method):
     data, rng = tmp_path / "disturbed", np.random.default_rng(1)
     write_demo_capture(data, num_photos=6, width=96, height=72)

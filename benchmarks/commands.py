@@ -16,6 +16,7 @@ from typing import NamedTuple
 class Cost(NamedTuple):
     seconds: float
     peak_gigabytes: float
+    """An upper bound: a child starts with the size of the process that launched it."""
 
 
 def command(name: str) -> str:

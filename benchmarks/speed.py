@@ -121,7 +121,8 @@ def nerf(bench: Bench) -> dict:
 
 def checkpointing(bench: Bench) -> dict:
     """Each in a process of its own, since a process only knows its peak since it started."""
-    line = [sys.executable, "-m", "benchmarks.step_memory"]
+    # Through a shell that stays, because a direct child would start with this process's peak as its own.
+    line = ["sh", "-c", '"$@"; exit $?', "sh", sys.executable, "-m", "benchmarks.step_memory"]
     said = {
         name: subprocess.check_output([*line, chunk], text=True) for name, chunk in (("whole", "0"), ("chunked", "512"))
     }

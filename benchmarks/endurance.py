@@ -19,7 +19,7 @@ import psutil
 from nerfstudio.utils.eval_utils import eval_setup
 from websockets.exceptions import ConnectionClosed
 
-from benchmarks.commands import free_port, is_listening, training
+from benchmarks.commands import free_port, training
 from benchmarks.quality import METHODS
 from benchmarks.viewer_client import ViewerClient
 from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
@@ -54,9 +54,8 @@ def soak(method: str, work: Path, steps: int) -> dict:
     line = training(method, work / "capture", work / "soak" / method / "run", *flags, *VIEWS, vis="viewer+tensorboard")
     with log.open("w") as file:
         process = psutil.Popen(line, stdout=file, stderr=file)
-    while not is_listening(port) and process.poll() is None:
+    while "Step (% Done)" not in log.read_text() and process.poll() is None:
         time.sleep(0.2)
-    time.sleep(3)
     connecting = time.perf_counter()
     clients = [ViewerClient(port)]
     clients[0].look_from(poses[0].numpy())

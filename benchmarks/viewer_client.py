@@ -1,5 +1,6 @@
 """Talks to nerfstudio's viewer as its web page does, without a browser."""
 
+import contextlib
 import io
 import queue
 import threading
@@ -42,6 +43,7 @@ class ViewerClient:
 
     def look_from(self, pose: Float[np.ndarray, "3 4"], fov: float = 0.6, aspect: float = 4 / 3) -> None:
         """The pose is in the run's world, with OpenGL axes."""
+        self._camera = pose, fov, aspect
         position, rotation = VIEWER_SCALE * pose[:, 3], pose[:, :3] * [1, -1, -1]
         self._send(
             "ViewerCameraMessage",
@@ -60,8 +62,13 @@ class ViewerClient:
             time.sleep(0.01)
         self._send("GuiUpdateMessage", id=self.controls[label], updates={"value": value})
 
-    def next_frame(self, patience: float = 60) -> Float[np.ndarray, "h w 3"]:
-        return np.array(Image.open(io.BytesIO(self.frames.get(timeout=patience)))) / 255
+    def next_frame(self, tries: int = 20) -> Float[np.ndarray, "h w 3"]:
+        """The viewer can drop a request that arrives during a render, so the camera is sent again while none comes."""
+        for _ in range(tries):
+            with contextlib.suppress(queue.Empty):
+                return np.array(Image.open(io.BytesIO(self.frames.get(timeout=3)))) / 255
+            self.look_from(*self._camera)
+        raise TimeoutError("the viewer sends no frames")
 
     def close(self) -> None:
         self.socket.close()

@@ -32,6 +32,8 @@ from fsnerf_plugin.scene.schedule import Progress
 DEFAULT_SAMPLES_PER_BATCH = {"cpu": 2**15, "cuda": 2**17}
 # Stereo fattens thin things, so its pull falls to this share of itself by the end.
 FINAL_DEPTH_PULL = 0.02
+# A shorter run lets go no sooner: its surfaces would still be haze.
+MIN_STEPS_TO_FADE = 3000
 GRID_UPDATES = 24
 MARGIN_SHARE = 0.1
 FEWEST_RAYS = 16
@@ -227,7 +229,7 @@ class FsnerfModel(SceneModel):
         losses = {"rgb_loss": self._squared_error(outputs["rgb"], outputs, batch)}
         if config.depth_weight and "prior_distance" in batch:
             loss = depth_loss(shading.weights, samples, batch["prior_distance"] / self.frame.unit, batch["prior_trust"])
-            fading = FINAL_DEPTH_PULL**self.progress.fraction
+            fading = FINAL_DEPTH_PULL ** (self.progress.step / max(self.progress.total, MIN_STEPS_TO_FADE))
             losses["depth_loss"] = config.depth_weight * self.prior_strength * fading * loss
         if config.distortion_weight:
             losses["distortion_loss"] = config.distortion_weight * distortion_loss(shading.weights, samples)

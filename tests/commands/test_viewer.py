@@ -114,7 +114,7 @@ def test_a_browser_shows_the_run_and_the_picture_follows_the_camera(trained, met
             before = picture()
             page.mouse.move(200, 220)
             page.mouse.down()
-            page.mouse.move(250, 220, steps=2)
+            page.mouse.move(215, 220, steps=2)
             page.mouse.up()
             eventually(lambda: shows_the_scene(after := picture()) and np.abs(after - before).mean() > 0.02)
             browser.close()

@@ -24,6 +24,7 @@ def copied(trained, tmp_path):
 def test_ctrl_c_saves_and_resuming_ends_with_the_uninterrupted_runs_bits(
     trained, start, capture, method, tmp_path, monkeypatch, capsys
 ):
+    uninterrupted = model_state(trained(method))
     trainer = start(method, "--max-num-iterations", "200")
     step_once = trainer.train_iteration
 
@@ -43,7 +44,7 @@ def test_ctrl_c_saves_and_resuming_ends_with_the_uninterrupted_runs_bits(
     # Neither the number of steps nor the views are given again.
     resumed = ns_train(method, capture, tmp_path / "resumed", "--load-dir", trainer.checkpoint_dir, "fsnerf-data")
     assert load_checkpoint(resumed)["step"] == 199
-    assert not differing(model_state(resumed), model_state(trained(method)))
+    assert not differing(model_state(resumed), uninterrupted)
 
 
 def test_a_finished_run_can_be_extended_in_place(copied, capture, method, tmp_path):

@@ -6,7 +6,8 @@ import sys
 import torch
 
 from fsnerf_plugin.nerf.field import HashField
-from fsnerf_plugin.nerf.renderer import Rays, march, shade
+from fsnerf_plugin.nerf.rays import Rays
+from fsnerf_plugin.nerf.renderer import march, shade
 
 RAYS, SAMPLES_PER_RAY = 32_768, 64
 

@@ -1,7 +1,8 @@
 """Features matched between photos, and what their poses make of them. Everything here is deterministic."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import cv2
 import numpy as np
@@ -103,6 +104,17 @@ def triangulate(matches: Matches, first_pose: Pose, second_pose: Pose) -> Triang
     return Triangulation(
         first_pose[:, 3] + (on_first + on_second) / 2, meet | (parallax < _TOLERANCE_IN_PIXELS), parallax
     )
+
+
+def landmarks(
+    features_of: Callable[[int], Features], poses: Sequence[Pose], pairs: Iterable[tuple[int, int]], min_parallax: float
+) -> Float[ndarray, "points 3"]:
+    """What these pairs of views agree on, and see from directions at least `min_parallax` pixels apart."""
+    features, points = cache(features_of), [np.zeros((0, 3))]
+    for i, j in pairs:
+        found = triangulate(match(features(i), features(j)), poses[i], poses[j])
+        points.append(found.points[found.agrees & (found.parallax > min_parallax)])
+    return np.concatenate(points)
 
 
 def neighbour_pairs(poses: Sequence[Pose], firsts: Sequence[int] | None = None) -> list[tuple[int, int]]:

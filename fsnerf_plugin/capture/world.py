@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 from jaxtyping import Bool, Float
 from numpy import ndarray
 
-from fsnerf_plugin.capture.features import MIN_MATCHES, match, neighbour_pairs, read_features, triangulate
+from fsnerf_plugin.capture.features import MIN_MATCHES, landmarks, neighbour_pairs, read_features
 from fsnerf_plugin.capture.lens import Lens
 from fsnerf_plugin.capture.photos import PhotoSource
 from fsnerf_plugin.capture.records import FLIP_Y_AND_Z, Pose, View
@@ -138,9 +137,5 @@ def _guessed_surface(poses: Poses, lenses: Sequence[Lens]) -> Positions:
 
 
 def _triangulated(views: Sequence[View], sources: Sequence[PhotoSource]) -> Positions:
-    features = cache(lambda index: read_features(sources[index]))
-    points = [np.zeros((0, 3))]
-    for i, j in neighbour_pairs([view.pose for view in views]):
-        found = triangulate(match(features(i), features(j)), views[i].pose, views[j].pose)
-        points.append(found.points[found.agrees & (found.parallax > _MIN_PARALLAX_IN_PIXELS)])
-    return np.concatenate(points)
+    poses = [view.pose for view in views]
+    return landmarks(lambda i: read_features(sources[i]), poses, neighbour_pairs(poses), _MIN_PARALLAX_IN_PIXELS)

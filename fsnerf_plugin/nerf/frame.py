@@ -12,8 +12,6 @@ from fsnerf_plugin.ops.plain import contract
 
 MAX_GRID_LEVELS = 7
 CELLS_PER_PIXEL = 1.5
-# Nothing is sampled closer to a camera than this.
-NEAR = 0.05
 
 
 class Frame(nn.Module):

@@ -16,12 +16,13 @@ from fsnerf_plugin.console import warn
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.geometry.records import Geometry, Points
 from fsnerf_plugin.nerf.field import HashField
-from fsnerf_plugin.nerf.frame import NEAR, Frame
-from fsnerf_plugin.nerf.normals import image_normals, neighbouring_directions, normals_from_tangents
+from fsnerf_plugin.nerf.frame import Frame
+from fsnerf_plugin.nerf.normals import image_normals, ray_normals
 from fsnerf_plugin.nerf.occupancy import OccupancyGrid
 from fsnerf_plugin.nerf.priors import DepthPrior, MarginRays
+from fsnerf_plugin.nerf.rays import Rays, pinhole_bundle, rays_in
 from fsnerf_plugin.nerf.regularisers import depth_loss, distortion_loss, occlusion_loss
-from fsnerf_plugin.nerf.renderer import Rays, Shading, march, shade
+from fsnerf_plugin.nerf.renderer import Shading, Sums, draw, march, shade
 from fsnerf_plugin.ops.contracts import Pinhole, Samples
 from fsnerf_plugin.scene.cameras import is_pinhole, pixel_rays, to_pinhole
 from fsnerf_plugin.scene.coverage import on_grid
@@ -38,7 +39,6 @@ GRID_UPDATES = 24
 MARGIN_SHARE = 0.1
 FEWEST_RAYS = 16
 MAX_EMPTY_EXPORT_RAYS = 500_000
-_NORMAL_ANGLE = 0.006
 
 
 @dataclass
@@ -125,8 +125,7 @@ class FsnerfModel(SceneModel):
         origins = torch.zeros(2, 3, device=self.device, requires_grad=self.config.camera_optimizer.mode != "off")
         rays = Rays(origins, torch.ones_like(origins), origins.new_zeros(2), origins.new_ones(2))
         samples = march(rays, origins.new_ones(1, 2, 2, 2, dtype=torch.bool), 0.5, 0.0)
-        with torch.no_grad():
-            shade(self.field, rays, samples)
+        draw(self.field, rays, samples)
         shading = shade(self.field, rays, samples)
         if shading.rgb.requires_grad:
             (shading.rgb.sum() + distortion_loss(shading.weights, samples)).backward()
@@ -138,25 +137,11 @@ class FsnerfModel(SceneModel):
         self.camera_optimizer.get_param_groups(groups)
         return groups
 
-    def _rays(self, bundle: RayBundle, refine_poses: bool = False) -> Rays:
-        origins, directions = bundle.origins.reshape(-1, 3), bundle.directions.reshape(-1, 3)
-        if refine_poses and self.config.camera_optimizer.mode != "off" and bundle.camera_indices is not None:
-            # nerfstudio's own `apply_to_raybundle` changes the bundle, and fails on exactly one ray.
-            corrections = self.camera_optimizer.get_correction_matrices().index_select(
-                0, bundle.camera_indices.view(-1)
-            )
-            origins, directions = origins + corrections[:, :, 3], (corrections[:, :, :3] * directions[:, None]).sum(-1)
-        nears, fars = origins.new_full((len(origins),), NEAR), origins.new_full((len(origins),), 1e10)
-        if bundle.nears is not None and bundle.fars is not None:
-            nears, fars = (limit.reshape(-1) / self.frame.unit for limit in (bundle.nears, bundle.fars))
-        return Rays(self.frame(origins), directions, nears.clamp(min=NEAR), fars)
-
-    def _render(self, rays: Rays) -> tuple[Shading, Samples]:
+    def _march(self, rays: Rays) -> Samples:
         step = self.config.step_size
-        samples = march(rays, self.grid.occupied, step, 0.0 if self.frame.bounded else step)
-        return shade(self.field, rays, samples, self.config.train_rays_per_chunk), samples
+        return march(rays, self.grid.occupied, step, 0.0 if self.frame.bounded else step)
 
-    def _images(self, shading: Shading, background: Float[Tensor, "*#rays 3"]) -> dict[str, Tensor]:
+    def _images(self, shading: Shading | Sums, background: Float[Tensor, "*#rays 3"]) -> dict[str, Tensor]:
         accumulation = shading.accumulation[:, None]
         return {
             "rgb": shading.rgb + (1 - accumulation) * background,
@@ -192,24 +177,19 @@ class FsnerfModel(SceneModel):
     def get_outputs(self, ray_bundle: RayBundle) -> Outputs:
         """The differentiable render of a batch of rays."""
         training = self.training
-        rays, background = self._rays(ray_bundle, refine_poses=training), self.background()
+        refining = training and self.config.camera_optimizer.mode != "off"
+        rays = rays_in(self.frame, ray_bundle, self.camera_optimizer.get_correction_matrices() if refining else None)
+        background = self.background()
         if training:
             # A random start within one step, or over several where steps lengthen, and a random colour behind.
             rays = rays._replace(nears=rays.nears + self.config.step_size * torch.rand_like(rays.nears))
             background = torch.rand_like(rays.origins)
-        shading, samples = self._render(rays)
+        samples = self._march(rays)
+        shading = shade(self.field, rays, samples, self.config.train_rays_per_chunk)
         outputs: Outputs = self._images(shading, background)
         if not training:
-            outputs["normals"] = self._normals(rays, outputs["depth"])
+            outputs["normals"] = ray_normals(rays, lambda turned: self._draw(turned)["depth"])
         return outputs | {"background": background, "rays": rays, "shading": shading, "samples": samples}
-
-    @torch.no_grad()
-    def _normals(self, rays: Rays, depth: Float[Tensor, "rays 1"]) -> Float[Tensor, "rays 3"]:
-        tangents = []
-        for directions in neighbouring_directions(rays.directions, _NORMAL_ANGLE):
-            beside = self._images(self._render(rays._replace(directions=directions))[0], self.default_background)
-            tangents.append((directions * beside["depth"] - rays.directions * depth).T)
-        return normals_from_tangents(tangents[0], tangents[1], rays.directions.T)
 
     def get_metrics_dict(self, outputs: Outputs, batch: Batch) -> dict[str, Any]:
         samples = outputs["samples"]
@@ -268,26 +248,27 @@ class FsnerfModel(SceneModel):
             rays = self.rays_wanted() * min(wanted / samples_taken, 1.5)
             self.rays_per_batch.fill_(max(int(min(rays, wanted / 2)), FEWEST_RAYS))
 
-    @torch.no_grad()
-    def _draw(self, bundle: RayBundle) -> dict[str, Tensor]:
-        rays, background, chunk = self._rays(bundle), self.background(), self.config.eval_num_rays_per_chunk
-        starts = range(0, max(len(rays.origins), 1), chunk)
-        parts = [self._images(self._render(rays.rows(start, start + chunk))[0], background) for start in starts]
-        return {name: torch.cat([part[name] for part in parts]).unflatten(0, bundle.shape) for name in parts[0]}
+    def _draw(self, rays: Rays) -> dict[str, Tensor]:
+        size = self.config.eval_num_rays_per_chunk
+        chunks = (rays.rows(start, start + size) for start in range(0, max(len(rays.origins), 1), size))
+        parts = [draw(self.field, chunk, self._march(chunk)) for chunk in chunks]
+        return self._images(Sums(*map(torch.cat, zip(*parts))), self.background())
 
     def render_z(self, camera: Pinhole) -> Float[Tensor, "h w"]:
-        return self._draw(_bundle(camera))["depth"][..., 0] / pixel_rays(camera)[1].norm(dim=-1)
+        distances = self._draw(rays_in(self.frame, pinhole_bundle(camera)))["depth"]
+        return distances.view(camera.height, camera.width) / pixel_rays(camera)[1].norm(dim=-1)
 
     @torch.no_grad()
     def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:
         if obb_box is None and is_pinhole(camera):
-            return self.get_outputs_for_camera_ray_bundle(_bundle(to_pinhole(camera, self.device)))
+            return self.get_outputs_for_camera_ray_bundle(pinhole_bundle(to_pinhole(camera, self.device)))
         return super().get_outputs_for_camera(camera, obb_box)
 
     @torch.no_grad()
     def get_outputs_for_camera_ray_bundle(self, camera_ray_bundle: RayBundle) -> dict[str, Tensor]:
         bundle = camera_ray_bundle.to(self.device)
-        images = self._draw(bundle)
+        flat = self._draw(rays_in(self.frame, bundle))
+        images = {name: values.unflatten(0, bundle.shape) for name, values in flat.items()}
         images["rgb"] = images["rgb"].clamp(0, 1)
         images["normals"] = image_normals(bundle.directions, images["depth"])
         surface = on_grid(bundle.origins) + on_grid(bundle.directions) * on_grid(images["depth"])
@@ -302,9 +283,3 @@ class FsnerfModel(SceneModel):
             if self._empty_export_rays > MAX_EMPTY_EXPORT_RAYS:
                 raise FsnerfError("no ray meets a surface, so there is nothing to export. Train the run for longer.")
         return super().get_rgba_image(outputs, output_name)
-
-
-def _bundle(camera: Pinhole) -> RayBundle:
-    """Several times quicker than nerfstudio's ray generation, which handles every kind of camera."""
-    origin, rays = pixel_rays(camera)
-    return RayBundle(origin.expand_as(rays), nn.functional.normalize(rays, dim=-1), pixel_area=None)

@@ -3,30 +3,32 @@
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from fsnerf_plugin import ops
 from fsnerf_plugin.nerf.field import HashField
-from fsnerf_plugin.ops.contracts import Samples
+from fsnerf_plugin.nerf.rays import Rays
+from fsnerf_plugin.ops.contracts import Samples, offsets_from_counts
 
-# What is shaded at once when no gradient is kept. On a CPU it should fit the cache.
-_SAMPLES_PER_CHUNK = {"cpu": 2**15, "cuda": 2**19}
+# A picture's rays advance by this many samples at a time, until less than this share of their light is left.
+_SAMPLES_PER_WAVE = 6
+_MIN_LIGHT = 2e-3
+# What is shaded at once in a picture. On a CPU it should fit the cache.
+_SAMPLES_PER_CHUNK = {"cpu": 2**16, "cuda": 2**20}
 
 
-class Rays(NamedTuple):
-    origins: Float[Tensor, "rays 3"]
-    directions: Float[Tensor, "rays 3"]
-    nears: Float[Tensor, " rays"]
-    fars: Float[Tensor, " rays"]
+class Sums(NamedTuple):
+    """Along each ray, without a background."""
 
-    def rows(self, start: int, end: int) -> "Rays":
-        return Rays(*(field[start:end] for field in self))
+    rgb: Float[Tensor, "rays 3"]
+    depth: Float[Tensor, " rays"]
+    accumulation: Float[Tensor, " rays"]
 
 
 class Shading(NamedTuple):
-    """Sums along each ray, without a background, and what each sample gave."""
+    """The sums, and what each sample gave."""
 
     rgb: Float[Tensor, "rays 3"]
     depth: Float[Tensor, " rays"]
@@ -49,21 +51,41 @@ def shade(field: HashField, rays: Rays, samples: Samples, rays_per_chunk: int | 
     There is no shortcut for no samples. They go through the field like any others, which is what keeps every result
     connected to its parameters.
     """
-    count = samples.num_rays
-    if torch.is_grad_enabled():
-        if rays_per_chunk is None or count == 0:
-            return _shade(field, rays, samples)
-        starts = list(range(0, count, rays_per_chunk))
-    else:
-        limit = _SAMPLES_PER_CHUNK.get(rays.origins.device.type, 2**15)
-        starts = sorted({0, *samples.ray_indices[::limit].tolist()})
+    if rays_per_chunk is None or samples.num_rays == 0:
+        return _shade(field, rays, samples)
     chunks = []
-    for start, end in zip(starts, [*starts[1:], count]):
-        arguments = field, rays.rows(start, end), _rows(samples, start, end)
-        chunks.append(
-            checkpoint(_shade, *arguments, use_reentrant=False) if torch.is_grad_enabled() else _shade(*arguments)
-        )
+    for start in range(0, samples.num_rays, rays_per_chunk):
+        end = min(start + rays_per_chunk, samples.num_rays)
+        chunk = rays.rows(start, end), _rows(samples, start, end)
+        chunks.append(checkpoint(_shade, field, *chunk, use_reentrant=False))
     return Shading(*map(torch.cat, zip(*chunks)))
+
+
+@torch.no_grad()
+def draw(field: HashField, rays: Rays, samples: Samples) -> Sums:
+    """`shade` for a picture: the field is not asked about what lies hidden behind a surface."""
+    cursors, ends = samples.offsets[:-1].clone(), samples.offsets[1:]
+    sums, wave = rays.origins.new_zeros(samples.num_rays, 5), _SAMPLES_PER_WAVE
+    limit = _SAMPLES_PER_CHUNK.get(rays.origins.device.type, 2**16)
+    while len(unfinished := ((cursors < ends) & (sums[:, 4] < 1 - _MIN_LIGHT)).nonzero()[:, 0]):
+        # The last few rays go in longer strides, since a round has a cost of its own.
+        wave = max(wave, limit // 4 // len(unfinished))
+        for chosen in unfinished.split(max(limit // wave, 1)):
+            firsts = cursors.index_select(0, chosen)
+            counts = (ends.index_select(0, chosen) - firsts).clamp(max=wave)
+            own_rays = Rays(*(column.index_select(0, chosen) for column in rays))
+            found = torch.column_stack(_shade(field, own_rays, _stretches(samples, firsts, counts))[:3])
+            before = sums.index_select(0, chosen)
+            sums.index_copy_(0, chosen, before + (1 - before[:, 4:]) * found)
+            cursors.index_copy_(0, chosen, firsts + counts)
+    return Sums(sums[:, :3], sums[:, 3], sums[:, 4])
+
+
+def _stretches(samples: Samples, firsts: Int[Tensor, " rays"], counts: Int[Tensor, " rays"]) -> Samples:
+    """Runs of the samples, each as a ray of its own."""
+    offsets, ray_indices = offsets_from_counts(counts), torch.repeat_interleave(counts)
+    rows = (firsts - offsets[:-1]).index_select(0, ray_indices) + torch.arange(len(ray_indices), device=counts.device)
+    return Samples(ray_indices, samples.t_starts.index_select(0, rows), samples.t_ends.index_select(0, rows), offsets)
 
 
 def _rows(samples: Samples, start: int, end: int) -> Samples:

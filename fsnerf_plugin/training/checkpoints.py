@@ -57,13 +57,14 @@ def write_whole(path: Path, write: Callable[[IO[bytes]], object], scratch: Path)
         ) from error
 
 
-def read_checkpoint(path: Path, model: "type[SceneModel]") -> Checkpoint:
+def read_checkpoint(path: Path, model: "type[SceneModel]", mapped: bool = False) -> Checkpoint:
+    """With `mapped`, tensors are read from the file only when they are used."""
     if not path.is_file():
         raise FsnerfError(
             f"there is no checkpoint file {path}. Give a step-*.ckpt of a run's nerfstudio_models folder."
         )
     try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)
         state = dict(checkpoint["pipeline"])
     except Exception as error:
         raise FsnerfError(

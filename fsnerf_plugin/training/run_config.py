@@ -128,4 +128,6 @@ class FsnerfTrainerConfig(TrainerConfig):
             self.data = datamanager.data = moved
         models = super().get_checkpoint_dir()
         self.load_step = checkpoints.latest_step(models) if self.load_step is None else self.load_step
-        checkpoints.read_checkpoint(checkpoints.checkpoint_path(models, self.load_step), self.pipeline.model._target)
+        # Only for its errors, which say more than nerfstudio's.
+        path = checkpoints.checkpoint_path(models, self.load_step)
+        checkpoints.read_checkpoint(path, self.pipeline.model._target, mapped=True)

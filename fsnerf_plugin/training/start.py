@@ -1,6 +1,5 @@
 """From a dataset of training photos to the geometry that a fresh run starts with."""
 
-from functools import cache
 from typing import Literal
 
 import numpy as np
@@ -8,7 +7,7 @@ from jaxtyping import Float
 from numpy import ndarray
 
 from fsnerf_plugin.capture.dataset import PhotoDataset
-from fsnerf_plugin.capture.features import detect, match, neighbour_pairs, triangulate
+from fsnerf_plugin.capture.features import detect, landmarks, neighbour_pairs
 from fsnerf_plugin.geometry.estimate import estimate_geometry
 from fsnerf_plugin.geometry.planning import spread_views
 from fsnerf_plugin.geometry.records import Geometry, View
@@ -45,9 +44,5 @@ def training_views(dataset: PhotoDataset) -> list[View]:
 def _landmarks(dataset: PhotoDataset, views: list[View]) -> Float[ndarray, "n 3"]:
     """Features triangulated between neighbouring training photos."""
     poses = list(dataset.cameras.camera_to_worlds.double().numpy())
-    features = cache(lambda index: detect(dataset.photo(index), dataset.sources[index]))
-    points = [np.zeros((0, 3))]
-    for i, j in sorted({pair for first in spread_views(views, MAX_MAPS) for pair in neighbour_pairs(poses, [first])}):
-        found = triangulate(match(features(i), features(j)), poses[i], poses[j])
-        points.append(found.points[found.agrees & (found.parallax > _MIN_PARALLAX_IN_PIXELS)])
-    return np.concatenate(points)
+    pairs = sorted({pair for first in spread_views(views, MAX_MAPS) for pair in neighbour_pairs(poses, [first])})
+    return landmarks(lambda i: detect(dataset.photo(i), dataset.sources[i]), poses, pairs, _MIN_PARALLAX_IN_PIXELS)

@@ -1,10 +1,12 @@
 import pytest
 import torch
 
+from fsnerf_plugin.nerf import renderer
 from fsnerf_plugin.nerf.field import HashField
 from fsnerf_plugin.nerf.frame import squash
+from fsnerf_plugin.nerf.rays import Rays
 from fsnerf_plugin.nerf.regularisers import depth_loss, distortion_loss, occlusion_loss
-from fsnerf_plugin.nerf.renderer import Rays, march, shade
+from fsnerf_plugin.nerf.renderer import draw, march, shade
 
 
 @pytest.fixture
@@ -51,6 +53,18 @@ def test_checkpointed_chunks_give_the_same_gradients_and_store_less(scene):
     (whole, stored_whole), (chunked, stored_chunked) = run(None), run(7)
     torch.testing.assert_close(chunked, whole, rtol=1e-4, atol=1e-5)
     assert stored_chunked < stored_whole / 10
+
+
+@pytest.mark.parametrize("log_density", [-1.0, 4.0])
+def test_a_picture_skips_hidden_samples_and_equals_the_training_render(scene, log_density, monkeypatch):
+    field, rays, samples = scene
+    monkeypatch.setitem(renderer._SAMPLES_PER_CHUNK, "cpu", 100)
+    field.head.bias.data[0], asked = log_density, []
+    expected = shade(field, rays, samples)
+    field.register_forward_hook(lambda _, inputs, __: asked.append(len(inputs[0])))
+    torch.testing.assert_close(tuple(draw(field, rays, samples)), expected[:3], atol=6e-3, rtol=0)
+    assert max(asked) <= 100
+    assert sum(asked) == len(samples.t_starts) if log_density < 0 else sum(asked) < len(samples.t_starts) / 2
 
 
 def test_the_regularisers_equal_their_definitions(scene):

@@ -18,8 +18,10 @@ from fsnerf_plugin.ops.cpu.simd import (
     LANE_INDEX,
     LANES,
     Vec,
+    aligned_zeros,
     ceil,
     claim,
+    clear,
     exp2,
     full,
     load,
@@ -55,14 +57,6 @@ _PIXEL_Y = (_block // BLOCKS_ACROSS * BLOCK_HEIGHT + _lane // BLOCK_WIDTH + 0.5)
 
 
 @inline
-def _aligned_zeros(size: int) -> Float[np.ndarray, " size"]:
-    """Aligned to a cache line, so that no vector straddles two."""
-    memory = np.zeros(size + 16, np.float32)
-    start = -(np.int64(memory.ctypes.data) >> 2) & 15
-    return memory[start : start + size]
-
-
-@inline
 def _pixel_slot(x: int, y: int) -> int:
     block = (y >> 1) * BLOCKS_ACROSS + (x >> 2)
     return block * STATE_SIZE + (y & 1) * BLOCK_WIDTH + (x & 3)
@@ -73,7 +67,7 @@ def _start_tile(state: Float[np.ndarray, " state"], tile: int, width: int, heigh
     """Clear the state; pixels outside the image start as stopped. Returns the tile's left, top, columns and rows."""
     left, top = tile % tiles_across(width) * TILE, tile // tiles_across(width) * TILE
     columns, rows = min(TILE, width - left), min(TILE, height - top)
-    state[:] = 0.0
+    clear(state)
     for block in range(BLOCKS):
         inside = (load(_PIXEL_X, block * LANES) < columns) & (load(_PIXEL_Y, block * LANES) < rows)
         store(state, block * STATE_SIZE + TRANSMITTANCE, where(inside, 1.0, -1.0))
@@ -183,8 +177,8 @@ def draw(
 ) -> None:
     records, tile_starts = bins.records, bins.tile_starts
     height, width, _ = rgb.shape
-    state, blocks = _aligned_zeros(BLOCKS * STATE_SIZE), np.empty(_LIST_SIZE, np.float32)
-    alphas = _aligned_zeros((BLOCKS + 1) * LANES)
+    state, blocks = aligned_zeros(BLOCKS * STATE_SIZE), np.empty(_LIST_SIZE, np.float32)
+    alphas = aligned_zeros((BLOCKS + 1) * LANES)
     while True:
         tile = claim(next_tile)
         if tile >= len(tile_starts) - 1:
@@ -209,11 +203,11 @@ def draw(
         for y in range(rows):
             for x in range(columns):
                 at = _pixel_slot(x, y)
-                clear = abs(state[at + TRANSMITTANCE])
+                light = abs(state[at + TRANSMITTANCE])
                 for channel in range(3):
-                    rgb[top + y, left + x, channel] = state[at + RED + channel * LANES] + clear * background[channel]
+                    rgb[top + y, left + x, channel] = state[at + RED + channel * LANES] + light * background[channel]
                 depth[top + y, left + x, 0] = state[at + DEPTH]
-                accumulation[top + y, left + x, 0] = np.float32(1) - clear
+                accumulation[top + y, left + x, 0] = np.float32(1) - light
 
 
 @kernel
@@ -234,8 +228,8 @@ def draw_backward(
     """Each pair has its own row of gradients, so threads never add to the same number and the result is repeatable."""
     records, first_pairs, tile_starts = bins.records, bins.first_pairs, bins.tile_starts
     height, width, _ = rgb.shape
-    state, blocks = _aligned_zeros(BLOCKS * STATE_SIZE), np.empty(_LIST_SIZE, np.float32)
-    alphas = _aligned_zeros((BLOCKS + 1) * LANES)
+    state, blocks = aligned_zeros(BLOCKS * STATE_SIZE), np.empty(_LIST_SIZE, np.float32)
+    alphas = aligned_zeros((BLOCKS + 1) * LANES)
     while True:
         tile = claim(next_tile)
         if tile >= len(tile_starts) - 1:

@@ -4,43 +4,66 @@ from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, UInt32
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from fsnerf_plugin.ops.contracts import FEATURES_PER_LEVEL, HASH_PRIMES
 from fsnerf_plugin.ops.cpu.jit import array, empty, inline, kernel, share
-from fsnerf_plugin.ops.cpu.simd import Vec, load4, store, total
+from fsnerf_plugin.ops.cpu.simd import Vec, clear, load4, store, total
 from fsnerf_plugin.ops.cpu.threads import run_parallel, thread_count
 
-# Points go through one level at a time, in runs whose outputs stay in cache.
-_RUN = 512
-Corners = tuple[int, ...]  # flat indices into the tables; x changes fastest, then y, then z
+# Points go through one level at a time, in runs: first all their hashes, in vectors, and then all their lookups.
+_RUN = 256
+Corners = tuple[int, ...]  # flat indices into one level's table; x changes fastest, then y, then z
+Run = tuple[Float[np.ndarray, " 3*run"], UInt32[np.ndarray, " 8*run"], Float[np.ndarray, " 3*run"]]
 
 
 @inline
-def _split(coordinate: float, resolution: float) -> tuple[int, float]:
-    """The cell and the fraction within it. Whatever lies outside [0, 1], NaN included, is clamped."""
-    inside = coordinate if coordinate > np.float32(0) else np.float32(0)
-    scaled = (inside if inside < np.float32(1) else np.float32(1)) * resolution
-    cell = int(scaled)
-    return cell, scaled - np.float32(cell)  # type: ignore[return-value]
+def _new_run() -> Run:
+    """Room for coordinates, corners and fractions, each with the points along rows."""
+    return np.zeros(3 * _RUN, np.float32), np.zeros(8 * _RUN, np.uint32), np.zeros(3 * _RUN, np.float32)
 
 
 @inline
-def _corners(
-    points: Float[np.ndarray, "n 3"], i: int, level: int, resolution: float, entries: int
-) -> tuple[Corners, float, float, float]:
-    x, fx = _split(points[i, 0], resolution)
-    y, fy = _split(points[i, 1], resolution)
-    z, fz = _split(points[i, 2], resolution)
-    # Each term is masked and scaled first, and the level's start has no bit in common with them.
-    mask, start, width = entries - 1, level * entries * FEATURES_PER_LEVEL, FEATURES_PER_LEVEL
-    x0, x1 = (x & mask) * width | start, (x + 1 & mask) * width | start
-    y0, y1 = (y * HASH_PRIMES[1] & mask) * width, ((y + 1) * HASH_PRIMES[1] & mask) * width
-    z0, z1 = (z * HASH_PRIMES[2] & mask) * width, ((z + 1) * HASH_PRIMES[2] & mask) * width
-    a, b, c, d = y0 ^ z0, y1 ^ z0, y0 ^ z1, y1 ^ z1
-    return (x0 ^ a, x1 ^ a, x0 ^ b, x1 ^ b, x0 ^ c, x1 ^ c, x0 ^ d, x1 ^ d), fx, fy, fz
+def _take_points(points: Float[np.ndarray, "n 3"], start: int, count: int, run: Run) -> None:
+    """Whatever lies outside [0, 1], NaN included, is clamped."""
+    for axis in range(3):
+        for i in range(count):
+            value = points[np.uint64(start + i), axis]
+            value = value if value > np.float32(0) else np.float32(0)
+            run[0][axis * _RUN + i] = value if value < np.float32(1) else np.float32(1)
+
+
+@kernel
+def _find_corners(run: Run, resolution: float, entries: int) -> None:
+    """Kept in 32 bits and free of branches, so that the compiler turns the loop into vectors."""
+    coordinates, corners, fractions = run
+    mask = np.uint32(entries - 1)
+    for i in range(_RUN):
+        x, y, z = (
+            coordinates[i] * resolution,
+            coordinates[_RUN + i] * resolution,
+            coordinates[2 * _RUN + i] * resolution,
+        )
+        cell_x, cell_y, cell_z = np.int32(x), np.int32(y), np.int32(z)
+        fractions[i], fractions[_RUN + i] = x - np.float32(cell_x), y - np.float32(cell_y)
+        fractions[2 * _RUN + i] = z - np.float32(cell_z)
+        for corner in range(8):
+            hash_x = np.uint32(cell_x + (corner & 1))
+            hash_y = np.uint32((cell_y + (corner >> 1 & 1)) * HASH_PRIMES[1])
+            hash_z = np.uint32((cell_z + (corner >> 2)) * HASH_PRIMES[2])
+            corners[corner * _RUN + i] = ((hash_x ^ hash_y ^ hash_z) & mask) * FEATURES_PER_LEVEL
+
+
+@inline
+def _corners(run: Run, i: int) -> tuple[Corners, float, float, float]:
+    _, k, fractions = run
+    near, far = (
+        (k[i], k[_RUN + i], k[2 * _RUN + i], k[3 * _RUN + i]),
+        (k[4 * _RUN + i], k[5 * _RUN + i], k[6 * _RUN + i], k[7 * _RUN + i]),
+    )
+    return near + far, fractions[i], fractions[_RUN + i], fractions[2 * _RUN + i]
 
 
 @inline
@@ -49,9 +72,9 @@ def _mix(low: Vec, high: Vec, fraction: float) -> Vec:
 
 
 @inline
-def _face(tables: Float[np.ndarray, "levels entries 4"], a: int, b: int, c: int, d: int, u: float, v: float) -> Vec:
+def _face(table: Float[np.ndarray, "entries 4"], a: int, b: int, c: int, d: int, u: float, v: float) -> Vec:
     """Bilinear features on one face of a cell."""
-    return _mix(_mix(load4(tables, a), load4(tables, b), u), _mix(load4(tables, c), load4(tables, d), u), v)
+    return _mix(_mix(load4(table, a), load4(table, b), u), _mix(load4(table, c), load4(table, d), u), v)
 
 
 @kernel
@@ -63,21 +86,24 @@ def _encode(
     part: int,
     parts: int,
 ) -> None:
-    levels, entries, _ = tables.shape
+    (levels, entries, _), run = tables.shape, _new_run()
     first, last = share(len(points), part, parts)
     for start in range(first, last, _RUN):
+        count = min(_RUN, last - start)
+        _take_points(points, start, count, run)
         for level in range(levels):
-            resolution = resolutions[level]
-            for i in range(start, min(start + _RUN, last)):
-                k, fx, fy, fz = _corners(points, np.uint64(i), level, resolution, entries)
-                near, far = _face(tables, k[0], k[1], k[2], k[3], fx, fy), _face(tables, k[4], k[5], k[6], k[7], fx, fy)
-                store(features, (i * levels + level) * FEATURES_PER_LEVEL, _mix(near, far, fz))
+            _find_corners(run, resolutions[level], entries)
+            table = tables[level]
+            for i in range(count):
+                k, fx, fy, fz = _corners(run, i)
+                near, far = _face(table, k[0], k[1], k[2], k[3], fx, fy), _face(table, k[4], k[5], k[6], k[7], fx, fy)
+                store(features, ((start + i) * levels + level) * FEATURES_PER_LEVEL, _mix(near, far, fz))
 
 
 @inline
-def _add_to_edge(g_tables: Float[np.ndarray, "levels entries 4"], low: int, high: int, g: Vec, fx: float) -> None:
-    store(g_tables, low, load4(g_tables, low) + (g - g * fx))
-    store(g_tables, high, load4(g_tables, high) + g * fx)
+def _add_to_edge(g_table: Float[np.ndarray, "entries 4"], low: int, high: int, g: Vec, fx: float) -> None:
+    store(g_table, low, load4(g_table, low) + (g - g * fx))
+    store(g_table, high, load4(g_table, high) + g * fx)
 
 
 @kernel
@@ -90,20 +116,22 @@ def _tables_gradient(
     parts: int,
 ) -> None:
     """Each thread owns whole levels, so none adds to another's entries."""
-    levels, entries, _ = g_tables.shape
+    (levels, entries, _), run = g_tables.shape, _new_run()
     for level in range(part, levels, parts):
-        flat = g_tables[level].reshape(-1)
-        for entry in range(len(flat)):
-            flat[entry] = 0.0
-        resolution = resolutions[level]
-        for i in range(len(points)):
-            k, fx, fy, fz = _corners(points, i, level, resolution, entries)
-            g = load4(g_features, (i * levels + level) * FEATURES_PER_LEVEL)
-            near, far = g - g * fz, g * fz
-            _add_to_edge(g_tables, k[0], k[1], near - near * fy, fx)
-            _add_to_edge(g_tables, k[2], k[3], near * fy, fx)
-            _add_to_edge(g_tables, k[4], k[5], far - far * fy, fx)
-            _add_to_edge(g_tables, k[6], k[7], far * fy, fx)
+        g_table = g_tables[level]
+        clear(g_table)
+        for start in range(0, len(points), _RUN):
+            count = min(_RUN, len(points) - start)
+            _take_points(points, start, count, run)
+            _find_corners(run, resolutions[level], entries)
+            for i in range(count):
+                k, fx, fy, fz = _corners(run, i)
+                g = load4(g_features, ((start + i) * levels + level) * FEATURES_PER_LEVEL)
+                near, far = g - g * fz, g * fz
+                _add_to_edge(g_table, k[0], k[1], near - near * fy, fx)
+                _add_to_edge(g_table, k[2], k[3], near * fy, fx)
+                _add_to_edge(g_table, k[4], k[5], far - far * fy, fx)
+                _add_to_edge(g_table, k[6], k[7], far * fy, fx)
 
 
 @kernel
@@ -116,19 +144,23 @@ def _points_gradient(
     part: int,
     parts: int,
 ) -> None:
-    levels, entries, _ = tables.shape
+    (levels, entries, _), run = tables.shape, _new_run()
     first, last = share(len(points), part, parts)
-    for i in range(first, last):
-        g_x = g_y = g_z = np.float32(0)
+    for start in range(first, last, _RUN):
+        count = min(_RUN, last - start)
+        _take_points(points, start, count, run)
         for level in range(levels):
-            k, fx, fy, fz = _corners(points, i, level, resolutions[level], entries)
-            g = load4(g_features, (i * levels + level) * FEATURES_PER_LEVEL) * resolutions[level]
-            across_x = _face(tables, k[1], k[3], k[5], k[7], fy, fz) - _face(tables, k[0], k[2], k[4], k[6], fy, fz)
-            across_y = _face(tables, k[2], k[3], k[6], k[7], fx, fz) - _face(tables, k[0], k[1], k[4], k[5], fx, fz)
-            across_z = _face(tables, k[4], k[5], k[6], k[7], fx, fy) - _face(tables, k[0], k[1], k[2], k[3], fx, fy)
-            g_x, g_y, g_z = g_x + total(g * across_x), g_y + total(g * across_y), g_z + total(g * across_z)
-        for axis, gradient in enumerate((g_x, g_y, g_z)):
-            g_points[i, axis] = gradient if 0.0 <= points[i, axis] <= 1.0 else 0.0
+            _find_corners(run, resolutions[level], entries)
+            table = tables[level]
+            for i in range(count):
+                k, fx, fy, fz = _corners(run, i)
+                g = load4(g_features, ((start + i) * levels + level) * FEATURES_PER_LEVEL) * resolutions[level]
+                across_x = _face(table, k[1], k[3], k[5], k[7], fy, fz) - _face(table, k[0], k[2], k[4], k[6], fy, fz)
+                across_y = _face(table, k[2], k[3], k[6], k[7], fx, fz) - _face(table, k[0], k[1], k[4], k[5], fx, fz)
+                across_z = _face(table, k[4], k[5], k[6], k[7], fx, fy) - _face(table, k[0], k[1], k[2], k[3], fx, fy)
+                for axis, across in enumerate((across_x, across_y, across_z)):
+                    if 0.0 <= points[start + i, axis] <= 1.0:
+                        g_points[start + i, axis] += total(g * across)
 
 
 class HashEncode(torch.autograd.Function):
@@ -152,7 +184,7 @@ class HashEncode(torch.autograd.Function):
         points, tables, resolutions = map(array, ctx.saved_tensors)
         parts, incoming, g_points, g_tables = thread_count(len(points)), array(g_features), None, None
         if ctx.needs_input_grad[0]:
-            g_points = empty(*points.shape)
+            g_points = empty(*points.shape).zero_()
             run_parallel(_points_gradient, parts, points, tables, resolutions, incoming, array(g_points))
         if ctx.needs_input_grad[1]:
             g_tables = empty(*tables.shape)

@@ -41,6 +41,16 @@ def _skip(t: float, target: float, step: float) -> float:
 
 
 @inline
+def _catch_up(t: float, walls: Float[np.ndarray, " capacity"], passed: int, steps: tuple[float, float]) -> float:
+    """Skip the empty cells that ended at these walls. While the step is constant, one skip does for many."""
+    step_size, cone_angle = steps
+    for k in range(passed):
+        if k == passed - 1 or (max(walls[k], t) + step_size) * cone_angle > step_size:
+            t = _skip(t, walls[k], max(step_size, t * cone_angle))
+    return t
+
+
+@inline
 def _start_axis(
     origin: float, direction: float, t: float, half_size: float, resolution: int
 ) -> tuple[int, int, float, float]:
@@ -63,14 +73,18 @@ def _walk(
     level: int,
     resolution: int,
     steps: tuple[float, float],
-    progress: tuple[float, bool, int],
+    progress: tuple[float, int, int],
+    walls: Float[np.ndarray, " capacity"],
     intervals: Float[np.ndarray, "2 capacity"],
     limit: int,
-) -> tuple[float, bool, int]:
-    """Sample one stretch of a ray in one level. Progress is t, whether the last cell was occupied, and the count."""
-    (start, end), (step_size, cone_angle), (t, sampling, count) = stretch, steps, progress
-    if not sampling:
-        t = _skip(t, start, max(step_size, t * cone_angle))
+) -> tuple[float, int, int]:
+    """Sample one stretch of a ray in one level. Progress is t, the empty cells passed since, and the count.
+
+    Those cells wait in `walls`, since most have no sample after them that would need their t.
+    """
+    (start, end), (step_size, cone_angle), (t, passed, count) = stretch, steps, progress
+    if passed:
+        walls[passed], passed = start, passed + 1
     half_size = float(1 << level)
     x, left_x, wall_x, gap_x = _start_axis(origin[0], direction[0], start, half_size, resolution)
     y, left_y, wall_y, gap_y = _start_axis(origin[1], direction[1], start, half_size, resolution)
@@ -80,15 +94,15 @@ def _walk(
     cell = ((level * resolution + x) * resolution + y) * resolution + z
     while True:
         wall = min(wall_x, wall_y, wall_z, end)
-        step = max(step_size, t * cone_angle)
-        sampling = occupied[np.uint64(cell)]
-        if sampling:
+        if occupied[np.uint64(cell)]:
+            t, passed = _catch_up(t, walls, passed, steps), 0
+            step = max(step_size, t * cone_angle)
             while t + 0.5 * step < wall and count < limit:
                 intervals[0, count], intervals[1, count] = t, t + step
                 t, count = t + step, count + 1
                 step = max(step_size, t * cone_angle)
         else:
-            t = _skip(t, wall, step)
+            walls[np.uint64(passed)], passed = wall, passed + 1
         if wall_x < wall_y and wall_x < wall_z:
             cell, wall_x, left_x = cell + stride_x, wall_x + gap_x, left_x - 1
         elif wall_y < wall_z:
@@ -96,7 +110,7 @@ def _walk(
         else:
             cell, wall_z, left_z = cell + stride_z, wall_z + gap_z, left_z - 1
         if wall >= end or (left_x | left_y | left_z) < 0:
-            return t, sampling, count
+            return t, passed, count
 
 
 @kernel
@@ -115,7 +129,7 @@ def _march(
 ) -> Float[np.ndarray, "2 samples"]:
     first, last = share(len(origins), part, parts)
     intervals, count = np.empty((2, 32 * (last - first) + MAX_SAMPLES_PER_RAY), np.float32), 0
-    enters, leaves = np.empty(levels), np.empty(levels)
+    enters, leaves, walls = np.empty(levels), np.empty(levels), np.empty(2 * levels * (3 * resolution + 1))
     for ray in range(first, last):
         origin = np.float64(origins[ray, 0]), np.float64(origins[ray, 1]), np.float64(origins[ray, 2])
         direction = np.float64(directions[ray, 0]), np.float64(directions[ray, 1]), np.float64(directions[ray, 2])
@@ -135,15 +149,14 @@ def _march(
             if enters[level] < leaves[level]:
                 finest = level
         # In through the coarser levels, across the finest one that the ray meets, and out again.
-        progress = near, False, count
+        progress, walls[0] = (near, 1, count), near
         for leg in range(finest - levels + 1, levels - finest):
             level = finest + abs(leg)
             start = max(leaves[level - 1] if leg > 0 else enters[level], near)
             end = min(enters[level - 1] if leg < 0 else leaves[level], far, _MAX_DISTANCE)
             if start < end:
-                progress = _walk(
-                    origin, direction, (start, end), occupied, level, resolution, steps, progress, intervals, limit
-                )
+                ray_part, grid = (origin, direction, (start, end)), (occupied, level, resolution)
+                progress = _walk(*ray_part, *grid, steps, progress, walls, intervals, limit)
         counts[ray], count = progress[2] - count, progress[2]
     return intervals[:, :count]
 

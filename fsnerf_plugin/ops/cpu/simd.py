@@ -10,10 +10,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
+
+from fsnerf_plugin.ops.cpu.jit import inline
 
 LANES = 8
 Vec = Any  # for annotations; in a kernel, a vector of floats or of booleans
@@ -233,6 +236,22 @@ def claim(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """claim(counter): the next item of a job that threads share, from an int64 array that starts at zero."""
     counter = context.make_array(signature.args[0])(context, builder, values[0])
     return builder.atomic_rmw("add", counter.data, ir.IntType(64)(1), "monotonic")
+
+
+@inline
+def aligned_zeros(size: int) -> Float[np.ndarray, " size"]:
+    """Aligned to a cache line, so that no vector straddles two."""
+    memory = np.zeros(size + 16, np.float32)
+    start = -(np.int64(memory.ctypes.data) >> 2) & 15
+    return memory[start : start + size]
+
+
+@inline
+def clear(values: Float[np.ndarray, "*shape"]) -> None:
+    """Several times quicker than numba's assignment to a slice."""
+    flat = values.reshape(-1)
+    for index in range(len(flat)):
+        flat[index] = 0.0
 
 
 LANE_INDEX = np.arange(LANES, dtype=np.float32)

@@ -1,0 +1,43 @@
+"""Rays in the field's frame, from nerfstudio's bundles."""
+
+from typing import NamedTuple
+
+from jaxtyping import Float
+from nerfstudio.cameras.rays import RayBundle
+from torch import Tensor, nn
+
+from fsnerf_plugin.nerf.frame import Frame
+from fsnerf_plugin.ops.contracts import Pinhole
+from fsnerf_plugin.scene.cameras import pixel_rays
+
+# Nothing is sampled closer to a camera than this.
+NEAR = 0.05
+
+
+class Rays(NamedTuple):
+    origins: Float[Tensor, "rays 3"]
+    directions: Float[Tensor, "rays 3"]
+    nears: Float[Tensor, " rays"]
+    fars: Float[Tensor, " rays"]
+
+    def rows(self, start: int, end: int) -> "Rays":
+        return Rays(*(field[start:end] for field in self))
+
+
+def rays_in(frame: Frame, bundle: RayBundle, corrections: Float[Tensor, "cameras 3 4"] | None = None) -> Rays:
+    """`corrections` move and turn the rays of each camera."""
+    origins, directions = bundle.origins.reshape(-1, 3), bundle.directions.reshape(-1, 3)
+    if corrections is not None and bundle.camera_indices is not None:
+        # nerfstudio's own `apply_to_raybundle` changes the bundle, and fails on exactly one ray.
+        own = corrections.index_select(0, bundle.camera_indices.view(-1))
+        origins, directions = origins + own[:, :, 3], (own[:, :, :3] * directions[:, None]).sum(-1)
+    nears, fars = origins.new_full((len(origins),), NEAR), origins.new_full((len(origins),), 1e10)
+    if bundle.nears is not None and bundle.fars is not None:
+        nears, fars = (limit.reshape(-1) / frame.unit for limit in (bundle.nears, bundle.fars))
+    return Rays(frame(origins), directions, nears.clamp(min=NEAR), fars)
+
+
+def pinhole_bundle(camera: Pinhole) -> RayBundle:
+    """Several times quicker than nerfstudio's ray generation, which handles every kind of camera."""
+    origin, rays = pixel_rays(camera)
+    return RayBundle(origin.expand_as(rays), nn.functional.normalize(rays, dim=-1), pixel_area=None)

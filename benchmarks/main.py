@@ -49,8 +49,9 @@ def speed(
         work: Where runs go.
     """
     from benchmarks import speed
+    from benchmarks.timing import Bench
 
-    _add(json, speed.parts(speed.Bench(scenes / "fern", work.absolute(), rounds, opensplat), only))
+    _add(json, speed.parts(Bench(scenes / "fern", work.absolute(), rounds, opensplat), only))
 
 
 def endurance(json: Path, steps: int = 2000, kills: int = 20, only: str = "", work: Path = WORK) -> None:

@@ -18,8 +18,10 @@ from PIL import Image
 from plyfile import PlyData, PlyElement
 
 from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
+from fsnerf_plugin.scene.metrics import psnr
 
 _OPENSPLAT_STEPS = 5
+_OPENSPLAT_FLAGS = ["--cpu", "--keep-crs", "--num-downscales", "0", "--sh-degree", "1", "--sh-degree-interval", "1"]
 
 
 def set_up(config: TrainerConfig, scene: Path, work: Path) -> Trainer:
@@ -51,6 +53,21 @@ def step(trainer: Trainer, number: int) -> None:
         callback.run_callback_at_location(number, TrainingCallbackLocation.AFTER_TRAIN_ITERATION)
 
 
+def held_out_psnr(pipeline: Pipeline, stride: int = 1) -> float:
+    """With a stride, on that share of the rows and columns: a whole frame takes nerfacto minutes."""
+    scores = []
+    pipeline.eval()
+    for camera, batch in pipeline.datamanager.fixed_indices_eval_dataloader:
+        if stride == 1:
+            outputs = pipeline.model.get_outputs_for_camera(camera)
+        else:
+            rays = camera.generate_rays(camera_indices=0, keep_shape=True)[::stride, ::stride]
+            outputs = pipeline.model.get_outputs_for_camera_ray_bundle(rays)
+        scores.append(float(psnr((outputs["rgb"] - batch["image"][::stride, ::stride]).square().mean())))
+    pipeline.train()
+    return statistics.mean(scores)
+
+
 def write_capture(pipeline: Pipeline, folder: Path) -> Path:
     """A splat run's training photos and starting points, as a nerfstudio capture."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -70,12 +87,31 @@ def write_capture(pipeline: Pipeline, folder: Path) -> Path:
     return folder
 
 
-def opensplat_step_seconds(binary: Path, capture: Path) -> float:
-    """The median gap between the lines that it prints at each step."""
-    flags = f"--cpu --num-iters {_OPENSPLAT_STEPS} --num-downscales 0 --sh-degree 1 --sh-degree-interval 1".split()
-    line = [binary.absolute(), capture, "--output", capture / "splat.ply", *flags]
+def _run_opensplat(binary: Path, capture: Path, steps: int) -> list[float]:
+    """The times of the lines that it prints at each step."""
+    line = [binary.absolute(), capture, "--output", capture / "splat.ply", "--num-iters", str(steps), *_OPENSPLAT_FLAGS]
     with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as process:
         times = [time.perf_counter() for said in process.stdout if said.startswith("Step ")]
-    if len(times) != _OPENSPLAT_STEPS:
+    if len(times) != steps:
         raise SystemExit(f"{binary} stopped with status {process.returncode} after {len(times)} steps")
-    return statistics.median(np.diff(times))
+    return times
+
+
+def opensplat_step_seconds(binary: Path, capture: Path) -> float:
+    return statistics.median(np.diff(_run_opensplat(binary, capture, _OPENSPLAT_STEPS)))
+
+
+def opensplat_for(binary: Path, pipeline: Pipeline, work: Path, seconds: float) -> dict[str, float]:
+    """Trains from the pipeline's starting points for about this long, and puts the result in its model to score it."""
+    capture = write_capture(pipeline, work / "opensplat")
+    times = _run_opensplat(binary, capture, round(seconds / opensplat_step_seconds(binary, capture)))
+    vertices = PlyData.read(capture / "splat.ply")["vertex"].data
+    prefixes = {"scales": "scale_", "quats": "rot_", "features_dc": "f_dc_", "features_rest": "f_rest_"}
+    for name, prefix in (prefixes | {"opacities": "opacity", "means": ("x", "y", "z")}).items():
+        values = torch.tensor(
+            np.column_stack([vertices[key] for key in vertices.dtype.names if key.startswith(prefix)])
+        )
+        # The file has the harmonics by channel, and the model by basis.
+        values = values.unflatten(1, (3, -1)).transpose(1, 2) if name == "features_rest" else values
+        pipeline.model.gauss_params[name] = torch.nn.Parameter(values.contiguous())
+    return {"psnr": held_out_psnr(pipeline), "steps": len(times), "seconds": times[-1] - times[0]}

@@ -22,12 +22,15 @@ class Run(NamedTuple):
 
 
 def planned(protocol: Path, only: str) -> Iterator[Run]:
-    for entry in yaml.safe_load(protocol.read_text())["runs"]:
+    plan = yaml.safe_load(protocol.read_text())
+    for entry in plan["runs"]:
         label = "-".join(str(part) for part in (entry["scene"], entry.get("views", "all"), entry.get("name")) if part)
-        views = ["fsnerf-data", "--num-views", str(entry["views"])] if "views" in entry else []
+        views = {"--num-views": entry.get("views"), "--downscale-factor": plan.get("downscale")}
+        parser = ["fsnerf-data", *(f"{flag}={value}" for flag, value in views.items() if value)]
         for method in [entry["method"]] if "method" in entry else METHODS:
+            flags = f"{plan.get('flags', {}).get(method, '')} {entry.get('flags', '')}".split()
             if re.search(only, f"{label}/{method}"):
-                yield Run(f"{label}/{method}", method, entry["scene"], [*entry.get("flags", "").split(), *views])
+                yield Run(f"{label}/{method}", method, entry["scene"], flags + parser)
 
 
 def measure(run: Run, scenes: Path, work: Path) -> dict:

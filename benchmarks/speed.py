@@ -1,73 +1,45 @@
 """Steps and frames a second, beside the peers, on three photos of fern."""
 
-import copy
 import re
 import statistics
-import subprocess
-import sys
+import tempfile
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 from unittest import mock
 
-import torch
 from nerfstudio.engine.trainer import Trainer
 
-from benchmarks import peers
-from fsnerf_plugin import methods
+from benchmarks import limits, peers
+from benchmarks.commands import training
+from benchmarks.probes import probe
+from benchmarks.quality import METHODS
+from benchmarks.timing import Bench, seconds
+from fsnerf_plugin.cli.demo_scene import write_demo_capture
 from fsnerf_plugin.geometry import points
 
 COMMON_POINTS = 85_000
-# Enough for the occupancy grid to settle and the Gaussians to reach their budget.
-SHORT_RUNS = {"fsnerf": 1000, "fsnerf-splat": 600}
-
-
-@dataclass
-class Bench:
-    scene: Path
-    work: Path
-    rounds: int
-    opensplat: Path | None
-
-    def trainer(self, method: str, steps: int | None = None, **model_flags: object) -> Trainer:
-        config = copy.deepcopy((methods.fsnerf if method == "fsnerf" else methods.fsnerf_splat).config)
-        config.max_num_iterations, config.pipeline.datamanager.dataparser.num_views = steps, 3
-        vars(config.pipeline.model).update(model_flags)
-        return peers.set_up(config, self.scene, self.work)
-
-    def trained(self, method: str) -> Trainer:
-        trainer = self.trainer(method, SHORT_RUNS[method])
-        for step in range(SHORT_RUNS[method]):
-            trainer.train_iteration(step)
-        return trainer
-
-    def medians(self, **measures: Callable[[], float]) -> dict[str, float]:
-        """The measures take turns, so that a busy spell of the machine falls on all of them."""
-        rounds = [{name: measure() for name, measure in measures.items()} for _ in range(self.rounds)]
-        return {name: statistics.median(found[name] for found in rounds) for name in measures}
+RACE_SECONDS = 300
 
 
 def parts(bench: Bench, only: str) -> Iterator[dict]:
-    return (part(bench) for part in (splat_step, splat_frame, nerf, checkpointing) if re.search(only, part.__name__))
+    every = (
+        *(splat_step, splat_frame, nerf_frame, nerf_step),
+        *(limits.processor, limits.splat_kernels, limits.nerf_kernels),
+        *(race, start_up, large_frames, many_gaussians, many_photos, checkpointing),
+    )
+    return (part(bench) for part in every if re.search(only, part.__name__))
 
 
-def seconds(work: Callable[[], object], repeats: int, threads: int | None = None) -> float:
-    before, times = torch.get_num_threads(), []
-    torch.set_num_threads(threads or before)
-    for _ in range(repeats):
-        started = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - started)
-    torch.set_num_threads(before)
-    return statistics.median(times)
+def _common_start(bench: Bench) -> Trainer:
+    # The usual start has fewer points than this comparison calls for.
+    with mock.patch.object(points, "STRIDE", 2):
+        return bench.trainer("fsnerf-splat", max_gaussians=COMMON_POINTS, sh_degree=1, dropout=0.0)
 
 
 def splat_step(bench: Bench) -> dict:
-    # The usual start has fewer points than this comparison calls for.
-    with mock.patch.object(points, "STRIDE", 2):
-        trainer = bench.trainer("fsnerf-splat", max_gaussians=COMMON_POINTS, sh_degree=1, dropout=0.0)
+    trainer = _common_start(bench)
     # Always the first step of a run, so that no refinement changes the points.
     photos = count()
     datamanager, next_train = trainer.pipeline.datamanager, trainer.pipeline.datamanager.next_train
@@ -101,29 +73,85 @@ def _frames(bench: Bench, trainer: Trainer, name: str, repeats: int) -> dict:
 
 
 def splat_frame(bench: Bench) -> dict:
-    trainer = bench.trained("fsnerf-splat")
+    trainer = bench.trained("fsnerf-splat")[0]
     return _frames(bench, trainer, "splat", 10) | {"splat_frame_points": trainer.pipeline.model.num_points}
 
 
-def nerf(bench: Bench) -> dict:
-    trainer, stock = bench.trained("fsnerf"), peers.nerfacto(bench.scene, bench.work)
-    steps, stock_steps, batches = count(SHORT_RUNS["fsnerf"]), count(), []
+def nerf_frame(bench: Bench) -> dict:
+    return _frames(bench, bench.trained("fsnerf")[0], "nerf", 3)
+
+
+def nerf_step(bench: Bench) -> dict:
+    """Once the occupancy grid has settled."""
+    trainer, stock, batches = bench.trainer("fsnerf"), peers.nerfacto(bench.scene, bench.work), []
+    steps, stock_steps = count(), count()
+    seconds(lambda: trainer.train_iteration(next(steps)), trainer.total_steps // 4)
     stock_rays = stock.pipeline.datamanager.get_train_rays_per_batch()
-    found = _frames(bench, trainer, "nerf", 1) | bench.medians(
-        nerf_step_seconds=lambda: seconds(lambda: batches.append(trainer.train_iteration(next(steps))[2]), 30),
+    found = bench.medians(
+        nerf_step_seconds=lambda: seconds(lambda: batches.append(trainer.train_iteration(next(steps))[2]), 50),
         nerfacto_rays_per_second=lambda: stock_rays / seconds(lambda: peers.step(stock, next(stock_steps)), 1),
     )
     for what in ("rays", "samples"):
         size = statistics.median(batch[f"{what}_per_batch"] for batch in batches)
         found[f"nerf_{what}_per_second"] = size / found["nerf_step_seconds"]
-    return found | {"nerf_rays_vs_nerfacto": found["nerf_rays_per_second"] / found["nerfacto_rays_per_second"]}
+    config = stock.pipeline.model.config
+    stock_samples = config.num_nerf_samples_per_ray + sum(config.num_proposal_samples_per_ray)
+    return found | {
+        "nerfacto_samples_per_second": stock_samples * found["nerfacto_rays_per_second"],
+        "nerf_rays_vs_nerfacto": found["nerf_rays_per_second"] / found["nerfacto_rays_per_second"],
+    }
+
+
+def race(bench: Bench) -> dict:
+    """Held-out PSNR after five minutes. Our runs are the default ones, and say how much of that time they used."""
+    found = {}
+    for method in METHODS:
+        trainer, taken = bench.trained(method)
+        found[method] = {"psnr": peers.held_out_psnr(trainer.pipeline), "steps": trainer.total_steps, "seconds": taken}
+    stock, started, steps = peers.nerfacto(bench.scene, bench.work), time.perf_counter(), 0
+    while (taken := time.perf_counter() - started) < RACE_SECONDS:
+        peers.step(stock, steps)
+        steps += 1
+    found["nerfacto"] = {"psnr": peers.held_out_psnr(stock.pipeline, stride=4), "steps": steps, "seconds": taken}
+    if bench.opensplat is not None:
+        found["opensplat"] = peers.opensplat_for(
+            bench.opensplat, _common_start(bench).pipeline, bench.work, RACE_SECONDS
+        )
+    return {"race": found}
+
+
+def _launch(bench: Bench, method: str, scene: Path, steps: int, *flags: str, **environment: str) -> dict:
+    folder = bench.work / "launch" / method / str(time.time_ns())
+    return probe("launch", *training(method, scene, folder, "--max-num-iterations", steps, *flags), **environment)
+
+
+def start_up(bench: Bench) -> dict:
+    found = {}
+    with tempfile.TemporaryDirectory() as cache:
+        for method in METHODS:
+            for state in ("cold", "cached"):
+                flags = "fsnerf-data", "--num-views", "3"
+                found[f"{method} {state}"] = _launch(bench, method, bench.scene, 2, *flags, NUMBA_CACHE_DIR=cache)
+    return {"start_up": found}
+
+
+def large_frames(bench: Bench) -> dict:
+    configs = {method: bench.trained(method)[0].base_dir / "config.yml" for method in METHODS}
+    return {"large_frames": {name: probe("frames", path, "608x342", "1920x1080") for name, path in configs.items()}}
+
+
+def many_gaussians(bench: Bench) -> dict:
+    return {"many_gaussians": probe("gaussians", bench.scene, bench.work, 100_000, 1_000_000)}
+
+
+def many_photos(bench: Bench) -> dict:
+    found = {}
+    for photos in (50, 500):
+        write_demo_capture(capture := bench.work / f"demo-{photos}", photos)
+        found |= {f"{method} {photos}": _launch(bench, method, capture, 100) for method in METHODS}
+    return {"many_photos": found}
 
 
 def checkpointing(bench: Bench) -> dict:
-    """Each in a process of its own, since a process only knows its peak since it started."""
-    # Through a shell that stays, because a direct child would start with this process's peak as its own.
-    line = ["sh", "-c", '"$@"; exit $?', "sh", sys.executable, "-m", "benchmarks.step_memory"]
-    said = {
-        name: subprocess.check_output([*line, chunk], text=True) for name, chunk in (("whole", "0"), ("chunked", "512"))
-    }
-    return {f"step_megabytes_{name}": float(text.split()[-1]) for name, text in said.items()}
+    chunks = {"whole": 0, "chunked": 512}
+    return {f"step_megabytes_{name}": probe("nerf_step_memory", rays)["megabytes"] for name, rays in chunks.items()}

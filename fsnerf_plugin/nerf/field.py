@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from fsnerf_plugin import ops
 from fsnerf_plugin.ops.contracts import FEATURES_PER_LEVEL
 
-COARSEST_RESOLUTION = 16
+COARSEST_RESOLUTION = 32
 START_DENSITY = 5.0
 _MAX_LOG_DENSITY = 12.0
 

@@ -15,13 +15,14 @@ from torch import Tensor, nn
 from fsnerf_plugin.console import warn
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.geometry.records import Geometry, Points
+from fsnerf_plugin.nerf.dithering import checkerboard, without_checkerboard
 from fsnerf_plugin.nerf.field import HashField
 from fsnerf_plugin.nerf.frame import Frame
 from fsnerf_plugin.nerf.normals import image_normals, ray_normals
 from fsnerf_plugin.nerf.occupancy import OccupancyGrid
 from fsnerf_plugin.nerf.priors import DepthPrior, MarginRays
 from fsnerf_plugin.nerf.rays import Rays, pinhole_bundle, rays_in
-from fsnerf_plugin.nerf.regularisers import depth_loss, distortion_loss, occlusion_loss
+from fsnerf_plugin.nerf.regularisers import depth_loss, occlusion_loss
 from fsnerf_plugin.nerf.renderer import Shading, Sums, draw, march, shade
 from fsnerf_plugin.ops.contracts import Pinhole, Samples
 from fsnerf_plugin.scene.cameras import is_pinhole, pixel_rays, to_pinhole
@@ -32,9 +33,11 @@ from fsnerf_plugin.scene.schedule import Progress
 
 DEFAULT_SAMPLES_PER_BATCH = {"cpu": 2**15, "cuda": 2**17}
 # Stereo fattens thin things, so its pull falls to this share of itself by the end.
-FINAL_DEPTH_PULL = 0.02
+FINAL_DEPTH_PULL = 0.0005
 # A shorter run lets go no sooner: its surfaces would still be haze.
-MIN_STEPS_TO_FADE = 3000
+MIN_STEPS_TO_FADE = 1000
+# A hull has no stereo to say where its surface is, and decay clears what the photos do not keep asking for.
+EXTRA_DECAY_IN_HULL = 20
 GRID_UPDATES = 24
 MARGIN_SHARE = 0.1
 FEWEST_RAYS = 16
@@ -46,15 +49,15 @@ class FsnerfModelConfig(SceneModelConfig):
     """A hash-grid NeRF that starts from stereo depth."""
 
     _target: type = field(default_factory=lambda: FsnerfModel)
-    num_levels: int = 8
+    num_levels: int = 6
     """Levels of the hash grid, each with four features."""
-    log2_table_size: int = 16
+    log2_table_size: int = 17
     """Each level has 2 to this power entries."""
     hidden_width: int = 32
     """Units in the network's hidden layer."""
     grid_resolution: int = 128
     """Cells along each side of a level of the occupancy grid."""
-    step_size: float = 0.015
+    step_size: float = 0.02
     """The gap between samples, as a share of their distance, or of half an object's size if photos show its outline."""
     samples_per_batch: int | None = None
     """The number of rays is adjusted to give this many samples a step. By default 32,768 on a CPU, 131,072 on a GPU."""
@@ -62,10 +65,8 @@ class FsnerfModelConfig(SceneModelConfig):
     """Render this many rays at a time with gradient checkpointing: the same gradients in less memory and more time."""
     eval_num_rays_per_chunk: int = 32768
     """Rays marched at a time in a picture."""
-    depth_weight: float = 0.02
+    depth_weight: float = 0.15
     """The pull towards stereo depth at the start of a three-photo run. Less later, and with more photos."""
-    distortion_weight: float = 0.001
-    """The pull towards thin surfaces."""
     frequency_mask_end: float = 0.0
     """As in FreeNeRF, open the hash levels from coarse to fine over this share of the run. 0 opens all at once."""
     occlusion_weight: float = 0.0
@@ -93,7 +94,7 @@ class FsnerfModel(SceneModel):
         config.require("frequency_mask_end", 0, 1)
         for name in ("hidden_width", "samples_per_batch", "train_rays_per_chunk", "eval_num_rays_per_chunk"):
             config.require(name, 1)
-        for name in ("depth_weight", "distortion_weight", "occlusion_weight", "occlusion_reach"):
+        for name in ("depth_weight", "occlusion_weight", "occlusion_reach"):
             config.require(name, 0)
         super().populate_modules()
         self.frame = Frame()
@@ -108,7 +109,7 @@ class FsnerfModel(SceneModel):
 
     def choose_defaults(self, device: torch.device, training_pixels: int) -> int:
         self.config.samples_per_batch = self.config.samples_per_batch or DEFAULT_SAMPLES_PER_BATCH[device.type]
-        return int(np.interp(self.num_train_data, [3, 9, 40], [3500, 4000, 4500]))
+        return int(np.interp(self.num_train_data, [3, 8, 40], [4000, 4500, 6000]))
 
     def start_from(self, geometry: Geometry) -> None:
         super().start_from(geometry)
@@ -128,7 +129,7 @@ class FsnerfModel(SceneModel):
         draw(self.field, rays, samples)
         shading = shade(self.field, rays, samples)
         if shading.rgb.requires_grad:
-            (shading.rgb.sum() + distortion_loss(shading.weights, samples)).backward()
+            shading.rgb.sum().backward()
             self.field.zero_grad()
 
     def get_param_groups(self) -> dict[str, list[nn.Parameter]]:
@@ -136,6 +137,9 @@ class FsnerfModel(SceneModel):
         groups = {"tables": [self.field.tables], "network": network}
         self.camera_optimizer.get_param_groups(groups)
         return groups
+
+    def weight_decay_factor(self) -> float:
+        return 1 + EXTRA_DECAY_IN_HULL * self.prior_strength if self.frame.bounded else 1.0
 
     def _march(self, rays: Rays) -> Samples:
         step = self.config.step_size
@@ -211,8 +215,6 @@ class FsnerfModel(SceneModel):
             loss = depth_loss(shading.weights, samples, batch["prior_distance"] / self.frame.unit, batch["prior_trust"])
             fading = FINAL_DEPTH_PULL ** (self.progress.step / max(self.progress.total, MIN_STEPS_TO_FADE))
             losses["depth_loss"] = config.depth_weight * self.prior_strength * fading * loss
-        if config.distortion_weight:
-            losses["distortion_loss"] = config.distortion_weight * distortion_loss(shading.weights, samples)
         if config.occlusion_weight:
             reach = config.occlusion_reach * self.near_distance / self.frame.unit
             losses["occlusion_loss"] = config.occlusion_weight * occlusion_loss(shading.densities, samples, reach)
@@ -267,9 +269,11 @@ class FsnerfModel(SceneModel):
     @torch.no_grad()
     def get_outputs_for_camera_ray_bundle(self, camera_ray_bundle: RayBundle) -> dict[str, Tensor]:
         bundle = camera_ray_bundle.to(self.device)
-        flat = self._draw(rays_in(self.frame, bundle))
+        rays, late = rays_in(self.frame, bundle), checkerboard(bundle.shape[0], bundle.shape[1], self.device).view(-1)
+        flat = self._draw(rays._replace(nears=rays.nears + self.config.step_size / 2 * late))
         images = {name: values.unflatten(0, bundle.shape) for name, values in flat.items()}
-        images["rgb"] = images["rgb"].clamp(0, 1)
+        for name in ("rgb", "accumulation"):
+            images[name] = without_checkerboard(images[name]).clamp(0, 1)
         images["normals"] = image_normals(bundle.directions, images["depth"])
         surface = on_grid(bundle.origins) + on_grid(bundle.directions) * on_grid(images["depth"])
         images["coverage"] = self.coverage(surface, images["accumulation"])

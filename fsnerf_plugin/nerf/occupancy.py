@@ -6,8 +6,8 @@ from jaxtyping import Bool, Float, Int, UInt8
 from torch import Tensor, nn
 
 # Out of 255. A cell stays while it holds a little of what rays see, and opens its neighbours when it holds much.
-KEEP = 3
-SPREAD = 40
+KEEP = 24
+SPREAD = 140
 
 
 class OccupancyGrid(nn.Module):

@@ -4,7 +4,6 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from fsnerf_plugin import ops
 from fsnerf_plugin.nerf.frame import squash
 from fsnerf_plugin.ops.contracts import Samples
 
@@ -18,14 +17,6 @@ def depth_loss(
     errors = (squash(samples.midpoints()) - squash(priors).index_select(0, samples.ray_indices)) / DEPTH_TOLERANCE
     costs = errors.square().clamp(max=1) * trust.index_select(0, samples.ray_indices)
     return torch.dot(weights, costs) / max(samples.num_rays, 1)
-
-
-def distortion_loss(weights: Float[Tensor, " samples"], samples: Samples) -> Float[Tensor, ""]:
-    """Of Mip-NeRF 360 (Barron et al. 2022): the sum of w_i w_j |s_i - s_j| along each ray, in linear time."""
-    starts, ends = squash(samples.t_starts), squash(samples.t_ends)
-    places, exclusive_sum = (starts + ends) / 2, ops.backend_for(weights).exclusive_sum
-    between = places * exclusive_sum(weights, samples) - exclusive_sum(weights * places, samples)
-    return torch.dot(weights, 2 * between + weights * (ends - starts) / 3) / max(samples.num_rays, 1)
 
 
 def occlusion_loss(densities: Float[Tensor, " samples"], samples: Samples, reach: Float[Tensor, ""]) -> Tensor:

@@ -111,9 +111,6 @@ class Backend(Protocol):
     ) -> Composite:
         """Volume rendering. Every output is differentiable in densities and colours."""
 
-    def exclusive_sum(self, values: Float[Tensor, " samples"], samples: Samples) -> Float[Tensor, " samples"]:
-        """For each sample, the sum of the values before it on its ray. Differentiable."""
-
     def rasterize(
         self, splats: Splats, camera: Pinhole, background: Float[Tensor, " 3"], antialiased: bool, absgrad: bool
     ) -> Raster:

@@ -103,6 +103,9 @@ class SceneModel(Model):
     def learning_rate_unit(self, group: str) -> float:
         return 1.0
 
+    def weight_decay_factor(self) -> float:
+        return 1.0
+
     def rays_wanted(self) -> int | None:
         """The size of the next batch, for a model that trains on rays."""
         return None

@@ -10,7 +10,7 @@ from fsnerf_plugin.console import warn
 from fsnerf_plugin.ops.contracts import Raster
 from fsnerf_plugin.splat.gaussians import finite_rows
 
-MIN_OPACITY = 0.005
+MIN_OPACITY = 0.01
 # Of the loss, per width of the image that a Gaussian moves.
 MIN_PULL = 4e-4
 SPLIT_RADIUS_IN_PIXELS = 4

@@ -27,13 +27,15 @@ from fsnerf_plugin.scene.model import Batch, Outputs, SceneModel, SceneModelConf
 from fsnerf_plugin.splat.densification import Densifier
 from fsnerf_plugin.splat.gaussians import SH_C0, activated, finite_rows, gaussians_at
 from fsnerf_plugin.splat.panorama import draw_panorama
-from fsnerf_plugin.splat.regularisers import drop_out, fade
+from fsnerf_plugin.splat.regularisers import drop_out, fade, roughness, size_on_screen
 
 REFINEMENTS = 30
 MIN_STEPS_BETWEEN_REFINEMENTS = 20
 GROWTH_ENDS = 0.7
 DEPTH_OVERSAMPLING = 5
-PIXELS_PER_GAUSSIAN = 3
+PIXELS_PER_GAUSSIAN = 5
+# A hull has no stereo to say where its surface is.
+SMOOTHNESS_IN_HULL = 6
 SMALLEST_BUDGET = 10_000
 LARGEST_BUDGETS = {"cpu": 150_000, "cuda": 1_000_000}
 
@@ -48,7 +50,7 @@ class FsnerfSplatModelConfig(SceneModelConfig):
     rasterize_mode: Literal["classic", "antialiased"] = "classic"
     """antialiased looks better at other sizes than the photos', but many PLY viewers only know classic."""
     max_gaussians: int | None = None
-    """The most Gaussians. By default a third of the training pixels, up to 150,000 (CPU) or 1,000,000 (GPU)."""
+    """The most Gaussians. By default a fifth of the training pixels, up to 150,000 (CPU) or 1,000,000 (GPU)."""
     densify: bool = True
     """Split and copy Gaussians where the picture needs detail, and remove those that have faded."""
     ssim_weight: float = 0.2
@@ -57,6 +59,10 @@ class FsnerfSplatModelConfig(SceneModelConfig):
     """The share of Gaussians hidden at each step by the end of a three-photo run. Less with more photos."""
     opacity_decay: float = 0.012
     """The share of their opacity that Gaussians in view lose at each step of a three-photo run. Less with more."""
+    smoothness_weight: float = 0.3
+    """The pull towards smooth depth where a photo's colour is even. More for cut-outs, less with more photos."""
+    size_weight: float = 0.002
+    """The pull towards small Gaussians, which are quicker to draw. Not used for cut-outs, where it does harm."""
 
     eval_num_rays_per_chunk: tyro.conf.Suppress[int] = 4096
 
@@ -72,6 +78,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         "no Gaussian is in view of the training cameras. The poses may be wrong; if Gaussians faded or flew off, "
         "lower --pipeline.model.opacity-decay or --optimizers.means.optimizer.lr"
     )
+    from_hull: Tensor
 
     def populate_modules(self) -> None:
         self.config.require("sh_degree", 0, 3)
@@ -79,14 +86,17 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         self.config.require("ssim_weight", 0, 1)
         self.config.require("dropout", 0, 0.9)
         self.config.require("opacity_decay", 0, 0.5)
+        self.config.require("smoothness_weight", 0)
+        self.config.require("size_weight", 0)
         super().populate_modules()
         self.gauss_params = gaussians_at(Points(), self.config.sh_degree)
         self.densifier = Densifier()
+        self.register_buffer("from_hull", torch.tensor(False))
 
     def choose_defaults(self, device: torch.device, training_pixels: int) -> int:
         budget = int(np.clip(training_pixels // PIXELS_PER_GAUSSIAN, SMALLEST_BUDGET, LARGEST_BUDGETS[device.type]))
         self.config.max_gaussians = self.config.max_gaussians or budget
-        steps = int(np.interp(self.num_train_data, [3, 9, 40], [1100, 1200, 1500]))
+        steps = int(np.interp(self.num_train_data, [3, 8, 40], [1100, 1700, 2200]))
         return steps if device.type == "cpu" else 2 * steps
 
     def start_from(self, geometry: Geometry) -> None:
@@ -96,6 +106,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         kept.spacings[:] *= np.sqrt(len(points) / len(kept))
         self.gauss_params = gaussians_at(kept, self.config.sh_degree)
         self.densifier.reset(self.means)
+        self.from_hull.fill_(geometry.hull is not None)
 
     def warm_up(self) -> None:
         one = Points(np.array([[0.0, 0.0, 1.0]]), np.ones((1, 3)), np.ones(1), np.zeros(1, int))
@@ -174,6 +185,13 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
             "l1_loss": (1 - self.config.ssim_weight) * nn.functional.l1_loss(image, target),
             "ssim_loss": self.config.ssim_weight * (1 - ops.backend_for(image).ssim(image, target)),
         }
+        if self.config.smoothness_weight:
+            solid = outputs["accumulation"].detach() > 0.5
+            rough = roughness(outputs["depth"], solid & batch.get("mask", True), target)
+            strength = self.prior_strength**0.5 * (SMOOTHNESS_IN_HULL if self.from_hull else 1)
+            losses["smoothness_loss"] = self.config.smoothness_weight * strength * rough
+        if self.config.size_weight and not self.from_hull:
+            losses["size_loss"] = self.config.size_weight * size_on_screen(self.scales, outputs["raster"])
         self.camera_optimizer.get_loss_dict(losses)
         return losses
 

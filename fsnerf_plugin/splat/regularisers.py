@@ -4,6 +4,15 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from fsnerf_plugin.ops.contracts import Raster
+
+# Smoothness is judged at about this many pixels a side, whatever the size of the photos.
+SMOOTHNESS_SIDE = 240
+# A step in colour of this size makes a step in depth cost 1/e as much.
+COLOR_EDGE = 0.1
+# Beyond this share of the depth, a step is likelier to be an object's edge, and costs ever less.
+DEPTH_EDGE = 0.02
+
 
 def drop_out(opacities: Float[Tensor, " n"], probability: float) -> Float[Tensor, " n"]:
     """Hide Gaussians at random and strengthen the rest, so that none can rely on another to cover for it."""
@@ -18,3 +27,31 @@ def fade(logits: Float[Tensor, "n 1"], visible: Bool[Tensor, " n"], decay: float
     if decay > 0:
         # In odds, o (1 - d) / (1 - o (1 - d)) is the old odds divided by 1 + d (1 + odds) / (1 - d).
         logits -= logits.clamp(max=20).exp_().add_(1).mul_(decay / (1 - decay)).log1p_().mul_(visible[:, None])
+
+
+def roughness(
+    depth: Float[Tensor, "h w 1"], solid: Bool[Tensor, "h w 1"], photo: Float[Tensor, "h w 3"]
+) -> Float[Tensor, ""]:
+    """Relative steps in depth between neighbouring solid pixels of like colour, on a grid that starts at random."""
+    stride = max(round(max(depth.shape) / SMOOTHNESS_SIDE), 1)
+    top, left = (int(torch.randint(min(stride, side), ())) for side in depth.shape[:2])
+    depth, solid, photo = (
+        image[top::stride, left::stride].permute(2, 0, 1).contiguous() for image in (depth, solid, photo)
+    )
+    log_depth, costs = depth.log(), []
+    for axis in (1, 2):
+        pairs = solid.shape[axis] - 1
+        likeness = photo.diff(dim=axis).abs_().sum(dim=0).div_(-3 * COLOR_EDGE).exp_()
+        likeness = likeness * (solid.narrow(axis, 0, pairs) & solid.narrow(axis, 1, pairs))
+        costs.append((likeness * (log_depth.diff(dim=axis).abs() / DEPTH_EDGE).log1p()).sum())
+    return (costs[0] + costs[1]) * (DEPTH_EDGE / depth.numel())
+
+
+def size_on_screen(log_scales: Float[Tensor, "n 3"], raster: Raster) -> Float[Tensor, ""]:
+    """The Gaussians' axes in pixels, per pixel. Those centred outside are spared: they fill what no photo saw."""
+    (height, width, _), (x, y) = raster.rgb.shape, raster.means2d.detach()[0].unbind(dim=1)
+    first, second, third = log_scales.detach().unbind(dim=1)
+    longest = torch.maximum(torch.maximum(first, second), third)
+    # A radius is about three times the longest axis.
+    pixels = raster.radii * ((x > 0) & (x < width) & (y > 0) & (y < height)) / (3 * height * width)
+    return torch.dot(pixels, (log_scales - longest[:, None]).exp().sum(dim=1))

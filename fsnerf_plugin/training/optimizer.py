@@ -15,7 +15,7 @@ class DecayingAdamConfig(OptimizerConfig):
     eps: float = 1e-15
     """Added to Adam's denominator."""
     weight_decay: float = 0.0
-    """Decoupled weight decay."""
+    """Decoupled weight decay. The NeRF raises it for a few photos of an outlined object."""
     final_lr_factor: float = 1.0
     """The learning rate falls exponentially to this share of itself at the last step."""
 

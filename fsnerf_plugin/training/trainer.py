@@ -99,8 +99,9 @@ class FsnerfTrainer(Trainer):
         # Even with gradients of zero, Adam's momentum would move the parameters.
         if self._fault is None:
             for name, optimizer in self.optimizers.optimizers.items():
-                rate = self.config.optimizers[name]["optimizer"].lr_at(progress.fraction)
-                optimizer.param_groups[0]["lr"] = rate * model.learning_rate_unit(name)
+                flags, group = self.config.optimizers[name]["optimizer"], optimizer.param_groups[0]
+                group["lr"] = flags.lr_at(progress.fraction) * model.learning_rate_unit(name)
+                group["weight_decay"] = flags.weight_decay * model.weight_decay_factor()
             self.optimizers.optimizer_step_all()
         model.end_step(outputs, self.optimizers, applied=self._fault is None)
         self._last_step = step

@@ -41,7 +41,7 @@ def test_every_loss_reaches_the_parameters_and_a_scaled_step_runs(start, chunks)
         assert [outputs[name].shape for name in ("rgb", "depth", "accumulation")] == [(rays, 3), (rays, 1), (rays, 1)]
         assert count or torch.equal(outputs["rgb"], outputs["background"])
         losses = model.get_loss_dict(outputs, batch, model.get_metrics_dict(outputs, batch))
-        assert len(losses) == 5
+        assert len(losses) == 4
         for name, loss in losses.items():
             assert loss.isfinite(), (case, name)
             reached = model.camera_optimizer.pose_adjustment if "camera" in name else model.field.tables

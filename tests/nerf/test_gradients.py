@@ -5,7 +5,7 @@ from fsnerf_plugin.nerf import renderer
 from fsnerf_plugin.nerf.field import HashField
 from fsnerf_plugin.nerf.frame import squash
 from fsnerf_plugin.nerf.rays import Rays
-from fsnerf_plugin.nerf.regularisers import depth_loss, distortion_loss, occlusion_loss
+from fsnerf_plugin.nerf.regularisers import depth_loss, occlusion_loss
 from fsnerf_plugin.nerf.renderer import draw, march, shade
 
 
@@ -24,7 +24,7 @@ def scene():
 
 
 def loss_of(shading, samples):
-    return shading.rgb.square().sum() + shading.depth.sum() + distortion_loss(shading.weights, samples)
+    return shading.rgb.square().sum() + shading.depth.sum() + (shading.weights * samples.t_ends).square().sum()
 
 
 @pytest.mark.parametrize("name", ["origins", "directions"])
@@ -70,12 +70,6 @@ def test_a_picture_skips_hidden_samples_and_equals_the_training_render(scene, lo
 def test_the_regularisers_equal_their_definitions(scene):
     _, _, samples = scene
     weights, priors, trust = torch.rand(len(samples.t_starts)), torch.rand(40) * 3, torch.rand(40)
-    starts, ends = squash(samples.t_starts), squash(samples.t_ends)
-    places, same_ray = (starts + ends) / 2, samples.ray_indices[:, None] == samples.ray_indices
-    pairs = (weights[:, None] * weights * (places[:, None] - places).abs())[same_ray].sum()
-    torch.testing.assert_close(
-        distortion_loss(weights, samples), (pairs + (weights**2 * (ends - starts)).sum() / 3) / 40
-    )
     depth = occlusion = 0.0
     for weight, ray, start, end in zip(weights, *samples[:3]):
         depth += weight * trust[ray] * min(((squash((start + end) / 2) - squash(priors[ray])) / 0.05) ** 2, 1)
@@ -90,4 +84,4 @@ def test_frequency_masking_opens_levels_from_coarse_to_fine(start):
     for step in (0, 34, 69):
         trainer.train_iteration(step)
         learning.append(trainer.pipeline.model.field.tables.grad.flatten(1).any(dim=1).tolist())
-    assert learning == [[True] * count + [False] * (8 - count) for count in (2, 5, 8)]
+    assert learning == [[True] * count + [False] * (6 - count) for count in (2, 4, 6)]

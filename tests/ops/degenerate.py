@@ -97,8 +97,7 @@ class DegenerateClaims:
         features = backend.hash_encode(backend.locate(origins, directions, samples), tables, resolutions)
         result = backend.composite(features[:, 0].exp(), features[:, 1:4], samples)
         assert [output.shape for output in result] == [(num_rays, 3), (num_rays,), (num_rays,), (0,)]
-        outputs = *result, backend.exclusive_sum(result.weights, samples)
-        assert all(output.grad_fn is not None for output in outputs) and not pull_on(outputs).any()
+        assert all(output.grad_fn is not None for output in result) and not pull_on(result).any()
         assert not any(leaf.grad.any() for leaf in (origins, directions, tables))
 
     @pytest.mark.parametrize("seed", SEEDS)
@@ -118,8 +117,7 @@ class DegenerateClaims:
 
         def other_rays(densities):
             leaves = leaves_on(device, densities, colors)
-            result = backend.composite(*leaves, samples)
-            outputs = *result, backend.exclusive_sum(leaves[0], samples)
+            outputs = backend.composite(*leaves, samples)
             pull_on(outputs)
             return [tensor.reshape(3, -1)[::2] for tensor in (*outputs, *(leaf.grad for leaf in leaves))]
 
@@ -190,14 +188,13 @@ class DegenerateClaims:
             draw(backend, device, random_splats(3, seed=0), tilted_camera(0, 5), False)
 
     @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-    @pytest.mark.parametrize("op", ["locate", "hash_encode", "composite", "exclusive_sum", "rasterize", "ssim"])
+    @pytest.mark.parametrize("op", ["locate", "hash_encode", "composite", "rasterize", "ssim"])
     def test_autocast_and_half_inputs_still_compute_in_float32(self, backend, device, op, dtype):
         samples = random_samples([50, 0, 14])
         learned, constants = {
             "locate": (random_rays(3, 0)[:2], [samples]),
             "hash_encode": ([torch.rand(64, 3), torch.randn(2, 32, 4)], [torch.tensor([5.0, 300.0])]),
             "composite": ([torch.rand(64) * 9, torch.rand(64, 3)], [samples]),
-            "exclusive_sum": ([torch.rand(64)], [samples]),
             "rasterize": ([random_splats(30, seed=0)], [tilted_camera(), BACKGROUND, True, False]),
             "ssim": ([torch.rand(20, 24, 3)], [torch.rand(20, 24, 3)]),
         }[op]

@@ -82,10 +82,6 @@ class ParityClaims:
         inputs = torch.randn(sum(counts)).mul(2).exp(), torch.rand(sum(counts), 3)
         assert_back_ends_agree(device, lambda ops, *values: ops.composite(*values), inputs, random_samples(counts))
 
-    def test_exclusive_sums_agree(self, device):
-        samples = random_samples([3, 0, 1, 70])
-        assert_back_ends_agree(device, lambda ops, *values: ops.exclusive_sum(*values), [torch.randn(74)], samples)
-
     @pytest.mark.parametrize("size", [(7, 9), (37, 45)])
     def test_ssim_agrees(self, device, size):
         target = torch.rand(*size, 3)

@@ -47,7 +47,6 @@ def rasterizing(antialiased: bool) -> Case:
 SAMPLES = volume.random_samples([5, 0, 1, 14])
 CASES: dict[str, Callable[[], Case]] = {
     "composite": lambda: bound(cpu.composite, volume.composite, [torch.rand(20) * 9, torch.rand(20, 3)], SAMPLES),
-    "exclusive_sum": lambda: bound(cpu.exclusive_sum, volume.exclusive_sum, [torch.randn(20)], SAMPLES),
     "hash_encode": lambda: bound(
         cpu.hash_encode, volume.hash_encode, [torch.rand(9, 3), torch.randn(2, 32, 4)], torch.tensor([3.0, 17.5])
     ),

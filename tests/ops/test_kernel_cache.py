@@ -12,10 +12,10 @@ RUN_ONE_KERNEL = """
 import torch
 from fsnerf_plugin.ops import cpu
 from fsnerf_plugin.ops.contracts import Samples
-from fsnerf_plugin.ops.cpu.compositing import _scan
-ones = torch.ones(3)
-assert cpu.exclusive_sum(ones, Samples(ones, ones, ones, torch.tensor([0, 3]))).tolist() == [0, 1, 2]
-print("loaded" if _scan.stats.cache_hits else "compiled")
+from fsnerf_plugin.ops.cpu.marching import _locate
+one, ray = torch.ones(1), torch.tensor([[0.0, 0.0, 0.5]])
+assert cpu.locate(ray, ray, Samples(one, one, one, torch.tensor([0, 1]))).tolist() == [[0.5, 0.5, 0.75]]
+print("loaded" if _locate.stats.cache_hits else "compiled")
 """
 
 

@@ -62,13 +62,6 @@ def test_compositing_matches_nerfaccs_dense_functions():
     )
 
 
-def test_exclusive_sum_matches_nerfaccs_dense_function():
-    samples = reference.random_samples([3, 0, 1, 17])
-    assert_same_values_and_gradients(
-        lambda v: cpu.exclusive_sum(v, samples), lambda v: reference.exclusive_sum(v, samples), torch.randn(21)
-    )
-
-
 def test_an_infinite_density_is_opaque_and_spoils_no_other_ray():
     samples, colors = reference.random_samples([4, 4, 4]), torch.rand(12, 3)
     healthy = torch.rand(12) * 10

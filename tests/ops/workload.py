@@ -20,14 +20,13 @@ def run_every_op(seed: int = 0) -> list[torch.Tensor]:
     points = cpu.locate(*rays[:2], samples).requires_grad_()
     features = cpu.hash_encode(points, tables, torch.tensor([2.0, 8.0, 32.0, 128.0]))
     volume = cpu.composite(features[:, 0].abs(), features[:, -3:], samples)
-    sums = cpu.exclusive_sum(volume.weights, samples)
 
     splats, camera = Splats(*(field.requires_grad_() for field in random_splats(1100, seed))), tilted_camera(110, 90)
     camera.viewmat.requires_grad_()
     raster = cpu.rasterize(splats, camera, BACKGROUND, True, True)
     similarity = cpu.ssim(raster.rgb, torch.rand(90, 110, 3, generator=generator))
 
-    outputs = [*volume, sums, *raster[:3], similarity]
+    outputs = [*volume, *raster[:3], similarity]
     sum((output * output).sum() for output in outputs).backward()
     gradients = [leaf.grad for leaf in (points, tables, *splats, camera.viewmat)]
     return [*samples, *(output.detach() for output in outputs), *gradients, raster.means2d.absgrad]

@@ -80,10 +80,6 @@ def composite(densities, colors, samples):
     return sums[:, :3], sums[:, 3], sums[:, 4], torch.cat(all_weights)
 
 
-def exclusive_sum(values, samples):
-    return torch.cat([nerfacc.exclusive_sum(values[ray].double()) for ray in ray_slices(samples)])
-
-
 def hash_encode(points, tables, resolutions):
     rows = []
     for point in points.double():

@@ -61,9 +61,11 @@ def test_losses_reach_the_gaussians_and_a_scaled_step_runs(start, case):
         keep_gaussians(model, slice(300, 301 if case == "one" else 300))
     outputs, scaler = model.get_outputs(camera), torch.amp.GradScaler("cpu")
     losses = model.get_loss_dict(outputs, batch)
-    for loss in losses.values():
+    assert len(losses) == 4
+    for name, loss in losses.items():
         assert loss.isfinite()
-        assert torch.autograd.grad(loss, model.means, retain_graph=True)[0].isfinite().all()
+        reached = model.scales if name == "size_loss" else model.means
+        assert torch.autograd.grad(loss, reached, retain_graph=True)[0].isfinite().all()
     scaler.scale(sum(losses.values())).backward()
     trainer.optimizers.optimizer_scaler_step_all(scaler)
     scaler.update()

@@ -45,7 +45,7 @@ def test_rendering_rays_leaves_nothing_on_the_host(num_rays):
         samples = cuda.march(origins, directions, nears, fars, occupied, 0.1, 0.01)
         features = cuda.hash_encode(cuda.locate(origins, directions, samples), tables, resolutions)
         result = cuda.composite(features[:, 0].exp(), features[:, 1:4], samples)
-        for output in (*result, cuda.exclusive_sum(result.weights, samples), *samples):
+        for output in (*result, *samples):
             with pytest.raises(StrayTensorError):
                 output.detach().numpy()
 
@@ -80,7 +80,7 @@ STRAYS = {
     "a module that was not moved": lambda x: torch.nn.Linear(3, 1)(x),
     "numpy": lambda x: x.numpy(),
     "numpy by conversion": lambda x: np.asarray(x),
-    "a numba kernel": lambda x: cpu.exclusive_sum(x, moved(random_samples([3]), x.device)),
+    "a numba kernel": lambda x: cpu.composite(x, x.expand(3, 3), moved(random_samples([3]), x.device)),
 }
 
 

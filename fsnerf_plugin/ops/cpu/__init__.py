@@ -1,9 +1,9 @@
 """The CPU back end: numba kernels with hand-written backward passes."""
 
-from fsnerf_plugin.ops.cpu.compositing import composite, exclusive_sum
+from fsnerf_plugin.ops.cpu.compositing import composite
 from fsnerf_plugin.ops.cpu.hashgrid import hash_encode
 from fsnerf_plugin.ops.cpu.marching import locate, march
 from fsnerf_plugin.ops.cpu.similarity import ssim
 from fsnerf_plugin.ops.cpu.splatting import rasterize
 
-__all__ = ["composite", "exclusive_sum", "hash_encode", "locate", "march", "rasterize", "ssim"]
+__all__ = ["composite", "hash_encode", "locate", "march", "rasterize", "ssim"]

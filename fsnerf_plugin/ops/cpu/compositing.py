@@ -111,51 +111,8 @@ class VolumeRender(torch.autograd.Function):
         return *gradients, None, None, None
 
 
-@kernel
-def _scan(
-    offsets: Int[np.ndarray, " rays_plus_1"],
-    values: Float[np.ndarray, " samples"],
-    sums: Float[np.ndarray, " samples"],
-    backwards: bool,
-) -> None:
-    for ray in range(len(offsets) - 1):
-        running = np.float32(0)
-        for k in range(offsets[ray + 1] - offsets[ray]):
-            i = offsets[ray + 1] - 1 - k if backwards else offsets[ray] + k
-            sums[i], running = running, running + values[i]
-
-
-class ExclusiveSum(torch.autograd.Function):
-    """Differentiable in the values: the gradient is the same sum, taken from the back."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, values: Float[Tensor, " samples"], offsets: Int[Tensor, " rays_plus_1"]
-    ) -> Float[Tensor, " samples"]:
-        sums = empty(len(values))
-        _scan(array(offsets, torch.int64), array(values), array(sums), False)
-        ctx.save_for_backward(offsets)
-        return sums
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, g_sums: Float[Tensor, " samples"]) -> tuple[Tensor | None, ...]:
-        g_values = empty(len(g_sums))
-        _scan(array(ctx.saved_tensors[0], torch.int64), array(g_sums), array(g_values), True)
-        return g_values, None
-
-
-def _check_one_row_per_sample(samples: Samples, *values: Float[Tensor, "samples ..."]) -> None:
-    lengths = [len(value) for value in (*values, samples.t_starts, samples.t_ends)]
+def composite(densities: Float[Tensor, " samples"], colors: Float[Tensor, "samples 3"], samples: Samples) -> Composite:
+    lengths = [len(values) for values in (densities, colors, samples.t_starts, samples.t_ends)]
     if any(length != samples.offsets[-1] for length in lengths):
         raise ValueError(f"the rays hold {int(samples.offsets[-1])} samples, but the tensors have {lengths} rows")
-
-
-def composite(densities: Float[Tensor, " samples"], colors: Float[Tensor, "samples 3"], samples: Samples) -> Composite:
-    _check_one_row_per_sample(samples, densities, colors)
     return Composite(*VolumeRender.apply(densities, colors, samples.offsets, samples.t_starts, samples.t_ends))
-
-
-def exclusive_sum(values: Float[Tensor, " samples"], samples: Samples) -> Float[Tensor, " samples"]:
-    _check_one_row_per_sample(samples, values)
-    return ExclusiveSum.apply(values, samples.offsets)

@@ -1,7 +1,7 @@
 """The CUDA back end: nerfacc and gsplat, and plain torch for the ops that they lack."""
 
 from fsnerf_plugin.ops.cuda.splatting import rasterize
-from fsnerf_plugin.ops.cuda.volume import composite, exclusive_sum, march
+from fsnerf_plugin.ops.cuda.volume import composite, march
 from fsnerf_plugin.ops.plain import hash_encode, locate, ssim
 
-__all__ = ["composite", "exclusive_sum", "hash_encode", "locate", "march", "rasterize", "ssim"]
+__all__ = ["composite", "hash_encode", "locate", "march", "rasterize", "ssim"]

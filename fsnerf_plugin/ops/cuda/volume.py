@@ -2,7 +2,7 @@
 
 import nerfacc
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from fsnerf_plugin.ops.contracts import MAX_OPTICAL_DEPTH, Composite, Samples, offsets_from_counts
@@ -49,24 +49,15 @@ def march(
     return Samples(samples.ray_indices, t_starts, t_ends, offsets_from_counts(samples.packed_info[:, 1]))
 
 
-def _packed_info(samples: Samples) -> Int[Tensor, "rays 2"]:
-    return torch.stack([samples.offsets[:-1], samples.offsets.diff()], dim=-1)
-
-
 def composite(densities: Float[Tensor, " samples"], colors: Float[Tensor, "samples 3"], samples: Samples) -> Composite:
     weights = densities.float()
     if len(weights) > 0:  # with no samples there is nothing to scan, and the empty densities carry the graph
         ceiling = MAX_OPTICAL_DEPTH / (samples.t_ends - samples.t_starts).clamp(min=1e-20)
+        packed_info = torch.stack([samples.offsets[:-1], samples.offsets.diff()], dim=-1)
         weights, _, _ = nerfacc.render_weight_from_density(
-            samples.t_starts, samples.t_ends, weights.clamp(max=ceiling), packed_info=_packed_info(samples)
+            samples.t_starts, samples.t_ends, weights.clamp(max=ceiling), packed_info=packed_info
         )
     midpoints = samples.midpoints()[:, None]
     values = torch.cat([colors.float(), midpoints, torch.ones_like(midpoints)], dim=1)
     sums = nerfacc.accumulate_along_rays(weights, values, samples.ray_indices, samples.num_rays)
     return Composite(sums[:, :3], sums[:, 3], sums[:, 4], weights)
-
-
-def exclusive_sum(values: Float[Tensor, " samples"], samples: Samples) -> Float[Tensor, " samples"]:
-    if len(values) == 0:
-        return values.float()
-    return nerfacc.exclusive_sum(values.float(), _packed_info(samples))

@@ -196,6 +196,8 @@ pipeline: !!python/object:fsnerf_plugin.training.pipeline.FsnerfPipelineConfig
     prompt: null
     rasterize_mode: classic
     sh_degree: 1
+    size_weight: 0.002
+    smoothness_weight: 0.3
     ssim_weight: 0.2
   start: photos
 project_name: nerfstudio-project

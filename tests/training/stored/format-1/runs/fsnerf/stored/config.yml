@@ -150,8 +150,7 @@ pipeline: !!python/object:fsnerf_plugin.training.pipeline.FsnerfPipelineConfig
       scheduler: null
       trans_l2_penalty: 0.01
     collider_params: null
-    depth_weight: 0.02
-    distortion_weight: 0.001
+    depth_weight: 0.15
     enable_collider: false
     eval_num_rays_per_chunk: 32768
     frequency_mask_end: 0.0
@@ -163,8 +162,8 @@ pipeline: !!python/object:fsnerf_plugin.training.pipeline.FsnerfPipelineConfig
     occlusion_reach: 0.7
     occlusion_weight: 0.0
     prompt: null
-    samples_per_batch: 6000
-    step_size: 0.03
+    samples_per_batch: 32768
+    step_size: 0.02
     train_rays_per_chunk: null
   start: photos
 project_name: nerfstudio-project

@@ -1,5 +1,7 @@
 """Steps and frames a second, beside the peers, on three photos of fern."""
 
+import copy
+import dataclasses
 import re
 import statistics
 import tempfile
@@ -44,9 +46,21 @@ def splat_step(bench: Bench) -> dict:
     photos = count()
     datamanager, next_train = trainer.pipeline.datamanager, trainer.pipeline.datamanager.next_train
     datamanager.next_train = lambda step: next_train(next(photos))
+    model = trainer.pipeline.model
+    start = copy.deepcopy(model.state_dict())
+
+    def step_seconds(threads: int | None = None, **flags: float) -> float:
+        """From the starting points each time, as OpenSplat is."""
+        model.load_state_dict(start)
+        with mock.patch.object(model, "config", dataclasses.replace(model.config, **flags)):
+            return seconds(lambda: trainer.train_iteration(0), 12, threads)
+
+    # The same work as OpenSplat's: render, L1 and SSIM, backward, Adam.
+    plain = {"smoothness_weight": 0.0, "size_weight": 0.0, "opacity_decay": 0.0}
     measures = {
-        "splat_step_seconds": lambda: seconds(lambda: trainer.train_iteration(0), 6),
-        "splat_step_seconds_one_thread": lambda: seconds(lambda: trainer.train_iteration(0), 6, threads=1),
+        "splat_step_seconds": lambda: step_seconds(None, **plain),
+        "splat_step_seconds_one_thread": lambda: step_seconds(1, **plain),
+        "splat_step_seconds_with_priors": step_seconds,
     }
     if (binary := bench.opensplat) is not None:
         capture = peers.write_capture(trainer.pipeline, bench.work / "opensplat")
@@ -54,7 +68,7 @@ def splat_step(bench: Bench) -> dict:
     found: dict = bench.medians(**measures)
     ours, theirs = found["splat_step_seconds"], found.get("opensplat_step_seconds")
     return found | {
-        "splat_step_points": trainer.pipeline.model.num_points,
+        "splat_step_points": model.num_points,
         "splat_threads_speedup": found["splat_step_seconds_one_thread"] / ours,
         "splat_step_vs_opensplat": theirs and theirs / ours,
     }

@@ -119,5 +119,5 @@ class Backend(Protocol):
         With `absgrad`, backward leaves the summed absolute per-pixel gradients in `means2d.absgrad`.
         """
 
-    def ssim(self, image: Float[Tensor, "h w 3"], target: Float[Tensor, "h w 3"]) -> Float[Tensor, ""]:
-        """Mean SSIM over the windows that lie inside the image. Differentiable in `image`."""
+    def l1_and_ssim(self, image: Float[Tensor, "h w 3"], target: Float[Tensor, "h w 3"]) -> Float[Tensor, " 2"]:
+        """Mean absolute error, and mean SSIM over the windows that lie inside the image. Differentiable in `image`."""

@@ -70,5 +70,6 @@ def ssim_map(image: Float[Tensor, "h w 3"], target: Float[Tensor, "h w 3"]) -> F
     return (luminance * structure).permute(1, 2, 0)
 
 
-def ssim(image: Float[Tensor, "h w 3"], target: Float[Tensor, "h w 3"]) -> Float[Tensor, ""]:
-    return ssim_map(image, target.detach()).mean()
+def l1_and_ssim(image: Float[Tensor, "h w 3"], target: Float[Tensor, "h w 3"]) -> Float[Tensor, " 2"]:
+    image, target = image.float(), target.detach().float()
+    return torch.stack([(image - target).abs().mean(), ssim_map(image, target).mean()])

@@ -114,7 +114,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         camera = Pinhole(torch.eye(4, device=self.device), torch.eye(3, device=self.device), 16, 16)
         rgb = self._rasterize(splats, camera, self.default_background).rgb
         if rgb.requires_grad:
-            ops.backend_for(rgb).ssim(rgb, torch.zeros_like(rgb)).backward()
+            ops.backend_for(rgb).l1_and_ssim(rgb, torch.zeros_like(rgb)).sum().backward()
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor], *args: Any, **kwargs: Any) -> Any:
         """One position that is not finite would make nerfstudio's exporter drop every Gaussian."""
@@ -181,10 +181,8 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
 
     def get_loss_dict(self, outputs: Outputs, batch: Batch, metrics_dict: Any = None) -> dict[str, Tensor]:
         image, target = self._compared(outputs, batch)
-        losses = {
-            "l1_loss": (1 - self.config.ssim_weight) * nn.functional.l1_loss(image, target),
-            "ssim_loss": self.config.ssim_weight * (1 - ops.backend_for(image).ssim(image, target)),
-        }
+        l1, ssim = ops.backend_for(image).l1_and_ssim(image, target)
+        losses = {"l1_loss": (1 - self.config.ssim_weight) * l1, "ssim_loss": self.config.ssim_weight * (1 - ssim)}
         if self.config.smoothness_weight:
             solid = outputs["accumulation"].detach() > 0.5
             rough = roughness(outputs["depth"], solid & batch.get("mask", True), target)

@@ -136,7 +136,7 @@ class DegenerateClaims:
     def test_a_flat_image_of_any_size_is_similar_to_itself(self, backend, device, size):
         for shade in (0.0, 0.5):
             (image,) = leaves_on(device, torch.full((*size, 3), shade))
-            assert pull_on(backend.ssim(image, image.detach())).item() == pytest.approx(1.0, abs=1e-3)
+            assert pull_on(backend.l1_and_ssim(image, image.detach())).tolist() == pytest.approx([0, 1], abs=1e-3)
             assert_finite(g_image=image.grad)
 
     @pytest.mark.parametrize("seed", SEEDS)
@@ -188,7 +188,7 @@ class DegenerateClaims:
             draw(backend, device, random_splats(3, seed=0), tilted_camera(0, 5), False)
 
     @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-    @pytest.mark.parametrize("op", ["locate", "hash_encode", "composite", "rasterize", "ssim"])
+    @pytest.mark.parametrize("op", ["locate", "hash_encode", "composite", "rasterize", "l1_and_ssim"])
     def test_autocast_and_half_inputs_still_compute_in_float32(self, backend, device, op, dtype):
         samples = random_samples([50, 0, 14])
         learned, constants = {
@@ -196,7 +196,7 @@ class DegenerateClaims:
             "hash_encode": ([torch.rand(64, 3), torch.randn(2, 32, 4)], [torch.tensor([5.0, 300.0])]),
             "composite": ([torch.rand(64) * 9, torch.rand(64, 3)], [samples]),
             "rasterize": ([random_splats(30, seed=0)], [tilted_camera(), BACKGROUND, True, False]),
-            "ssim": ([torch.rand(20, 24, 3)], [torch.rand(20, 24, 3)]),
+            "l1_and_ssim": ([torch.rand(20, 24, 3)], [torch.rand(20, 24, 3)]),
         }[op]
 
         def run(input_type, autocast):

@@ -86,7 +86,7 @@ class ParityClaims:
     def test_ssim_agrees(self, device, size):
         target = torch.rand(*size, 3)
         image = target + 0.2 * torch.randn(*size, 3)
-        assert_back_ends_agree(device, lambda ops, *images: ops.ssim(*images), [image], target, tolerance=2e-3)
+        assert_back_ends_agree(device, lambda ops, *images: ops.l1_and_ssim(*images), [image], target, tolerance=2e-3)
 
     @pytest.mark.parametrize("antialiased", [False, True])
     @pytest.mark.parametrize(("count", "degree", "size"), [(1, 0, 0.5), (90, 2, 0.03), (45, 3, 0.4), (600, 1, 0.3)])

@@ -51,7 +51,7 @@ CASES: dict[str, Callable[[], Case]] = {
         cpu.hash_encode, volume.hash_encode, [torch.rand(9, 3), torch.randn(2, 32, 4)], torch.tensor([3.0, 17.5])
     ),
     "locate": lambda: bound(cpu.locate, plain.locate, volume.random_rays(4, seed=1)[:2], SAMPLES),
-    "ssim": lambda: bound(cpu.ssim, plain.ssim, [torch.rand(14, 21, 3)], torch.rand(14, 21, 3)),
+    "l1_and_ssim": lambda: bound(cpu.l1_and_ssim, plain.l1_and_ssim, [torch.rand(14, 21, 3)], torch.rand(14, 21, 3)),
     "rasterize": lambda: rasterizing(antialiased=False),
     "rasterize-antialiased": lambda: rasterizing(antialiased=True),
 }

@@ -111,5 +111,8 @@ def test_ssim_matches_scikit_image_and_its_gradient_autograd(size):
     expected = structural_similarity(
         image.numpy(), target.numpy(), gaussian_weights=True, use_sample_covariance=False, data_range=1, channel_axis=2
     )
-    assert cpu.ssim(image, target).item() == pytest.approx(expected, abs=1e-5)
-    assert_same_values_and_gradients(lambda x: cpu.ssim(x, target), lambda x: plain.ssim(x, target), image)
+    l1 = torch.nn.functional.l1_loss(image, target).item()
+    assert cpu.l1_and_ssim(image, target).tolist() == pytest.approx([l1, expected], abs=1e-5)
+    assert_same_values_and_gradients(
+        lambda x: cpu.l1_and_ssim(x, target), lambda x: plain.l1_and_ssim(x, target), image
+    )

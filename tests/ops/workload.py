@@ -24,7 +24,7 @@ def run_every_op(seed: int = 0) -> list[torch.Tensor]:
     splats, camera = Splats(*(field.requires_grad_() for field in random_splats(1100, seed))), tilted_camera(110, 90)
     camera.viewmat.requires_grad_()
     raster = cpu.rasterize(splats, camera, BACKGROUND, True, True)
-    similarity = cpu.ssim(raster.rgb, torch.rand(90, 110, 3, generator=generator))
+    similarity = cpu.l1_and_ssim(raster.rgb, torch.rand(90, 110, 3, generator=generator))
 
     outputs = [*volume, *raster[:3], similarity]
     sum((output * output).sum() for output in outputs).backward()

@@ -21,6 +21,15 @@ def editable(capture, tmp_path):
     return shutil.copytree(capture, tmp_path / "edited")
 
 
+@pytest.fixture
+def cut_outs(editable):
+    """Each photo keeps a disc around the point that all cameras look at: the outline of a ball."""
+    alpha = (np.hypot(*np.ogrid[-23.5:24, -31.5:32]) < 9) * np.uint8(255)
+    for path in photos_in(editable):
+        Image.fromarray(np.dstack([np.array(Image.open(path)), alpha])).save(path)
+    return editable
+
+
 def photos_in(folder):
     return sorted((folder / "images").iterdir())
 
@@ -69,6 +78,23 @@ def test_transparent_photos_give_an_empty_background(editable, start, method):
     dataset = trainer.pipeline.datamanager.train_dataset
     accumulation = trainer.pipeline.model.get_outputs_for_camera(dataset.cameras[1:2])["accumulation"]
     assert (accumulation - dataset[1]["image"][..., 3:]).abs().mean() < 0.1
+
+
+def test_a_hull_raises_the_nerfs_weight_decay(capture, cut_outs, start):
+    decays = []
+    for data in (capture, cut_outs):
+        trainer = start("fsnerf", data=data)
+        trainer.train_iteration(0)
+        decays.append(trainer.optimizers.optimizers["tables"].param_groups[0]["weight_decay"])
+    assert decays == pytest.approx([0.1, 0.1 * (1 + 20 * 3 / 4)])
+
+
+def test_splats_from_a_hull_have_no_size_loss_also_when_resumed(capture, cut_outs, start):
+    assert "size_loss" in start("fsnerf-splat", data=capture).train_iteration(0)[1]
+    trainer = start("fsnerf-splat", data=cut_outs)
+    assert "size_loss" not in trainer.train_iteration(0)[1]
+    trainer.save_checkpoint(0)
+    assert "size_loss" not in start("fsnerf-splat", "--load-dir", trainer.base_dir, data=cut_outs).train_iteration(1)[1]
 
 
 def test_photos_of_mixed_sizes_train_as_well_as_those_of_one(trained, editable, method, tmp_path):

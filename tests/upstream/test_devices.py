@@ -55,7 +55,7 @@ def test_rendering_splats_leaves_nothing_on_the_host(count):
     splats, camera = Splats(*(field.requires_grad_() for field in random_splats(count, seed=0))), tilted_camera()
     with forbid_strays():
         raster = cuda.rasterize(splats, camera, BACKGROUND, True, True)
-        similarity = cuda.ssim(raster.rgb, raster.rgb.flip(0))
+        similarity = cuda.l1_and_ssim(raster.rgb, raster.rgb.flip(0)).sum()
         similarity.backward()
         for output in (*raster, raster.means2d.absgrad, similarity):
             with pytest.raises(StrayTensorError):

@@ -3,7 +3,7 @@
 from fsnerf_plugin.ops.cpu.compositing import composite
 from fsnerf_plugin.ops.cpu.hashgrid import hash_encode
 from fsnerf_plugin.ops.cpu.marching import locate, march
-from fsnerf_plugin.ops.cpu.similarity import ssim
+from fsnerf_plugin.ops.cpu.similarity import l1_and_ssim
 from fsnerf_plugin.ops.cpu.splatting import rasterize
 
-__all__ = ["composite", "hash_encode", "locate", "march", "rasterize", "ssim"]
+__all__ = ["composite", "hash_encode", "l1_and_ssim", "locate", "march", "rasterize"]

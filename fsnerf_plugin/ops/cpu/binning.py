@@ -14,7 +14,7 @@ TILE = 32  # a tile's pixels stay in the first-level cache
 GSPLAT_TILE = 16  # gsplat draws a Gaussian only on the tiles of this size that its radius touches
 MIN_ALPHA = 1 / 255
 # The columns of a record: all that drawing one Gaussian needs, in one cache line. The box is in pixels, inclusive.
-X, Y, CONIC_A, CONIC_B, CONIC_C, OPACITY, RED, GREEN, BLUE, DEPTH, LEFT, RIGHT, TOP, BOTTOM = range(14)
+X, Y, CONIC_A, CONIC_B, CONIC_C, LOG2_OPACITY, RED, GREEN, BLUE, DEPTH, LEFT, RIGHT, TOP, BOTTOM = range(14)
 # The ellipse where alpha meets the cut: half its width through the centre, and half its height.
 WAIST, REACH_Y = 14, 15
 RECORD_SIZE = 16
@@ -66,7 +66,7 @@ def _measure(
     parts: int,
 ) -> None:
     first, last = share(len(radii), part, parts)
-    for i in range(first, last):
+    for i in range(np.uint64(first), np.uint64(last)):
         pair_counts[i] = 0
         opacity, radius = opacities[i], radii[i, 0]
         if not (radius > 0 and opacity >= MIN_ALPHA):
@@ -76,13 +76,14 @@ def _measure(
             continue
         # Alpha falls to the cut on the ellipse d' conic d = 2 ln(255 opacity).
         determinant = max(np.float64(a) * c - np.float64(b) * b, 1e-30)
-        level = 2.0 * math.log(opacity * np.float32(255)) + 1e-3
+        log2_opacity = math.log2(opacity)
+        level = 2.0 * math.log(2) * (log2_opacity - math.log2(MIN_ALPHA)) + 1e-3
         reach_y = math.sqrt(abs(level * a / determinant))
         left, right = _span(x, math.sqrt(abs(level * c / determinant)), radius, width)
         top, bottom = _span(y, reach_y, radius, height)
         if not (left <= right and top <= bottom):
             continue
-        records[i, X], records[i, Y], records[i, OPACITY], records[i, DEPTH] = x, y, opacity, depths[i, 0]
+        records[i, X], records[i, Y], records[i, LOG2_OPACITY], records[i, DEPTH] = x, y, log2_opacity, depths[i, 0]
         records[i, CONIC_A], records[i, CONIC_B], records[i, CONIC_C] = a, b, c
         records[i, RED], records[i, GREEN], records[i, BLUE] = colors[i, 0], colors[i, 1], colors[i, 2]
         records[i, LEFT], records[i, RIGHT], records[i, TOP], records[i, BOTTOM] = left, right, top, bottom

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from fsnerf_plugin.ops.contracts import FEATURES_PER_LEVEL, HASH_PRIMES
-from fsnerf_plugin.ops.cpu.jit import array, empty, inline, kernel, share
+from fsnerf_plugin.ops.cpu.jit import allocator, array, empty, inline, kernel, share, subroutine
 from fsnerf_plugin.ops.cpu.simd import Vec, clear, load4, store, total
 from fsnerf_plugin.ops.cpu.threads import run_parallel, thread_count
 
@@ -19,7 +19,7 @@ Corners = tuple[int, ...]  # flat indices into one level's table; x changes fast
 Run = tuple[Float[np.ndarray, " 3*run"], UInt32[np.ndarray, " 8*run"], Float[np.ndarray, " 3*run"]]
 
 
-@inline
+@allocator
 def _new_run() -> Run:
     """Room for coordinates, corners and fractions, each with the points along rows."""
     return np.zeros(3 * _RUN, np.float32), np.zeros(8 * _RUN, np.uint32), np.zeros(3 * _RUN, np.float32)
@@ -35,7 +35,7 @@ def _take_points(points: Float[np.ndarray, "n 3"], start: int, count: int, run: 
             run[0][axis * _RUN + i] = value if value < np.float32(1) else np.float32(1)
 
 
-@kernel
+@subroutine
 def _find_corners(run: Run, resolution: float, entries: int) -> None:
     """Kept in 32 bits and free of branches, so that the compiler turns the loop into vectors."""
     coordinates, corners, fractions = run

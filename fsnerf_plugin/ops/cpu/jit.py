@@ -42,9 +42,14 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     return compiled
 
 
-def inline(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A helper that is compiled into the kernels that call it."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)  # type: ignore[call-overload]
+def _helper(**options: bool) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    return numba.njit(no_cpython_wrapper=True, **options, **_OPTIONS)  # type: ignore[call-overload]
+
+
+# Helpers of kernels. Only an allocator counts references to arrays: that is atomic, and too slow for an inner loop.
+allocator = _helper(forceinline=True, _nrt=True)
+inline = _helper(forceinline=True, _nrt=False)
+subroutine = _helper(_nrt=False)
 
 
 @inline

@@ -16,7 +16,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from fsnerf_plugin.ops.cpu.jit import inline
+from fsnerf_plugin.ops.cpu.jit import allocator, inline
 
 LANES = 8
 Vec = Any  # for annotations; in a kernel, a vector of floats or of booleans
@@ -238,7 +238,7 @@ def claim(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.atomic_rmw("add", counter.data, ir.IntType(64)(1), "monotonic")
 
 
-@inline
+@allocator
 def aligned_zeros(size: int) -> Float[np.ndarray, " size"]:
     """Aligned to a cache line, so that no vector straddles two."""
     memory = np.zeros(size + 16, np.float32)
@@ -249,9 +249,8 @@ def aligned_zeros(size: int) -> Float[np.ndarray, " size"]:
 @inline
 def clear(values: Float[np.ndarray, "*shape"]) -> None:
     """Several times quicker than numba's assignment to a slice."""
-    flat = values.reshape(-1)
-    for index in range(len(flat)):
-        flat[index] = 0.0
+    for index in range(values.size):
+        values.flat[index] = 0.0
 
 
 LANE_INDEX = np.arange(LANES, dtype=np.float32)

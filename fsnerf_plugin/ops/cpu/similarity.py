@@ -1,4 +1,4 @@
-"""SSIM and its gradient, each in one pass. Rows are taken flat, so the next pixel of a channel is 3 floats on."""
+"""L1 with SSIM, and their gradient, each in one pass. Rows are flat, so the next pixel of a channel is 3 floats on."""
 
 from typing import Any
 
@@ -32,17 +32,26 @@ def _compare(
     image: Float[np.ndarray, "h floats"],
     target: Float[np.ndarray, "h floats"],
     slopes: Float[np.ndarray, "inner_h 3 inner_floats"],
+    row_errors: Float[np.ndarray, " h"],
     row_sums: Float[np.ndarray, " inner_h"],
     part: int,
     parts: int,
 ) -> None:
-    """Sum SSIM by rows, and keep its slope in each window's mean of x, of x^2 + y^2 and of xy."""
+    """Sum both by rows, and keep SSIM's slope in each window's mean of x, of x^2 + y^2 and of xy."""
     floats, inner = image.shape[1], slopes.shape[2]
     moments = np.empty((4, floats), np.float32)
+    first, last = share(len(row_errors), part, parts)
+    for row in range(first, last):
+        row_sum = full(0.0)
+        for start in range(0, floats, LANES):
+            at = min(start, floats - LANES)  # the last vector overlaps the one before
+            error = abs(load(image, row * floats + at) - load(target, row * floats + at))
+            row_sum += where(load(LANE_INDEX, 0) >= start - at, error, 0.0)
+        row_errors[row] = total(row_sum)
     first, last = share(len(row_sums), part, parts)
     for row in range(first, last):
         for start in range(0, floats, LANES):
-            at = min(start, floats - LANES)  # the last vector overlaps the one before
+            at = min(start, floats - LANES)
             mean_x = mean_y = squares = cross = full(0.0)
             for tap in range(SSIM_WINDOW):
                 x, y = load(image, (row + tap) * floats + at), load(target, (row + tap) * floats + at)
@@ -74,6 +83,7 @@ def _compare_backward(
     image: Float[np.ndarray, "h floats"],
     target: Float[np.ndarray, "h floats"],
     slopes: Float[np.ndarray, "inner_h 3 inner_floats"],
+    g_error: float,
     g_window: float,
     g_image: Float[np.ndarray, "h floats"],
     part: int,
@@ -97,34 +107,35 @@ def _compare_backward(
             at = min(start, floats - LANES)
             x, y = load(image, row * floats + at), load(target, row * floats + at)
             slope = _blur_row(padded, 0, at) + 2.0 * x * _blur_row(padded, 1, at) + y * _blur_row(padded, 2, at)
-            store(g_image, row * floats + at, slope * g_window)
+            store(g_image, row * floats + at, slope * g_window + where(x > y, g_error, where(x < y, -g_error, 0.0)))
 
 
 class Similarity(torch.autograd.Function):
-    """Mean SSIM. Differentiable in the image alone."""
+    """Mean absolute error and mean SSIM. Differentiable in the image alone."""
 
     @staticmethod
-    def forward(ctx: Any, image: Float[Tensor, "h w 3"], target: Float[Tensor, "h w 3"]) -> Float[Tensor, ""]:
+    def forward(ctx: Any, image: Float[Tensor, "h w 3"], target: Float[Tensor, "h w 3"]) -> Float[Tensor, " 2"]:
         height, width, _ = image.shape
-        slopes, row_sums = empty(height - _BORDER, 3, 3 * (width - _BORDER)), empty(height - _BORDER)
+        slopes, sums = empty(height - _BORDER, 3, 3 * (width - _BORDER)), (empty(height), empty(height - _BORDER))
         ctx.parts, ctx.windows = thread_count(height * width // 16), slopes.numel() // 3
-        run_parallel(_compare, ctx.parts, *map(array, (image.flatten(1), target.flatten(1), slopes, row_sums)))
+        run_parallel(_compare, ctx.parts, *map(array, (image.flatten(1), target.flatten(1), slopes, *sums)))
         ctx.save_for_backward(image, target, slopes)
-        return row_sums.sum() / ctx.windows
+        return torch.stack([sums[0].sum() / image.numel(), sums[1].sum() / ctx.windows])
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, g_mean: Float[Tensor, ""]) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, g_means: Float[Tensor, " 2"]) -> tuple[Tensor | None, ...]:
         image, target, slopes = ctx.saved_tensors
         g_image = empty(*image.shape)
         inputs = map(array, (image.flatten(1), target.flatten(1), slopes))
-        run_parallel(_compare_backward, ctx.parts, *inputs, float(g_mean) / ctx.windows, array(g_image.flatten(1)))
+        shares = float(g_means[0]) / image.numel(), float(g_means[1]) / ctx.windows
+        run_parallel(_compare_backward, ctx.parts, *inputs, *shares, array(g_image.flatten(1)))
         return g_image, None
 
 
-def ssim(image: Float[Tensor, "h w 3"], target: Float[Tensor, "h w 3"]) -> Float[Tensor, ""]:
+def l1_and_ssim(image: Float[Tensor, "h w 3"], target: Float[Tensor, "h w 3"]) -> Float[Tensor, " 2"]:
     if image.shape != target.shape or image.shape[2:] != (3,):
         raise ValueError(f"SSIM needs two images of one shape h x w x 3; got {image.shape} and {target.shape}")
     if image.shape[0] < SSIM_WINDOW or image.shape[1] < _MIN_WIDTH:
-        return plain.ssim(image, target)
+        return plain.l1_and_ssim(image, target)
     return Similarity.apply(image, target.detach())

@@ -40,7 +40,7 @@ class Blend(torch.autograd.Function):
         parts = thread_count(len(bins.order) + width * height // 16)
         run_parallel(blending.draw, parts, bins, *map(array, (background, *images)), np.zeros(1, np.int64))
         # As tensors, the bins are freed with the graph.
-        ctx.save_for_backward(means2d, background, *images, *map(torch.from_numpy, bins))
+        ctx.save_for_backward(means2d, opacities, background, *images, *map(torch.from_numpy, bins))
         ctx.absgrad, ctx.parts = absgrad, parts
         return images
 
@@ -52,7 +52,7 @@ class Blend(torch.autograd.Function):
         g_depth: Float[Tensor, "h w 1"],
         g_accumulation: Float[Tensor, "h w 1"],
     ) -> tuple[Tensor | None, ...]:
-        means2d, background, rgb, depth, accumulation, *stored_bins = ctx.saved_tensors
+        means2d, opacities, background, rgb, depth, accumulation, *stored_bins = ctx.saved_tensors
         bins, count = Bins(*(tensor.numpy() for tensor in stored_bins)), means2d.shape[1]
         g_pairs = np.empty((len(bins.order), blending.GRADIENT_SIZE), np.float32)
         images = map(array, (background, rgb, depth, accumulation, g_rgb, g_depth, g_accumulation))
@@ -60,7 +60,7 @@ class Blend(torch.autograd.Function):
 
         g_means2d, absgrad = empty(1, count, 2), empty(1, count, 2)
         others = empty(count, 3), empty(count), empty(count, 3), empty(count, 1)
-        sums = map(array, (g_means2d[0], absgrad[0], *others))
+        sums = map(array, (opacities, g_means2d[0], absgrad[0], *others))
         run_parallel(blending.sum_pairs, thread_count(count), g_pairs, bins.first_pairs, *sums)
         if ctx.absgrad:
             means2d.absgrad = absgrad

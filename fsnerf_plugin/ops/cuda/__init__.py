@@ -2,6 +2,6 @@
 
 from fsnerf_plugin.ops.cuda.splatting import rasterize
 from fsnerf_plugin.ops.cuda.volume import composite, march
-from fsnerf_plugin.ops.plain import hash_encode, locate, ssim
+from fsnerf_plugin.ops.plain import hash_encode, l1_and_ssim, locate
 
-__all__ = ["composite", "hash_encode", "locate", "march", "rasterize", "ssim"]
+__all__ = ["composite", "hash_encode", "l1_and_ssim", "locate", "march", "rasterize"]

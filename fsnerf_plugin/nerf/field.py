@@ -7,11 +7,11 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from fsnerf_plugin import ops
-from fsnerf_plugin.ops.contracts import FEATURES_PER_LEVEL
+from fsnerf_plugin.ops.contracts import FEATURES_PER_LEVEL, Field
+from fsnerf_plugin.ops.plain import decode
 
 COARSEST_RESOLUTION = 32
 START_DENSITY = 5.0
-_MAX_LOG_DENSITY = 12.0
 
 
 class HashField(nn.Module):
@@ -24,7 +24,6 @@ class HashField(nn.Module):
         self.view_dependence = view_dependence
         self.tables = nn.Parameter(torch.empty(levels, 2**log2_table_size, FEATURES_PER_LEVEL).uniform_(-1e-4, 1e-4))
         self.hidden = nn.Linear(levels * FEATURES_PER_LEVEL, hidden_width)
-        # Density, colour, and the direction from which the point looks brightest.
         self.head = nn.Linear(hidden_width, 1 + 3 + 3)
         with torch.no_grad():
             self.head.bias.zero_()[0] = math.log(START_DENSITY)
@@ -46,10 +45,9 @@ class HashField(nn.Module):
     ) -> tuple[Float[Tensor, " n"], Float[Tensor, "n 3"]]:
         """Points lie in the unit cube. No points is no special case: the empty results still depend on the weights."""
         features = ops.backend_for(points).hash_encode(points, self.tables, self.resolutions)
-        weight = self.hidden.weight * self.level_gains.repeat_interleave(FEATURES_PER_LEVEL)
-        hidden = nn.functional.linear(features, weight, self.hidden.bias).relu_()
-        # With the points along rows, every operation from here on runs over contiguous memory.
-        raw = torch.addmm(self.head.bias[:, None], self.head.weight, hidden.T).float()
-        log_densities, colors, sheen = raw.split([1, 3, 3])
-        colors = colors + self.view_dependence * (sheen * directions.T).sum(dim=0)
-        return log_densities[0].clamp(max=_MAX_LOG_DENSITY).exp(), colors.sigmoid().T
+        return decode(features, directions, self.weights())
+
+    def weights(self) -> Field:
+        gated = self.hidden.weight * self.level_gains.repeat_interleave(FEATURES_PER_LEVEL)
+        layers = gated, self.hidden.bias, self.head.weight, self.head.bias
+        return Field(self.tables, self.resolutions, *layers, self.view_dependence)

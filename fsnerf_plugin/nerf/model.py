@@ -23,8 +23,8 @@ from fsnerf_plugin.nerf.occupancy import OccupancyGrid
 from fsnerf_plugin.nerf.priors import DepthPrior, MarginRays
 from fsnerf_plugin.nerf.rays import Rays, pinhole_bundle, rays_in
 from fsnerf_plugin.nerf.regularisers import depth_loss, occlusion_loss
-from fsnerf_plugin.nerf.renderer import Shading, Sums, draw, march, shade
-from fsnerf_plugin.ops.contracts import Pinhole, Samples
+from fsnerf_plugin.nerf.renderer import Shading, draw, march, shade
+from fsnerf_plugin.ops.contracts import Pinhole, Samples, Sums
 from fsnerf_plugin.scene.cameras import is_pinhole, pixel_rays, to_pinhole
 from fsnerf_plugin.scene.coverage import on_grid
 from fsnerf_plugin.scene.metrics import on_background, psnr

@@ -15,6 +15,9 @@ SSIM_C2 = 0.03**2
 NEAR_PLANE = 0.01
 # Past this, a sample is opaque to float32. Clamping keeps an infinite density out of the sums.
 MAX_OPTICAL_DEPTH = 80.0
+MAX_LOG_DENSITY = 12.0
+# A picture's ray stops with less than this share of its light left.
+MIN_LIGHT = 2e-3
 
 
 class Samples(NamedTuple):
@@ -44,6 +47,26 @@ class Composite(NamedTuple):
     depth: Float[Tensor, " rays"]
     accumulation: Float[Tensor, " rays"]
     weights: Float[Tensor, " samples"]
+
+
+class Sums(NamedTuple):
+    """A `Composite` without what each sample gave."""
+
+    rgb: Float[Tensor, "rays 3"]
+    depth: Float[Tensor, " rays"]
+    accumulation: Float[Tensor, " rays"]
+
+
+class Field(NamedTuple):
+    """A hash grid, and the two layers that `plain.decode` puts its features through."""
+
+    tables: Float[Tensor, "levels entries 4"]
+    resolutions: Float[Tensor, " levels"]
+    hidden_weight: Float[Tensor, "width levels*4"]
+    hidden_bias: Float[Tensor, " width"]
+    head_weight: Float[Tensor, "7 width"]
+    head_bias: Float[Tensor, " 7"]
+    view_dependence: float
 
 
 class Splats(NamedTuple):
@@ -110,6 +133,11 @@ class Backend(Protocol):
         self, densities: Float[Tensor, " samples"], colors: Float[Tensor, "samples 3"], samples: Samples
     ) -> Composite:
         """Volume rendering. Every output is differentiable in densities and colours."""
+
+    def draw(
+        self, origins: Float[Tensor, "rays 3"], directions: Float[Tensor, "rays 3"], samples: Samples, field: Field
+    ) -> Sums:
+        """Locate, encode, decode and composite, leaving out what lies behind `MIN_LIGHT`. Not differentiable."""
 
     def rasterize(
         self, splats: Splats, camera: Pinhole, background: Float[Tensor, " 3"], antialiased: bool, absgrad: bool

@@ -9,10 +9,12 @@ from torch import Tensor
 from fsnerf_plugin.ops.contracts import (
     FEATURES_PER_LEVEL,
     HASH_PRIMES,
+    MAX_LOG_DENSITY,
     SSIM_C1,
     SSIM_C2,
     SSIM_SIGMA,
     SSIM_WINDOW,
+    Field,
     Samples,
 )
 
@@ -46,6 +48,18 @@ def hash_encode(
     rows = slots + torch.arange(levels, device=tables.device)[:, None] * entries
     features = tables.flatten(0, 1).index_select(0, rows.flatten()).view(*rows.shape, FEATURES_PER_LEVEL)
     return (features * weights[..., None]).sum(dim=2).flatten(1)
+
+
+def decode(
+    features: Float[Tensor, "n levels*4"], directions: Float[Tensor, "n 3"], field: Field
+) -> tuple[Float[Tensor, " n"], Float[Tensor, "n 3"]]:
+    """Density and colour. The head also gives the direction from which a point looks brightest."""
+    hidden = torch.nn.functional.linear(features, field.hidden_weight, field.hidden_bias).relu_()
+    # With the points along rows, every operation from here on runs over contiguous memory.
+    raw = torch.addmm(field.head_bias[:, None], field.head_weight, hidden.T).float()
+    log_densities, colors, sheen = raw.split([1, 3, 3])
+    colors = colors + field.view_dependence * (sheen * directions.T).sum(dim=0)
+    return log_densities[0].clamp(max=MAX_LOG_DENSITY).exp(), colors.sigmoid().T
 
 
 def gaussian_window(size: int) -> Float[Tensor, " size"]:

@@ -1,7 +1,6 @@
 import pytest
 import torch
 
-from fsnerf_plugin.nerf import renderer
 from fsnerf_plugin.nerf.field import HashField
 from fsnerf_plugin.nerf.frame import squash
 from fsnerf_plugin.nerf.rays import Rays
@@ -55,16 +54,16 @@ def test_checkpointed_chunks_give_the_same_gradients_and_store_less(scene):
     assert stored_chunked < stored_whole / 10
 
 
-@pytest.mark.parametrize("log_density", [-1.0, 4.0])
-def test_a_picture_skips_hidden_samples_and_equals_the_training_render(scene, log_density, monkeypatch):
-    field, rays, samples = scene
-    monkeypatch.setitem(renderer._SAMPLES_PER_CHUNK, "cpu", 100)
-    field.head.bias.data[0], asked = log_density, []
-    expected = shade(field, rays, samples)
-    field.register_forward_hook(lambda _, inputs, __: asked.append(len(inputs[0])))
-    torch.testing.assert_close(tuple(draw(field, rays, samples)), expected[:3], atol=6e-3, rtol=0)
-    assert max(asked) <= 100
-    assert sum(asked) == len(samples.t_starts) if log_density < 0 else sum(asked) < len(samples.t_starts) / 2
+@pytest.mark.parametrize(("log_density", "tolerance"), [(-1.0, 1e-4), (4.0, 6e-3)])
+@pytest.mark.parametrize(("levels", "width"), [(1, 1), (3, 13), (8, 32)])
+def test_a_picture_equals_the_training_render(scene, levels, width, log_density, tolerance):
+    (_, rays, samples), field = scene, HashField(levels, 8, width, view_dependence=0.6)
+    field.tables.data.normal_()
+    field.head.bias.data[0] = log_density
+    field.open_levels(0.8)
+    torch.testing.assert_close(
+        tuple(draw(field, rays, samples)), shade(field, rays, samples)[:3], atol=tolerance, rtol=0
+    )
 
 
 def test_the_regularisers_equal_their_definitions(scene):

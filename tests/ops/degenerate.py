@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from fsnerf_plugin.ops.contracts import Raster, Samples, Splats
 from tests.ops.parity import BACKGROUND, moved, pull_on
 from tests.reference.splatting import random_splats, tilted_camera
-from tests.reference.volume import random_rays, random_samples
+from tests.reference.volume import random_field, random_rays, random_samples
 
 NOT_FINITE = [math.nan, math.inf, -math.inf]
 EXTREME = [*NOT_FINITE, 0.0, 1e-42, 1e-20, -1e-20, 1e10, 1e20, -1e20, 3e38]
@@ -131,6 +131,19 @@ class DegenerateClaims:
         features = backend.hash_encode(points, tables, torch.tensor([1.0, 16.0, 65536.0], device=device))
         assert_finite(features=pull_on(features), g_points=points.grad, g_tables=tables.grad)
         assert features.abs().max() <= tables.abs().max() + 1e-5
+
+    @pytest.mark.parametrize("count", [0, 3])
+    def test_drawing_no_samples_gives_zeros(self, backend, device, count):
+        arguments = *random_rays(count, 0)[:2], random_samples([0] * count), random_field(0.0)
+        sums = backend.draw(*moved(arguments, device))
+        assert sums.rgb.shape == (count, 3) and not any(values.any() for values in sums)
+
+    def test_drawing_never_looks_behind_a_surface(self, backend, device):
+        samples = random_samples([400] * 300)
+        samples.t_ends[samples.offsets[1:] - 1] = math.nan
+        sums = backend.draw(*moved((*random_rays(300, 0)[:2], samples, random_field(100.0)), device))
+        assert_finite(**sums._asdict())
+        assert sums.accumulation.min() > 0.99
 
     @pytest.mark.parametrize("size", [*IMAGE_SIZES, (11, 17), (11, 18), (10, 40), (12, 19), (91, 93)])
     def test_a_flat_image_of_any_size_is_similar_to_itself(self, backend, device, size):

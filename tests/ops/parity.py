@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from fsnerf_plugin.ops import cpu, cuda
 from fsnerf_plugin.ops.contracts import Backend, Splats
 from tests.reference.splatting import random_splats, tilted_camera
-from tests.reference.volume import random_rays, random_samples
+from tests.reference.volume import random_field, random_rays, random_samples
 
 BACKGROUND = torch.tensor([0.2, 0.5, 0.9])
 
@@ -81,6 +81,13 @@ class ParityClaims:
     def test_compositing_agrees(self, device, counts):
         inputs = torch.randn(sum(counts)).mul(2).exp(), torch.rand(sum(counts), 3)
         assert_back_ends_agree(device, lambda ops, *values: ops.composite(*values), inputs, random_samples(counts))
+
+    @pytest.mark.parametrize("log_density", [-3.0, 3.0])
+    def test_drawing_a_field_agrees(self, device, log_density, monkeypatch):
+        monkeypatch.setattr(cuda.drawing, "_SAMPLES_PER_CHUNK", 1000)
+        arguments = *random_rays(600, seed=1)[:2], random_samples(list(range(20)) * 30), random_field(log_density)
+        for got, expected in zip(cuda.draw(*moved(arguments, device)), cpu.draw(*arguments), strict=True):
+            assert_near(got, expected, 2e-3)
 
     @pytest.mark.parametrize("size", [(7, 9), (37, 45)])
     def test_ssim_agrees(self, device, size):

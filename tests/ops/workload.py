@@ -8,7 +8,7 @@ from fsnerf_plugin.ops import cpu
 from fsnerf_plugin.ops.contracts import Splats
 from tests.ops.parity import BACKGROUND
 from tests.reference.splatting import random_splats, tilted_camera
-from tests.reference.volume import random_rays
+from tests.reference.volume import random_field, random_rays
 
 
 def run_every_op(seed: int = 0) -> list[torch.Tensor]:
@@ -20,6 +20,7 @@ def run_every_op(seed: int = 0) -> list[torch.Tensor]:
     points = cpu.locate(*rays[:2], samples).requires_grad_()
     features = cpu.hash_encode(points, tables, torch.tensor([2.0, 8.0, 32.0, 128.0]))
     volume = cpu.composite(features[:, 0].abs(), features[:, -3:], samples)
+    picture = cpu.draw(*rays[:2], samples, random_field(1.0, seed))
 
     splats, camera = Splats(*(field.requires_grad_() for field in random_splats(1100, seed))), tilted_camera(110, 90)
     camera.viewmat.requires_grad_()
@@ -29,7 +30,7 @@ def run_every_op(seed: int = 0) -> list[torch.Tensor]:
     outputs = [*volume, *raster[:3], similarity]
     sum((output * output).sum() for output in outputs).backward()
     gradients = [leaf.grad for leaf in (points, tables, *splats, camera.viewmat)]
-    return [*samples, *(output.detach() for output in outputs), *gradients, raster.means2d.absgrad]
+    return [*samples, *picture, *(output.detach() for output in outputs), *gradients, raster.means2d.absgrad]
 
 
 def fingerprint(seed: int = 0) -> str:

@@ -6,7 +6,7 @@ import nerfacc
 import numpy as np
 import torch
 
-from fsnerf_plugin.ops.contracts import Samples, offsets_from_counts
+from fsnerf_plugin.ops.contracts import Field, Samples, offsets_from_counts
 
 
 def cross_box(origin, direction, box):
@@ -98,6 +98,15 @@ def random_samples(counts, seed=0):
     ray_indices, offsets = torch.repeat_interleave(counts), offsets_from_counts(counts)
     t_starts = 0.5 + 0.12 * (torch.arange(len(lengths)) - offsets[ray_indices])
     return Samples(ray_indices, t_starts, t_starts + lengths, offsets)
+
+
+def random_field(log_density, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    tables, *layers = (
+        0.3 * torch.randn(shape, generator=generator) for shape in ((2, 64, 4), (5, 8), (5,), (7, 5), (7,))
+    )
+    layers[-1][0] = log_density
+    return Field(tables, torch.tensor([3.0, 17.5]), *layers, 0.7)
 
 
 def random_rays(count, seed, spread=1.5):

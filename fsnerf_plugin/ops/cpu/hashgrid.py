@@ -14,15 +14,15 @@ from fsnerf_plugin.ops.cpu.simd import Vec, clear, load4, store, total
 from fsnerf_plugin.ops.cpu.threads import run_parallel, thread_count
 
 # Points go through one level at a time, in runs: first all their hashes, in vectors, and then all their lookups.
-_RUN = 256
+RUN = 256
 Corners = tuple[int, ...]  # flat indices into one level's table; x changes fastest, then y, then z
 Run = tuple[Float[np.ndarray, " 3*run"], UInt32[np.ndarray, " 8*run"], Float[np.ndarray, " 3*run"]]
 
 
 @allocator
-def _new_run() -> Run:
+def new_run() -> Run:
     """Room for coordinates, corners and fractions, each with the points along rows."""
-    return np.zeros(3 * _RUN, np.float32), np.zeros(8 * _RUN, np.uint32), np.zeros(3 * _RUN, np.float32)
+    return np.zeros(3 * RUN, np.float32), np.zeros(8 * RUN, np.uint32), np.zeros(3 * RUN, np.float32)
 
 
 @inline
@@ -32,7 +32,7 @@ def _take_points(points: Float[np.ndarray, "n 3"], start: int, count: int, run: 
         for i in range(count):
             value = points[np.uint64(start + i), axis]
             value = value if value > np.float32(0) else np.float32(0)
-            run[0][axis * _RUN + i] = value if value < np.float32(1) else np.float32(1)
+            run[0][axis * RUN + i] = value if value < np.float32(1) else np.float32(1)
 
 
 @subroutine
@@ -40,30 +40,30 @@ def _find_corners(run: Run, resolution: float, entries: int) -> None:
     """Kept in 32 bits and free of branches, so that the compiler turns the loop into vectors."""
     coordinates, corners, fractions = run
     mask = np.uint32(entries - 1)
-    for i in range(_RUN):
+    for i in range(RUN):
         x, y, z = (
             coordinates[i] * resolution,
-            coordinates[_RUN + i] * resolution,
-            coordinates[2 * _RUN + i] * resolution,
+            coordinates[RUN + i] * resolution,
+            coordinates[2 * RUN + i] * resolution,
         )
         cell_x, cell_y, cell_z = np.int32(x), np.int32(y), np.int32(z)
-        fractions[i], fractions[_RUN + i] = x - np.float32(cell_x), y - np.float32(cell_y)
-        fractions[2 * _RUN + i] = z - np.float32(cell_z)
+        fractions[i], fractions[RUN + i] = x - np.float32(cell_x), y - np.float32(cell_y)
+        fractions[2 * RUN + i] = z - np.float32(cell_z)
         for corner in range(8):
             hash_x = np.uint32(cell_x + (corner & 1))
             hash_y = np.uint32((cell_y + (corner >> 1 & 1)) * HASH_PRIMES[1])
             hash_z = np.uint32((cell_z + (corner >> 2)) * HASH_PRIMES[2])
-            corners[corner * _RUN + i] = ((hash_x ^ hash_y ^ hash_z) & mask) * FEATURES_PER_LEVEL
+            corners[corner * RUN + i] = ((hash_x ^ hash_y ^ hash_z) & mask) * FEATURES_PER_LEVEL
 
 
 @inline
 def _corners(run: Run, i: int) -> tuple[Corners, float, float, float]:
     _, k, fractions = run
     near, far = (
-        (k[i], k[_RUN + i], k[2 * _RUN + i], k[3 * _RUN + i]),
-        (k[4 * _RUN + i], k[5 * _RUN + i], k[6 * _RUN + i], k[7 * _RUN + i]),
+        (k[i], k[RUN + i], k[2 * RUN + i], k[3 * RUN + i]),
+        (k[4 * RUN + i], k[5 * RUN + i], k[6 * RUN + i], k[7 * RUN + i]),
     )
-    return near + far, fractions[i], fractions[_RUN + i], fractions[2 * _RUN + i]
+    return near + far, fractions[i], fractions[RUN + i], fractions[2 * RUN + i]
 
 
 @inline
@@ -77,6 +77,27 @@ def _face(table: Float[np.ndarray, "entries 4"], a: int, b: int, c: int, d: int,
     return _mix(_mix(load4(table, a), load4(table, b), u), _mix(load4(table, c), load4(table, d), u), v)
 
 
+@subroutine
+def encode_run(
+    points: Float[np.ndarray, "n 3"],
+    tables: Float[np.ndarray, "levels entries 4"],
+    resolutions: Float[np.ndarray, " levels"],
+    features: Float[np.ndarray, "n levels*4"],
+    start: int,
+    count: int,
+    run: Run,
+) -> None:
+    levels, entries, _ = tables.shape
+    _take_points(points, start, count, run)
+    for level in range(levels):
+        _find_corners(run, resolutions[level], entries)
+        table = tables[level]
+        for i in range(count):
+            k, fx, fy, fz = _corners(run, i)
+            near, far = _face(table, k[0], k[1], k[2], k[3], fx, fy), _face(table, k[4], k[5], k[6], k[7], fx, fy)
+            store(features, ((start + i) * levels + level) * FEATURES_PER_LEVEL, _mix(near, far, fz))
+
+
 @kernel
 def _encode(
     points: Float[np.ndarray, "n 3"],
@@ -86,18 +107,9 @@ def _encode(
     part: int,
     parts: int,
 ) -> None:
-    (levels, entries, _), run = tables.shape, _new_run()
-    first, last = share(len(points), part, parts)
-    for start in range(first, last, _RUN):
-        count = min(_RUN, last - start)
-        _take_points(points, start, count, run)
-        for level in range(levels):
-            _find_corners(run, resolutions[level], entries)
-            table = tables[level]
-            for i in range(count):
-                k, fx, fy, fz = _corners(run, i)
-                near, far = _face(table, k[0], k[1], k[2], k[3], fx, fy), _face(table, k[4], k[5], k[6], k[7], fx, fy)
-                store(features, ((start + i) * levels + level) * FEATURES_PER_LEVEL, _mix(near, far, fz))
+    (first, last), run = share(len(points), part, parts), new_run()
+    for start in range(first, last, RUN):
+        encode_run(points, tables, resolutions, features, start, min(RUN, last - start), run)
 
 
 @inline
@@ -116,12 +128,12 @@ def _tables_gradient(
     parts: int,
 ) -> None:
     """Each thread owns whole levels, so none adds to another's entries."""
-    (levels, entries, _), run = g_tables.shape, _new_run()
+    (levels, entries, _), run = g_tables.shape, new_run()
     for level in range(part, levels, parts):
         g_table = g_tables[level]
         clear(g_table)
-        for start in range(0, len(points), _RUN):
-            count = min(_RUN, len(points) - start)
+        for start in range(0, len(points), RUN):
+            count = min(RUN, len(points) - start)
             _take_points(points, start, count, run)
             _find_corners(run, resolutions[level], entries)
             for i in range(count):
@@ -144,10 +156,10 @@ def _points_gradient(
     part: int,
     parts: int,
 ) -> None:
-    (levels, entries, _), run = tables.shape, _new_run()
+    (levels, entries, _), run = tables.shape, new_run()
     first, last = share(len(points), part, parts)
-    for start in range(first, last, _RUN):
-        count = min(_RUN, last - start)
+    for start in range(first, last, RUN):
+        count = min(RUN, last - start)
         _take_points(points, start, count, run)
         for level in range(levels):
             _find_corners(run, resolutions[level], entries)
@@ -195,7 +207,11 @@ class HashEncode(torch.autograd.Function):
 def hash_encode(
     points: Float[Tensor, "n 3"], tables: Float[Tensor, "levels entries 4"], resolutions: Float[Tensor, " levels"]
 ) -> Float[Tensor, "n levels*4"]:
+    check_tables(tables, resolutions)
+    return HashEncode.apply(points, tables, resolutions)
+
+
+def check_tables(tables: Float[Tensor, "levels entries 4"], resolutions: Float[Tensor, " levels"]) -> None:
     levels, entries, width = tables.shape
     if entries.bit_count() != 1 or width != FEATURES_PER_LEVEL or resolutions.shape != (levels,):
         raise ValueError(f"hash tables must be levels x 2^k x 4, with a resolution a level; got {tuple(tables.shape)}")
-    return HashEncode.apply(points, tables, resolutions)

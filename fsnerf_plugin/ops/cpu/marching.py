@@ -183,6 +183,18 @@ def march(
     return Samples(ray_indices, t_starts, t_ends, offsets_from_counts(torch.from_numpy(counts)))
 
 
+@inline
+def contracted(
+    origins: Float[np.ndarray, "rays 3"], directions: Float[np.ndarray, "rays 3"], ray: int, t: float
+) -> Point:
+    half, one = np.float32(0.5), np.float32(1)
+    x, y = origins[ray, 0] + directions[ray, 0] * t, origins[ray, 1] + directions[ray, 1] * t
+    z = origins[ray, 2] + directions[ray, 2] * t
+    nearness = one / max(abs(x), abs(y), abs(z), one)
+    scale = (one - half * nearness) * nearness * half
+    return x * scale + half, y * scale + half, z * scale + half
+
+
 @kernel
 def _locate(
     origins: Float[np.ndarray, "rays 3"],
@@ -194,16 +206,11 @@ def _locate(
     part: int,
     parts: int,
 ) -> None:
-    half, one = np.float32(0.5), np.float32(1)
     first, last = share(len(origins), part, parts)
     for ray in range(first, last):
         for i in range(np.uint64(offsets[ray]), np.uint64(offsets[ray + 1])):
-            t = (t_starts[i] + t_ends[i]) * half
-            x, y = origins[ray, 0] + directions[ray, 0] * t, origins[ray, 1] + directions[ray, 1] * t
-            z = origins[ray, 2] + directions[ray, 2] * t
-            nearness = one / max(abs(x), abs(y), abs(z), one)
-            scale = (one - half * nearness) * nearness * half
-            points[i, 0], points[i, 1], points[i, 2] = x * scale + half, y * scale + half, z * scale + half
+            midpoint = (t_starts[i] + t_ends[i]) * np.float32(0.5)
+            points[i, 0], points[i, 1], points[i, 2] = contracted(origins, directions, ray, midpoint)
 
 
 def locate(

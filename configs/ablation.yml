@@ -19,4 +19,5 @@ runs:
   - {scene: lego, views: 8, name: no-hull, flags: --pipeline.start random}
   - {scene: lego, views: 8, name: no-densify, method: fsnerf-splat, flags: --pipeline.model.densify False}
   - {scene: lego, views: 8, name: no-smoothness, method: fsnerf-splat, flags: --pipeline.model.smoothness-weight 0}
+  - {scene: lego, views: 8, name: long-steps, method: fsnerf, flags: --pipeline.model.step-size 0.06}
   - {scene: lego, views: 8, name: no-decay, method: fsnerf, flags: --optimizers.tables.optimizer.weight-decay 0}

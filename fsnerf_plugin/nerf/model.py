@@ -38,6 +38,8 @@ FINAL_DEPTH_PULL = 0.0005
 MIN_STEPS_TO_FADE = 1000
 # A hull has no stereo to say where its surface is, and decay clears what the photos do not keep asking for.
 EXTRA_DECAY_IN_HULL = 20
+# An object is seen from all sides, where its thin parts fall between the steps that suit a scene seen from one.
+FINER_STEPS_IN_HULL, MORE_SAMPLES_IN_HULL = 3, 2
 GRID_UPDATES = 24
 MARGIN_SHARE = 0.1
 FEWEST_RAYS = 16
@@ -58,9 +60,9 @@ class FsnerfModelConfig(SceneModelConfig):
     grid_resolution: int = 128
     """Cells along each side of a level of the occupancy grid."""
     step_size: float = 0.02
-    """The gap between samples, as a share of their distance, or of half an object's size if photos show its outline."""
+    """The gap between samples, as a share of their distance, or of a sixth of an object's size if it is cut out."""
     samples_per_batch: int | None = None
-    """The number of rays is adjusted to give this many samples a step. By default 32,768 on a CPU, 131,072 on a GPU."""
+    """Samples in a training step. By default 32,768 on a CPU and 131,072 on a GPU, and twice that for cut-outs."""
     train_rays_per_chunk: int | None = None
     """Render this many rays at a time with gradient checkpointing: the same gradients in less memory and more time."""
     eval_num_rays_per_chunk: int = 32768
@@ -108,7 +110,6 @@ class FsnerfModel(SceneModel):
         self._empty_export_rays = 0
 
     def choose_defaults(self, device: torch.device, training_pixels: int) -> int:
-        self.config.samples_per_batch = self.config.samples_per_batch or DEFAULT_SAMPLES_PER_BATCH[device.type]
         return int(np.interp(self.num_train_data, [3, 8, 40], [4000, 4500, 6000]))
 
     def start_from(self, geometry: Geometry) -> None:
@@ -141,9 +142,12 @@ class FsnerfModel(SceneModel):
     def weight_decay_factor(self) -> float:
         return 1 + EXTRA_DECAY_IN_HULL * self.prior_strength if self.frame.bounded else 1.0
 
+    @property
+    def _step(self) -> float:
+        return self.config.step_size / (FINER_STEPS_IN_HULL if self.frame.bounded else 1)
+
     def _march(self, rays: Rays) -> Samples:
-        step = self.config.step_size
-        return march(rays, self.grid.occupied, step, 0.0 if self.frame.bounded else step)
+        return march(rays, self.grid.occupied, self._step, 0.0 if self.frame.bounded else self._step)
 
     def _images(self, shading: Shading | Sums, background: Float[Tensor, "*#rays 3"]) -> dict[str, Tensor]:
         accumulation = shading.accumulation[:, None]
@@ -186,7 +190,7 @@ class FsnerfModel(SceneModel):
         background = self.background()
         if training:
             # A random start within one step, or over several where steps lengthen, and a random colour behind.
-            rays = rays._replace(nears=rays.nears + self.config.step_size * torch.rand_like(rays.nears))
+            rays = rays._replace(nears=rays.nears + self._step * torch.rand_like(rays.nears))
             background = torch.rand_like(rays.origins)
         samples = self._march(rays)
         shading = shade(self.field, rays, samples, self.config.train_rays_per_chunk)
@@ -246,7 +250,9 @@ class FsnerfModel(SceneModel):
 
     def _adjust_batch(self, samples_taken: int) -> None:
         """Bounded in size and in growth, and left alone by an empty step."""
-        if samples_taken and (wanted := self.config.samples_per_batch):
+        usual = DEFAULT_SAMPLES_PER_BATCH[self.device.type] * (MORE_SAMPLES_IN_HULL if self.frame.bounded else 1)
+        if samples_taken:
+            wanted = self.config.samples_per_batch or usual
             rays = self.rays_wanted() * min(wanted / samples_taken, 1.5)
             self.rays_per_batch.fill_(max(int(min(rays, wanted / 2)), FEWEST_RAYS))
 
@@ -270,7 +276,7 @@ class FsnerfModel(SceneModel):
     def get_outputs_for_camera_ray_bundle(self, camera_ray_bundle: RayBundle) -> dict[str, Tensor]:
         bundle = camera_ray_bundle.to(self.device)
         rays, late = rays_in(self.frame, bundle), checkerboard(bundle.shape[0], bundle.shape[1], self.device).view(-1)
-        flat = self._draw(rays._replace(nears=rays.nears + self.config.step_size / 2 * late))
+        flat = self._draw(rays._replace(nears=rays.nears + self._step / 2 * late))
         images = {name: values.unflatten(0, bundle.shape) for name, values in flat.items()}
         for name in ("rgb", "accumulation"):
             images[name] = without_checkerboard(images[name]).clamp(0, 1)

@@ -35,7 +35,7 @@ GROWTH_ENDS = 0.7
 DEPTH_OVERSAMPLING = 5
 PIXELS_PER_GAUSSIAN = 5
 # A hull has no stereo to say where its surface is.
-SMOOTHNESS_IN_HULL = 6
+SMOOTHNESS_IN_HULL = 9
 SMALLEST_BUDGET = 10_000
 LARGEST_BUDGETS = {"cpu": 150_000, "cuda": 1_000_000}
 
@@ -55,11 +55,11 @@ class FsnerfSplatModelConfig(SceneModelConfig):
     """Split and copy Gaussians where the picture needs detail, and remove those that have faded."""
     ssim_weight: float = 0.2
     """The share of the loss that is 1 - SSIM. The rest is L1."""
-    dropout: float = 0.2
+    dropout: float = 0.3
     """The share of Gaussians hidden at each step by the end of a three-photo run. Less with more photos."""
     opacity_decay: float = 0.012
     """The share of their opacity that Gaussians in view lose at each step of a three-photo run. Less with more."""
-    smoothness_weight: float = 0.3
+    smoothness_weight: float = 0.2
     """The pull towards smooth depth where a photo's colour is even. More for cut-outs, less with more photos."""
     size_weight: float = 0.002
     """The pull towards small Gaussians, which are quicker to draw. Not used for cut-outs, where it does harm."""
@@ -96,7 +96,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
     def choose_defaults(self, device: torch.device, training_pixels: int) -> int:
         budget = int(np.clip(training_pixels // PIXELS_PER_GAUSSIAN, SMALLEST_BUDGET, LARGEST_BUDGETS[device.type]))
         self.config.max_gaussians = self.config.max_gaussians or budget
-        steps = int(np.interp(self.num_train_data, [3, 8, 40], [1100, 1700, 2200]))
+        steps = int(np.interp(self.num_train_data, [3, 8, 40], [1700, 2000, 2200]))
         return steps if device.type == "cpu" else 2 * steps
 
     def start_from(self, geometry: Geometry) -> None:

@@ -89,6 +89,12 @@ def test_a_hull_raises_the_nerfs_weight_decay(capture, cut_outs, start):
     assert decays == pytest.approx([0.1, 0.1 * (1 + 20 * 3 / 4)])
 
 
+def test_a_hull_shortens_the_nerfs_steps(cut_outs, start):
+    pipeline = start("fsnerf", "--pipeline.model.step-size", "0.06", data=cut_outs).pipeline
+    samples = pipeline.get_train_loss_dict(0)[0]["samples"]
+    assert (samples.t_ends - samples.t_starts).aminmax() == pytest.approx((0.02, 0.02), abs=1e-5)
+
+
 def test_splats_from_a_hull_have_no_size_loss_also_when_resumed(capture, cut_outs, start):
     assert "size_loss" in start("fsnerf-splat", data=capture).train_iteration(0)[1]
     trainer = start("fsnerf-splat", data=cut_outs)

@@ -37,7 +37,7 @@ FINAL_DEPTH_PULL = 0.0005
 # A shorter run lets go no sooner: its surfaces would still be haze.
 MIN_STEPS_TO_FADE = 1000
 # A hull has no stereo to say where its surface is, and decay clears what the photos do not keep asking for.
-EXTRA_DECAY_IN_HULL = 20
+EXTRA_DECAY_IN_HULL = 10
 # An object is seen from all sides, where its thin parts fall between the steps that suit a scene seen from one.
 FINER_STEPS_IN_HULL, MORE_SAMPLES_IN_HULL = 3, 2
 GRID_UPDATES = 24

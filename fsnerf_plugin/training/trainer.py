@@ -75,7 +75,7 @@ class FsnerfTrainer(Trainer):
         if self.world_size > 1:
             pipeline.share_between_devices()
         check_main_thread(type(config).store)(config)
-        where = f"the CPU ({torch.get_num_threads()} threads)" if self.device == "cpu" else self.device
+        where = f"the CPU (threads: {torch.get_num_threads()})" if self.device == "cpu" else self.device
         say(f"training on {where}, from step {self._start_step:,} to {self.total_steps:,}")
         return super().setup_optimizers()
 

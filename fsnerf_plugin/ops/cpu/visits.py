@@ -68,7 +68,7 @@ def new_batch() -> Batch:
 @inline
 def visit_at(batch: Batch, index: int) -> tuple[int, int]:
     """Where its Gaussian starts in the batch's records, and its block."""
-    bits = np.int64(batch.visits[np.uint64(index)]) & _BATCH * BLOCKS - 1
+    bits: Any = np.int64(batch.visits[np.uint64(index)]) & _BATCH * BLOCKS - 1
     return bits // BLOCKS * RECORD_SIZE, bits & BLOCKS - 1
 
 

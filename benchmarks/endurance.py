@@ -122,7 +122,7 @@ def kill(method: str, work: Path, attempt: int) -> dict:
 
 def seconds_added_to_help(rounds: int = 3) -> float:
     """`ns-train --help` with the plugin, less the same with its entry points hidden."""
-    hide = "m.entry_points = lambda real=m.entry_points, **k: m.EntryPoints(() if 'nerfs' in str(k) else real(**k))"
+    hide = "m.entry_points = lambda real=m.entry_points, **k: m.EntryPoints() if 'nerfs' in str(k) else real(**k)"
     show_help = "from nerfstudio.scripts.train import entrypoint; entrypoint()"
 
     def seconds(prelude: str) -> float:

@@ -12,6 +12,8 @@ from fsnerf_plugin.scene.cameras import pixel_rays
 
 # Nothing is sampled closer to a camera than this.
 NEAR = 0.05
+# A mesh is textured with rays shorter than this, from just above it. They get this much more at both ends.
+PROBE_LENGTH, PROBE_MARGIN = 0.25, 0.05
 
 
 class Rays(NamedTuple):
@@ -34,6 +36,9 @@ def rays_in(frame: Frame, bundle: RayBundle, corrections: Float[Tensor, "cameras
     nears, fars = origins.new_full((len(origins),), NEAR), origins.new_full((len(origins),), 1e10)
     if bundle.nears is not None and bundle.fars is not None:
         nears, fars = (limit.reshape(-1) / frame.unit for limit in (bundle.nears, bundle.fars))
+        probing = (nears == 0) & (fars > 0) & (fars < PROBE_LENGTH)
+        origins = origins - directions * probing[:, None] * ((NEAR + PROBE_MARGIN) * frame.unit)
+        fars = fars + probing * (NEAR + 2 * PROBE_MARGIN)
     return Rays(frame(origins), directions, nears.clamp(min=NEAR), fars)
 
 

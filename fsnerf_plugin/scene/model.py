@@ -142,7 +142,9 @@ class SceneModel(Model):
         alpha = outputs["accumulation"].clamp(0, 1)
         colors = outputs[output_name]
         if output_name == "rgb":
-            colors = ((colors - (1 - alpha) * self.background().to(alpha.device)) / alpha.clamp(min=1e-4)).clamp(0, 1)
+            background = self.background().to(alpha.device)
+            # Empty pixels keep the background: in a mesh's texture, they are seen.
+            colors = torch.where(alpha > 1e-4, background + (colors - background) / alpha, background).clamp(0, 1)
         return torch.cat([colors, alpha], dim=-1)
 
     def get_image_metrics_and_images(

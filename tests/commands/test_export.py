@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from nerfstudio.scripts import exporter
+from PIL import Image
 from plyfile import PlyData
 from scipy.spatial import KDTree
 
@@ -102,6 +103,14 @@ def test_the_nerf_exports_its_surface(trained, tmp_path, kind, size, file):
     points = columns(tmp_path / file, "x", "y", "z")
     assert len(points) > 500
     assert np.percentile(distances_to_the_true_surface(points, trained("fsnerf")), 30) < 0.06
+
+
+def test_the_texture_of_a_fine_mesh_has_the_colours_of_its_vertices(trained, tmp_path):
+    flags = {"resolution": 128, "unwrap_method": "custom", "px_per_uv_triangle": 2, "target_num_faces": None}
+    exporter.ExportTSDFMesh(trained("fsnerf") / "config.yml", tmp_path, **flags).main()
+    texels = np.array(Image.open(tmp_path / "material_0.png")).reshape(-1, 3)
+    vertex_colours = columns(tmp_path / "tsdf_mesh.ply", "red", "green", "blue")
+    np.testing.assert_allclose(np.median(texels, axis=0), np.median(vertex_colours, axis=0), atol=20)
 
 
 def test_the_nerfs_normals_point_up_from_the_floor(trained, tmp_path):

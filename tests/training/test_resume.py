@@ -26,7 +26,7 @@ def test_ctrl_c_saves_and_resuming_ends_with_the_uninterrupted_runs_bits(
 ):
     uninterrupted = model_state(trained(method))
     trainer = start(method, "--max-num-iterations", "200")
-    step_once = trainer.train_iteration
+    step_once, handler_before = trainer.train_iteration, signal.getsignal(signal.SIGINT)
 
     def interrupted(step):
         if step == 70:
@@ -38,7 +38,7 @@ def test_ctrl_c_saves_and_resuming_ends_with_the_uninterrupted_runs_bits(
         trainer.train()
     assert load_checkpoint(trainer.base_dir)["step"] == 70
     assert f"--load-dir {trainer.checkpoint_dir}" in capsys.readouterr().out
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is handler_before
 
     monkeypatch.setattr(start_module, "starting_geometry", None)
     # Neither the number of steps nor the views are given again.

@@ -111,6 +111,7 @@ def test_the_texture_of_a_fine_mesh_has_the_colours_of_its_vertices(trained, tmp
     texels = np.array(Image.open(tmp_path / "material_0.png")).reshape(-1, 3)
     vertex_colours = columns(tmp_path / "tsdf_mesh.ply", "red", "green", "blue")
     np.testing.assert_allclose(np.median(texels, axis=0), np.median(vertex_colours, axis=0), atol=20)
+    assert texels.std(axis=0).min() > 15
 
 
 def test_the_nerfs_normals_point_up_from_the_floor(trained, tmp_path):

@@ -11,7 +11,7 @@ from playwright.sync_api import sync_playwright
 
 from benchmarks.commands import command, free_port, is_listening
 from benchmarks.viewer_client import ViewerClient
-from tests.runs import differing, model_state, open_run
+from tests.runs import differing, held_out_psnr, model_state, open_run
 
 # The last flag keeps the page from calling anyone but us.
 BROWSER_FLAGS = [
@@ -40,7 +40,7 @@ def shows(client, photo):
 def test_two_clients_use_the_controls_during_training_and_change_nothing(trained, start, method):
     port = free_port()
     flags = "--vis", "viewer+tensorboard", "--viewer.websocket-port", port, "--viewer.quit-on-train-completion", "True"
-    trainer = start(method, "--max-num-iterations", "200", *flags)
+    trainer = start(method, "--max-num-iterations", "200", "--steps-per-eval-all-images", "199", *flags)
     assert trainer.viewer_state.viser_server.get_host() == "127.0.0.1"
     dataset, step_once = trainer.pipeline.datamanager.train_dataset, trainer.train_iteration
     poses, fov = dataset.cameras.camera_to_worlds.numpy(), 2 * np.arctan(24 / float(dataset.cameras.fy[0]))
@@ -52,12 +52,15 @@ def test_two_clients_use_the_controls_during_training_and_change_nothing(trained
         return step_once(step)
 
     trainer.train_iteration = pausing_once
+    # Scored by the loop, under the lock that the viewer holds while its crop colour replaces the background.
+    score, scores = trainer.pipeline.get_average_eval_image_metrics, []
+    trainer.pipeline.get_average_eval_image_metrics = lambda step: scores.append(score(step)) or scores[-1]
     training = threading.Thread(target=trainer.train, daemon=True)
     try:
-        first.set("Max res", 64)
-        training.start()
         for client, view in ((first, 0), (second, 3)):
             client.look_from(poses[view], fov)
+        first.set("Max res", 64)
+        training.start()
         eventually(lambda: trainer.training_state == "paused")
         for client, view in ((first, 3), (second, 0)):
             client.look_from(poses[view], fov)
@@ -77,13 +80,15 @@ def test_two_clients_use_the_controls_during_training_and_change_nothing(trained
         first.set("Resume Training", True)
         training.join(120)
     finally:
+        drawing = list(trainer.viewer_state.render_statemachines.values())
         for client in clients:
             client.close()
-        eventually(lambda: not trainer.viewer_state.render_statemachines)
+        # A frame that is still being drawn would lend its background to the next test.
+        for thread in drawing:
+            thread.join(90)
         trainer.shutdown()
     assert not differing(model_state(trainer.base_dir), model_state(trained(method)))
-    scores = [run.get_average_eval_image_metrics()["psnr"] for run in (trainer.pipeline, open_run(trained(method)))]
-    assert scores[0] == scores[1]
+    assert [found["psnr"] for found in scores] == [held_out_psnr(open_run(trained(method)))]
 
 
 def test_a_browser_shows_the_run_and_the_picture_follows_the_camera(trained, method, tmp_path):

@@ -9,7 +9,8 @@ from numpy import ndarray
 
 from fsnerf_plugin.console import say, warn
 from fsnerf_plugin.geometry.hull import has_outlines, visual_hull
-from fsnerf_plugin.geometry.points import guessed_points, margin_points, shipped_points, surface_points
+from fsnerf_plugin.geometry.margins import margin_points
+from fsnerf_plugin.geometry.points import guessed_points, shipped_points, surface_points
 from fsnerf_plugin.geometry.records import Geometry, Points, View
 from fsnerf_plugin.geometry.stereo import stereo_depth
 

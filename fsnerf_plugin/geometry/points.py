@@ -1,4 +1,4 @@
-"""Points to start from: on the depth maps, past their borders, from a capture's own cloud, or guessed."""
+"""Points to start from: on the depth maps, from a capture's own cloud, or guessed."""
 
 from collections.abc import Sequence
 
@@ -16,8 +16,6 @@ STRIDE = 3
 LAYERS = 3
 MAX_SHIPPED_POINTS = 100_000
 GUESSED_POINTS = 20_000
-# Bands around a photo: how far each reaches and how far apart its points are, as shares of the photo's longer side.
-MARGIN_BANDS = ((0.03, 0.008), (0.09, 0.016), (0.2, 0.032), (0.5, 0.064))
 _SAME_SURFACE = 0.05
 
 
@@ -47,42 +45,6 @@ def _opinions(
         agreeing += there.inside & (np.abs(ratios - 1) < _SAME_SURFACE)
         contradicted |= there.inside & there.look_up(other.confirmed) & (ratios < 1 - 2 * _SAME_SURFACE)
     return agreeing, contradicted
-
-
-def margin_points(maps: dict[int, DepthMap], views: Sequence[View]) -> Points:
-    """Each photo's border carried outwards, ever more blurred, wherever no photo shows that place better."""
-    parts, inner = [], 0.0
-    for reach, spacing in MARGIN_BANDS:
-        for index, own in maps.items():
-            band, gaps = _band(own, index, inner, reach, spacing)
-            kept = np.ones(len(band), bool)
-            for view in views:
-                there = view.project(band.positions)
-                kept &= (there.depths <= 0) | (_gap_to_frame(there.pixels, view) > 0.7 * gaps)
-            parts.append(band[kept])
-        inner = reach
-    return Points.joined(parts)
-
-
-def _gap_to_frame(pixels: Float[ndarray, "n 2"], view: View) -> Float[ndarray, "n"]:
-    return np.maximum(-pixels, pixels - view.size).max(axis=1) / max(view.size)
-
-
-def _band(own: DepthMap, index: int, inner: float, outer: float, spacing: float) -> tuple[Points, Float[ndarray, "n"]]:
-    view, side = own.view, max(own.view.size)
-    step = max(spacing * side, 1.0)
-    axes = [np.arange(-outer * side + step / 2, length + outer * side, step) for length in view.size]
-    pixels = np.dstack(np.meshgrid(*axes)).reshape(-1, 2)
-    gaps = _gap_to_frame(pixels, view)
-    pixels, gaps = (values[(gaps > inner) & (gaps <= outer)] for values in (pixels, gaps))
-    columns, rows = np.clip(pixels, 0, np.array(view.size) - 1).astype(int).T
-    window = (2 * round(0.5 * outer * side) + 1,) * 2
-    layers = np.dstack([view.rgb / 255, 1 / own.depths]).astype(np.float32)
-    blurred = cv2.blur(cv2.blur(layers, window), window)[rows, columns]
-    depths = 1 / blurred[:, 3]
-    band = Points(view.unproject(pixels, depths), blurred[:, :3], depths * step / view.focal, np.full(len(gaps), index))
-    solid = view.solid()[rows, columns]
-    return band[solid], gaps[solid]
 
 
 def shipped_points(positions: Float[ndarray, "n 3"], colors: Float[ndarray, "n 3"], views: Sequence[View]) -> Points:

@@ -1,0 +1,66 @@
+"""Guesses at what lies just outside the photos. They must fill that void and hide nothing that a photo saw."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Float
+from numpy import ndarray
+from scipy.spatial import KDTree
+
+from fsnerf_plugin.geometry.records import DepthMap, Points, View
+
+# Bands around a photo: how far each reaches and how far apart its points are, as shares of the photo's longer side.
+BANDS = ((0.03, 0.008), (0.09, 0.016), (0.2, 0.032), (0.4, 0.064))
+# How deep into the photo a band looks, as a share of its reach. Any deeper, it would take on the subject's colour.
+BORDER_STRIP = 0.03
+# A guess may be this far from a measured surface, as a share of its distance from the nearest camera.
+MAX_STRAY = 0.7
+
+
+def margin_points(maps: dict[int, DepthMap], views: Sequence[View]) -> Points:
+    """Each photo's border carried outwards, ever more blurred, wherever no photo shows that place better."""
+    parts, inner = [], 0.0
+    for reach, spacing in BANDS:
+        for index, own in maps.items():
+            band, gaps = _band(own, index, inner, reach, spacing)
+            kept = np.ones(len(band), bool)
+            for view in views:
+                there = view.project(band.positions)
+                kept &= (there.depths <= 0) | (_gap_to_frame(there.pixels, view) > 0.7 * gaps)
+            parts.append(band[kept])
+        inner = reach
+    points = Points.joined(parts)
+    return points[_out_of_the_way(points, maps, views)]
+
+
+def _out_of_the_way(points: Points, maps: dict[int, DepthMap], views: Sequence[View]) -> Bool[ndarray, "n"]:
+    """One photo's margin can reach to where another was taken, and would veil every view from near there."""
+    measured = np.concatenate([own.positions()[own.confirmed][::7] for own in maps.values()])
+    to_camera = KDTree(np.stack([view.position for view in views])).query(points.positions)[0]
+    return KDTree(measured).query(points.positions, eps=0.1)[0] < MAX_STRAY * to_camera
+
+
+def _gap_to_frame(pixels: Float[ndarray, "*batch 2"], view: View) -> Float[ndarray, "*batch"]:
+    return np.maximum(-pixels, pixels - view.size).max(axis=-1) / max(view.size)
+
+
+def _band(own: DepthMap, index: int, inner: float, outer: float, spacing: float) -> tuple[Points, Float[ndarray, "n"]]:
+    view, side = own.view, max(own.view.size)
+    step = max(spacing * side, 1.0)
+    axes = [np.arange(-outer * side + step / 2, length + outer * side, step) for length in view.size]
+    pixels = np.dstack(np.meshgrid(*axes)).reshape(-1, 2)
+    gaps = _gap_to_frame(pixels, view)
+    pixels, gaps = (values[(gaps > inner) & (gaps <= outer)] for values in (pixels, gaps))
+    columns, rows = np.clip(pixels, 0, np.array(view.size) - 1).astype(int).T
+    window = (2 * round(0.5 * outer * side) + 1,) * 2
+    inwards = -_gap_to_frame(view.pixel_centres(), view)
+    weights = np.exp((inwards.min() - inwards) / (BORDER_STRIP * outer))[..., None]
+    layers = weights * np.dstack([view.rgb / 255, own.depths, np.ones_like(own.depths)])
+    sums = cv2.blur(cv2.blur(layers, window), window)[rows, columns]
+    colors = sums[:, :3] / sums[:, 4:]
+    # No nearer than the subject, which it would hide from the side.
+    depths = np.maximum(sums[:, 3] / sums[:, 4], np.median(own.depths[own.confirmed]))
+    band = Points(view.unproject(pixels, depths), colors, depths * step / view.focal, np.full(len(gaps), index))
+    solid = view.solid()[rows, columns]
+    return band[solid], gaps[solid]

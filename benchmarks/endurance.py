@@ -120,16 +120,5 @@ def kill(method: str, work: Path, attempt: int) -> dict:
     return {"method": method, "during_a_save": (folder / ".partial.ckpt").exists(), "step": step, "psnr": psnr}
 
 
-def seconds_added_to_help(rounds: int = 3) -> float:
-    """`ns-train --help` with the plugin, less the same with its entry points hidden."""
-    hide = "m.entry_points = lambda real=m.entry_points, **k: m.EntryPoints() if 'nerfs' in str(k) else real(**k)"
-    show_help = "from nerfstudio.scripts.train import entrypoint; entrypoint()"
-
-    def seconds(prelude: str) -> float:
-        started = time.perf_counter()
-        code = f"import importlib.metadata as m, torch\n{prelude}\n{show_help}"
-        said = subprocess.run([sys.executable, "-c", code, "--help"], check=True, capture_output=True, text=True).stdout
-        assert ("fsnerf" in said) == (not prelude)
-        return time.perf_counter() - started
-
-    return statistics.median(seconds("") - seconds(hide) for _ in range(rounds))
+def seconds_added_to_help() -> float:
+    return float(subprocess.check_output([sys.executable, "-m", "benchmarks.help_cost"]))

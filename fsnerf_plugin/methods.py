@@ -23,7 +23,7 @@ def _run(model: SceneModelConfig, datamanager: type, **optimizers: DecayingAdamC
         pipeline=FsnerfPipelineConfig(
             datamanager=FsnerfDataManagerConfig(_target=datamanager, dataparser=FsnerfDataParserConfig()), model=model
         ),
-        optimizers={name: {"optimizer": adam, "scheduler": None} for name, adam in optimizers.items()},
+        optimizers={name: {"optimizer": adam} for name, adam in optimizers.items()},
     )
 
 

@@ -37,6 +37,8 @@ class FsnerfDataParserConfig(DataParserConfig):
     """The most pixels in a photo when no downscale factor is given."""
     choices: tyro.conf.Suppress[dict | None] = None
     """What the first parse chose. Stored with the run, so that later commands see the same split, size and world."""
+    for_any_method: tyro.conf.Suppress[bool] = False
+    """Refuse photos that nerfstudio's own dataset would read wrongly. Our pipeline turns this off."""
 
 
 class FsnerfDataParser(DataParser):
@@ -58,6 +60,6 @@ class FsnerfDataParser(DataParser):
 
 
 fsnerf_data = DataParserSpecification(
-    config=FsnerfDataParserConfig(),
+    config=FsnerfDataParserConfig(for_any_method=True),
     description="Detects and reads nerfstudio, instant-ngp, Blender, COLMAP and LLFF captures.",
 )

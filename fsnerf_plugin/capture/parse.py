@@ -49,7 +49,8 @@ def parse(config: "FsnerfDataParserConfig") -> Parsed:
     train = _outputs(capture, choices, choices["train"], factor, points)
     check_training_pixels(sum(math.prod(source.lens.size) for source in train.sources), len(train.sources))
     held_out = _outputs(capture, choices, choices["held_out"] or choices["train"], factor, points)
-    held_out.metadata["scored_on_training_views"] = not choices["held_out"]
+    if config.for_any_method:
+        _require_plain(train.sources + held_out.sources)
     if config.choices is None:
         _announce(capture, choices, train)
     return Parsed(choices, train, held_out)
@@ -80,6 +81,20 @@ def _choose(capture: Capture, config: "FsnerfDataParserConfig") -> tuple[Choices
         "scale": world.scale,
     }
     return choices, points
+
+
+def _require_plain(sources: list[PhotoSource]) -> None:
+    for source in sources:
+        header = read_header(source.path)
+        if (
+            source.mask is not None
+            or header.stored_size != source.lens.size
+            or (source.upright and header.orientation != 1)
+        ):
+            raise FsnerfError(
+                f"{source.path} has to be scaled, turned or masked, which only fsnerf's methods do. Give "
+                "--downscale-factor 1 if it is only large, or use one of nerfstudio's dataparsers."
+            )
 
 
 def _views(capture: Capture, names: list[str]) -> list[View]:

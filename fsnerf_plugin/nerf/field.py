@@ -18,10 +18,11 @@ class HashField(nn.Module):
     resolutions: Float[Tensor, " levels"]
     level_gains: Float[Tensor, " levels"]
     """1 for a level that is open, 0 for one that frequency masking still hides."""
+    view_dependence: Float[Tensor, ""]
 
     def __init__(self, levels: int, log2_table_size: int, hidden_width: int, view_dependence: float = 1.0) -> None:
         super().__init__()
-        self.view_dependence = view_dependence
+        self.register_buffer("view_dependence", torch.tensor(view_dependence))
         self.tables = nn.Parameter(torch.empty(levels, 2**log2_table_size, FEATURES_PER_LEVEL).uniform_(-1e-4, 1e-4))
         self.hidden = nn.Linear(levels * FEATURES_PER_LEVEL, hidden_width)
         self.head = nn.Linear(hidden_width, 1 + 3 + 3)
@@ -50,4 +51,4 @@ class HashField(nn.Module):
     def weights(self) -> Field:
         gated = self.hidden.weight * self.level_gains.repeat_interleave(FEATURES_PER_LEVEL)
         layers = gated, self.hidden.bias, self.head.weight, self.head.bias
-        return Field(self.tables, self.resolutions, *layers, self.view_dependence)
+        return Field(self.tables, self.resolutions, *layers, float(self.view_dependence))

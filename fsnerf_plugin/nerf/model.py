@@ -42,6 +42,8 @@ EXTRA_DECAY_IN_HULL = 10
 FINER_STEPS_IN_HULL, MORE_SAMPLES_IN_HULL = 3, 2
 GRID_UPDATES = 24
 MARGIN_SHARE = 0.1
+# As a share of the way. From the camera, a made-up ray would wear away what other photos saw on that way.
+MARGIN_RAY_START = 0.85
 FEWEST_RAYS = 16
 MAX_EMPTY_EXPORT_RAYS = 500_000
 
@@ -86,6 +88,7 @@ class FsnerfModel(SceneModel):
         "--optimizers.tables.optimizer.lr"
     )
     rays_per_batch: Tensor
+    step_divisor: Tensor
 
     def populate_modules(self) -> None:
         config = self.config
@@ -107,14 +110,20 @@ class FsnerfModel(SceneModel):
         self.depth_prior = DepthPrior(self.num_train_data)
         self.margin_rays = MarginRays(self.num_train_data)
         self.register_buffer("rays_per_batch", torch.tensor(256))
+        self.register_buffer("step_divisor", torch.tensor(1))
         self._empty_export_rays = 0
 
-    def choose_defaults(self, device: torch.device, training_pixels: int) -> int:
+    def choose_defaults(self, geometry: Geometry) -> None:
+        usual = DEFAULT_SAMPLES_PER_BATCH[self.device.type] * (1 if geometry.hull is None else MORE_SAMPLES_IN_HULL)
+        self.config.samples_per_batch = self.config.samples_per_batch or usual
+
+    def default_steps(self) -> int:
         return int(np.interp(self.num_train_data, [3, 8, 40], [4000, 4500, 6000]))
 
     def start_from(self, geometry: Geometry) -> None:
         super().start_from(geometry)
         self.frame.fit(geometry)
+        self.step_divisor.fill_(FINER_STEPS_IN_HULL if self.frame.bounded else 1)
         self.field.set_finest_resolution(self.frame.finest_resolution(geometry))
         self.depth_prior.start_from(geometry)
         self.margin_rays.start_from(geometry)
@@ -144,7 +153,7 @@ class FsnerfModel(SceneModel):
 
     @property
     def _step(self) -> float:
-        return self.config.step_size / (FINER_STEPS_IN_HULL if self.frame.bounded else 1)
+        return self.config.step_size / int(self.step_divisor)
 
     def _march(self, rays: Rays) -> Samples:
         return march(rays, self.grid.occupied, self._step, 0.0 if self.frame.bounded else self._step)
@@ -169,6 +178,8 @@ class FsnerfModel(SceneModel):
             directions=torch.cat([bundle.directions, (ends - origins) / lengths[:, None]]),
             pixel_area=None,
             camera_indices=torch.cat([bundle.camera_indices, views[:, None]]),
+            nears=torch.cat([torch.zeros_like(distances), MARGIN_RAY_START * lengths])[:, None],
+            fars=lengths.new_full((len(distances) + len(lengths), 1), 1e10),
         )
         colors = nn.functional.pad(colors, (0, batch["image"].shape[1] - 3), value=1.0)
         return extended, {
@@ -250,9 +261,7 @@ class FsnerfModel(SceneModel):
 
     def _adjust_batch(self, samples_taken: int) -> None:
         """Bounded in size and in growth, and left alone by an empty step."""
-        usual = DEFAULT_SAMPLES_PER_BATCH[self.device.type] * (MORE_SAMPLES_IN_HULL if self.frame.bounded else 1)
-        if samples_taken:
-            wanted = self.config.samples_per_batch or usual
+        if samples_taken and (wanted := self.config.samples_per_batch):
             rays = self.rays_wanted() * min(wanted / samples_taken, 1.5)
             self.rays_per_batch.fill_(max(int(min(rays, wanted / 2)), FEWEST_RAYS))
 

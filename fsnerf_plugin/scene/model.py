@@ -77,8 +77,11 @@ class SceneModel(Model):
         self.register_buffer("near_distance", torch.tensor(1.0))
         self.register_buffer("far_distance", torch.tensor(10.0))
 
-    def choose_defaults(self, device: torch.device, training_pixels: int) -> int:
-        """Fill in the flags that were left to the device, and return a fitting number of steps."""
+    def choose_defaults(self, geometry: Geometry) -> None:
+        """Fill in the flags that were left to the device and the photos."""
+        raise NotImplementedError
+
+    def default_steps(self) -> int:
         raise NotImplementedError
 
     def warm_up(self) -> None:

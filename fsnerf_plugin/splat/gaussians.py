@@ -1,7 +1,9 @@
 """The Gaussians' parameters, under the names and activations that nerfstudio's exporter expects."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
+import numpy as np
 import torch
 from jaxtyping import Bool
 from torch import Tensor, nn
@@ -12,6 +14,12 @@ from fsnerf_plugin.ops.contracts import Splats
 SH_C0 = 0.28209479177387814
 START_OPACITY = 0.27
 SIGMA_PER_SPACING = 0.7
+
+
+def thinned(points: Points, count: int) -> Points:
+    """At most `count` of the points, spaced to cover as much."""
+    kept = points[np.sort(np.random.default_rng(0).permutation(len(points))[:count])]
+    return replace(kept, spacings=kept.spacings * np.sqrt(len(points) / max(len(kept), 1)))
 
 
 def gaussians_at(points: Points, sh_degree: int) -> nn.ParameterDict:

@@ -1,6 +1,7 @@
 """The `fsnerf-splat` model."""
 
 import math
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NoReturn
@@ -8,7 +9,7 @@ from typing import Any, Literal, NoReturn
 import numpy as np
 import torch
 import tyro
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.data.scene_box import OrientedBox
 from nerfstudio.engine.optimizers import Optimizers
@@ -25,7 +26,7 @@ from fsnerf_plugin.scene.coverage import on_grid
 from fsnerf_plugin.scene.metrics import on_background, psnr
 from fsnerf_plugin.scene.model import Batch, Outputs, SceneModel, SceneModelConfig
 from fsnerf_plugin.splat.densification import Densifier
-from fsnerf_plugin.splat.gaussians import SH_C0, activated, finite_rows, gaussians_at
+from fsnerf_plugin.splat.gaussians import SH_C0, activated, finite_rows, gaussians_at, thinned
 from fsnerf_plugin.splat.panorama import draw_panorama
 from fsnerf_plugin.splat.regularisers import drop_out, fade, roughness, size_on_screen
 
@@ -36,6 +37,7 @@ DEPTH_OVERSAMPLING = 5
 PIXELS_PER_GAUSSIAN = 5
 # A hull has no stereo to say where its surface is.
 SMOOTHNESS_IN_HULL = 9
+MOST_IN_MARGINS = 0.15
 SMALLEST_BUDGET = 10_000
 LARGEST_BUDGETS = {"cpu": 150_000, "cuda": 1_000_000}
 
@@ -79,6 +81,8 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         "lower --pipeline.model.opacity-decay or --optimizers.means.optimizer.lr"
     )
     from_hull: Tensor
+    margin_count: Tensor
+    """The first Gaussians are guesses outside the photos. Training leaves them out, or it would smear them inwards."""
 
     def populate_modules(self) -> None:
         self.config.require("sh_degree", 0, 3)
@@ -92,19 +96,24 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         self.gauss_params = gaussians_at(Points(), self.config.sh_degree)
         self.densifier = Densifier()
         self.register_buffer("from_hull", torch.tensor(False))
+        self.register_buffer("margin_count", torch.tensor(0))
 
-    def choose_defaults(self, device: torch.device, training_pixels: int) -> int:
-        budget = int(np.clip(training_pixels // PIXELS_PER_GAUSSIAN, SMALLEST_BUDGET, LARGEST_BUDGETS[device.type]))
+    def choose_defaults(self, geometry: Geometry) -> None:
+        pixels = sum(math.prod(view.size) for view in geometry.views)
+        budget = int(np.clip(pixels // PIXELS_PER_GAUSSIAN, SMALLEST_BUDGET, LARGEST_BUDGETS[self.device.type]))
         self.config.max_gaussians = self.config.max_gaussians or budget
+
+    def default_steps(self) -> int:
         steps = int(np.interp(self.num_train_data, [3, 8, 40], [1700, 2000, 2200]))
-        return steps if device.type == "cpu" else 2 * steps
+        return steps if self.device.type == "cpu" else 2 * steps
 
     def start_from(self, geometry: Geometry) -> None:
         super().start_from(geometry)
-        points = Points.joined([geometry.surface, geometry.margins])
-        kept = points[np.sort(np.random.default_rng(0).permutation(len(points))[: self.config.max_gaussians])]
-        kept.spacings[:] *= np.sqrt(len(points) / len(kept))
-        self.gauss_params = gaussians_at(kept, self.config.sh_degree)
+        budget = self.config.max_gaussians or sys.maxsize
+        margins = thinned(geometry.margins, int(MOST_IN_MARGINS * budget))
+        points = Points.joined([margins, thinned(geometry.surface, budget - len(margins))])
+        self.gauss_params = gaussians_at(points, self.config.sh_degree)
+        self.margin_count.fill_(len(margins))
         self.densifier.reset(self.means)
         self.from_hull.fill_(geometry.hull is not None)
 
@@ -158,7 +167,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         splats, background, pose = activated(self.gauss_params), self.background(), None
         if training:
             probability = self.config.dropout * self.prior_strength**0.5 * self.progress.fraction
-            splats = splats._replace(opacities=drop_out(splats.opacities, probability))
+            splats = splats._replace(opacities=drop_out(splats.opacities, probability) * self._trained())
             # Only a background that keeps changing tells a transparent pixel from one of that colour.
             background = torch.rand_like(background)
             pose = self.camera_optimizer.apply_to_camera(camera).reshape(-1, 4)
@@ -172,6 +181,9 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
             "background": background,
             "raster": raster,
         }
+
+    def _trained(self) -> Bool[Tensor, " n"]:
+        return torch.arange(self.num_points, device=self.device) >= self.margin_count
 
     def get_metrics_dict(self, outputs: Outputs, batch: Batch) -> dict[str, Any]:
         image, target = self._compared(outputs, batch)
@@ -202,7 +214,8 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
 
     def end_step(self, outputs: Outputs, optimizers: Optimizers, applied: bool) -> None:
         if applied:
-            fade(self.opacities, outputs["raster"].radii > 0, self.config.opacity_decay * self.prior_strength**0.75)
+            seen = (outputs["raster"].radii > 0) & self._trained()
+            fade(self.opacities, seen, self.config.opacity_decay * self.prior_strength**0.75)
             self.densifier.record(outputs["raster"])
         if self.config.densify and self.progress.ends_one_of(REFINEMENTS, MIN_STEPS_BETWEEN_REFINEMENTS):
             self.gauss_params = self.densifier.refine(self.gauss_params, optimizers, self._budget())

@@ -8,16 +8,13 @@ from typing import IO, TYPE_CHECKING, Any
 
 import torch
 
-from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
 from fsnerf_plugin.errors import FsnerfError
 
 if TYPE_CHECKING:
     from fsnerf_plugin.scene.model import SceneModel
-    from fsnerf_plugin.training.pipeline import FsnerfPipeline
 
 FORMAT = 1
 RECORD = "fsnerf"
-VIEW_FLAGS = ("num_views", "downscale_factor", "train_on_all", "train_photos")
 
 Checkpoint = dict[str, Any]
 
@@ -85,44 +82,3 @@ def check_record(state: dict[str, Any], model: "type[SceneModel]", name: str) ->
         )
     if record["method"] != model.method_name:
         raise FsnerfError(f"{name} is of {record['method']}, not {model.method_name}. Open it with that method.")
-
-
-def run_record(pipeline: "FsnerfPipeline") -> dict[str, Any]:
-    """What a run chose at its start, and the views that it was trained on."""
-    dataset, parser = pipeline.datamanager.train_dataset, pipeline.config.datamanager.dataparser
-    ours = isinstance(parser, FsnerfDataParserConfig)
-    return {
-        "format": FORMAT,
-        "method": pipeline.model.method_name,
-        "total_steps": pipeline.model.progress.total,
-        "view_flags": {name: getattr(parser, name) for name in VIEW_FLAGS} if ours else None,
-        "choices": parser.choices if ours else None,
-        "photos": [path.name for path in dataset.image_filenames],
-        "poses": dataset.cameras.camera_to_worlds.cpu(),
-        "sizes": torch.cat([dataset.cameras.width, dataset.cameras.height], dim=1).cpu(),
-    }
-
-
-def adopt_views(parser: Any, record: dict[str, Any]) -> None:
-    """A resumed run keeps its split, size and world, unless flags ask for others."""
-    if isinstance(parser, FsnerfDataParserConfig) and (stored := record["view_flags"]) is not None:
-        unset = FsnerfDataParserConfig()
-        if all(getattr(parser, name) in (value, getattr(unset, name)) for name, value in stored.items()):
-            for name, value in (stored | {"choices": record["choices"]}).items():
-                setattr(parser, name, value)
-
-
-def check_same_views(pipeline: "FsnerfPipeline", record: dict[str, Any], name: str) -> None:
-    now = run_record(pipeline)
-    if now["photos"] != record["photos"]:
-        difference = f"other photos ({len(record['photos'])} of them, from {record['photos'][0]})"
-    elif not torch.equal(now["sizes"], record["sizes"]):
-        difference = "photos of another size"
-    elif not torch.allclose(now["poses"], record["poses"], atol=1e-4):
-        difference = "other poses"
-    else:
-        return
-    raise FsnerfError(
-        f"{name} was trained on {difference}. Resume with the same --data and dataparser flags as that run had, or "
-        "leave out --load-dir and --load-checkpoint to start a new one."
-    )

@@ -9,10 +9,10 @@ from nerfstudio.pipelines.base_pipeline import Pipeline, VanillaPipeline, Vanill
 from torch.nn.parallel import DistributedDataParallel
 
 from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
-from fsnerf_plugin.console import say, while_slow
+from fsnerf_plugin.console import say, warn, while_slow
 from fsnerf_plugin.geometry.records import Points
 from fsnerf_plugin.scene.model import Outputs, SceneModel
-from fsnerf_plugin.training import checkpoints
+from fsnerf_plugin.training import checkpoints, record
 from fsnerf_plugin.training.datamanagers import PhotoDataManager
 from fsnerf_plugin.training.device import choose_device
 from fsnerf_plugin.training.first_view import FirstView
@@ -52,8 +52,10 @@ class FsnerfPipeline(VanillaPipeline):
         if device.type != "cpu" and choose_device("auto", config.model._target.cuda_extension) == "cpu":
             device = torch.device("cpu")
         parser = config.datamanager.dataparser
-        if device.type == "cuda" and isinstance(parser, FsnerfDataParserConfig) and parser.choices is None:
-            parser.max_pixels = GPU_MAX_PIXELS
+        if isinstance(parser, FsnerfDataParserConfig):
+            parser.for_any_method = False
+            if device.type == "cuda" and parser.choices is None:
+                parser.max_pixels = GPU_MAX_PIXELS
         self.datamanager = config.datamanager.setup(
             device=device, test_mode=test_mode, world_size=world_size, local_rank=local_rank
         )
@@ -70,6 +72,7 @@ class FsnerfPipeline(VanillaPipeline):
         check_capture(self.datamanager.train_dataset, self.datamanager.eval_dataset)
         geometry = starting_geometry(self.datamanager.train_dataset, self.config.start)
         device = self.device
+        self.model.choose_defaults(geometry)
         with torch.random.fork_rng(devices=[]):
             # Every rank must start from the same buffers, whatever its seed.
             torch.default_generator.manual_seed(0)
@@ -110,10 +113,16 @@ class FsnerfPipeline(VanillaPipeline):
 
     def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         state: dict[str, Any] = {f"_model.{name}": tensor for name, tensor in self.model.state_dict().items()}
-        return state | {checkpoints.RECORD: checkpoints.run_record(self)}
+        return state | {checkpoints.RECORD: record.run_record(self)}
 
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
         checkpoints.check_record(loaded_state, self.config.model._target, "the checkpoint")
+        # Another size is no fault here: ns-render can ask for it.
+        if (difference := record.other_views(self, loaded_state[checkpoints.RECORD])) not in (None, record.OTHER_SIZE):
+            warn(
+                f"this run was trained on {difference} than its capture has now, so scores and the capture's cameras "
+                "will not fit it. Restore the capture, or train a new run."
+            )
         names = [name for name in loaded_state if name != checkpoints.RECORD]
         self.model.load_state_dict({name.removeprefix("_model."): loaded_state[name] for name in names})
         self._warm_up()

@@ -36,6 +36,8 @@ class FsnerfTrainerConfig(TrainerConfig):
     """The step to end at, also when resuming. Schedules stretch to it. By default it suits the photos and device."""
     load_step: int | None = None
     """The step to resume from in --load-dir. By default the latest."""
+    mixed_precision: bool = False
+    """Accepted for the sake of scripts, and always turned off: the renderers need float32."""
     max_bad_steps: int = 100
     """Stop after this many steps in a row that saw nothing or were not finite."""
 
@@ -62,6 +64,9 @@ class FsnerfTrainerConfig(TrainerConfig):
     def save_config(self) -> None:
         """ns-train calls this before anything starts. The trainer calls `store` once the run has made its choices."""
         self.check()
+        # nerfstudio would join the GPUs through the host under any other name.
+        if self.machine.device_type == "auto" and self.machine.num_devices * self.machine.num_machines > 1:
+            self.machine.device_type = "cuda"
 
     def check(self) -> None:
         for name in ("max_num_iterations", "max_bad_steps"):
@@ -82,6 +87,9 @@ class FsnerfTrainerConfig(TrainerConfig):
                     "several devices need NVIDIA GPUs. Leave out --machine.num-devices: all cores are used."
                 )
         folder, resumed = self.get_checkpoint_dir(), self.resumed_checkpoint()
+        datamanager = self.pipeline.datamanager
+        if resumed and not (self.data or datamanager.data) and datamanager.dataparser.data == Path():
+            raise FsnerfError("a resumed run needs its capture. Give --data as the run had it; see its config.yml.")
         steps = checkpoints.saved_steps(folder)
         if steps and (resumed is None or resumed.resolve() != checkpoints.checkpoint_path(folder, steps[-1]).resolve()):
             raise FsnerfError(
@@ -91,7 +99,8 @@ class FsnerfTrainerConfig(TrainerConfig):
 
     def store(self) -> None:
         folder, datamanager = self.get_base_dir(), self.pipeline.datamanager
-        self.data = datamanager.data = datamanager.dataparser.data = Path(os.path.abspath(datamanager.dataparser.data))
+        capture = Path(os.path.abspath(datamanager.dataparser.data.expanduser()))
+        self.data = datamanager.data = datamanager.dataparser.data = capture
         try:
             way = os.path.relpath(self.data, folder)
         except ValueError:  # on another drive
@@ -127,7 +136,10 @@ class FsnerfTrainerConfig(TrainerConfig):
                 )
             self.data = datamanager.data = moved
         models = super().get_checkpoint_dir()
-        self.load_step = checkpoints.latest_step(models) if self.load_step is None else self.load_step
+        step = checkpoints.latest_step(models) if self.load_step is None else self.load_step
+        # nerfstudio takes any file there for a checkpoint. Otherwise it picks, later on: the run may still be saving.
+        if len(list(models.glob("*"))) > len(checkpoints.saved_steps(models)):
+            self.load_step = step
         # Only for its errors, which say more than nerfstudio's.
-        path = checkpoints.checkpoint_path(models, self.load_step)
+        path = checkpoints.checkpoint_path(models, step)
         checkpoints.read_checkpoint(path, self.pipeline.model._target, mapped=True)

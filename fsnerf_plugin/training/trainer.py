@@ -13,7 +13,8 @@ from nerfstudio.utils.decorators import check_main_thread
 from fsnerf_plugin.console import say, warn
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.scene.schedule import Progress
-from fsnerf_plugin.training import checkpoints
+from fsnerf_plugin.training import checkpoints, record
+from fsnerf_plugin.training.checkpoints import RECORD
 from fsnerf_plugin.training.device import choose_device
 from fsnerf_plugin.training.health import Fault, Health, all_finite, find_fault
 from fsnerf_plugin.training.memory import reuse_freed_memory
@@ -40,6 +41,8 @@ class FsnerfTrainer(Trainer):
         config.machine.device_type = choose_device(requested, config.pipeline.model._target.cuda_extension)
         super().__init__(config, local_rank, world_size)
         config.machine.device_type = requested
+        if world_size > 1 and self.device != "cpu":
+            torch.cuda.set_device(self.device)
         self.health = Health()
         self._resumed: checkpoints.Checkpoint | None = None
         self._fault: Fault | None = None
@@ -50,11 +53,10 @@ class FsnerfTrainer(Trainer):
         reuse_freed_memory()
         if (path := self.config.resumed_checkpoint()) is not None:
             self._resumed = checkpoints.read_checkpoint(path, self.config.pipeline.model._target)
-            record = self._resumed["pipeline"][checkpoints.RECORD]
-            checkpoints.adopt_views(self.config.pipeline.datamanager.dataparser, record)
-            self.config.max_num_iterations = self.config.max_num_iterations or record["total_steps"]
+            record.adopt_views(self.config.pipeline.datamanager.dataparser, self._resumed["pipeline"][RECORD])
+            record.adopt_flags(self.config, self._resumed["flags"])
             self._start_step = self._resumed["step"] + 1
-            if self._start_step >= self.config.max_num_iterations:
+            if self._start_step >= (self.config.max_num_iterations or 0):
                 raise FsnerfError(f"{path} has done {self._start_step} steps. Give a larger --max-num-iterations.")
         self._last_step = self._start_step - 1
         super().setup(test_mode)
@@ -62,22 +64,24 @@ class FsnerfTrainer(Trainer):
     def setup_optimizers(self) -> Optimizers:
         """The model gets its parameters here, before the optimisers and the viewer take hold of them."""
         pipeline, config = self.pipeline, self.config
-        cameras = pipeline.datamanager.train_dataset.cameras
-        steps = pipeline.model.choose_defaults(pipeline.device, int((cameras.width * cameras.height).sum()))
-        self.total_steps = config.max_num_iterations = config.max_num_iterations or steps
         if self._resumed is None:
             pipeline.start()
+        elif difference := record.other_views(pipeline, self._resumed["pipeline"][RECORD]):
+            raise FsnerfError(
+                f"{config.resumed_checkpoint()} was trained on {difference}. Resume with the same --data and "
+                "dataparser flags as that run had, or leave out --load-dir and --load-checkpoint to start a new one."
+            )
         else:
-            state = self._resumed["pipeline"]
-            checkpoints.check_same_views(pipeline, state[checkpoints.RECORD], str(config.resumed_checkpoint()))
-            pipeline.load_pipeline(state, self._resumed["step"])
+            pipeline.load_pipeline(self._resumed["pipeline"], self._resumed["step"])
+        self.total_steps = config.max_num_iterations = config.max_num_iterations or pipeline.model.default_steps()
         pipeline.model.begin_step(Progress(max(self._last_step, 0), self.total_steps))
         if self.world_size > 1:
             pipeline.share_between_devices()
         check_main_thread(type(config).store)(config)
         where = f"the CPU (threads: {torch.get_num_threads()})" if self.device == "cpu" else self.device
         say(f"training on {where}, from step {self._start_step:,} to {self.total_steps:,}")
-        return super().setup_optimizers()
+        groups = {name: parts | {"scheduler": None} for name, parts in config.optimizers.items()}
+        return Optimizers(groups, pipeline.get_param_groups())
 
     def _load_checkpoint(self) -> None:
         if self._resumed is not None:
@@ -145,6 +149,7 @@ class FsnerfTrainer(Trainer):
             return
         checkpoint = {
             "step": self._last_step,
+            "flags": record.training_flags(self.config),
             "pipeline": self.pipeline.state_dict(),
             "optimizers": {name: optimizer.state_dict() for name, optimizer in self.optimizers.optimizers.items()},
         }

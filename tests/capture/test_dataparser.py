@@ -56,7 +56,6 @@ def test_other_captures_give_spread_views_and_the_usual_held_out_ones(tmp_path):
     assert numbers(load(tmp_path), "train") == [1, 2, 3, 4, 5, 6, 7, 9]
     few = load(tmp_path, num_views=3)
     assert (numbers(few, "train"), numbers(few, "held_out")) == ([1, 5, 9], [0, 8])
-    assert not few.held_out.metadata["scored_on_training_views"]
 
 
 def test_views_are_spread_in_space_even_where_the_photographer_lingered(tmp_path):
@@ -74,12 +73,11 @@ def test_views_are_spread_in_space_even_where_the_photographer_lingered(tmp_path
 
 
 @pytest.mark.parametrize(("count", "flags"), [(2, {}), (9, {}), (10, {"train_on_all": True})])
-def test_with_nothing_held_out_scores_are_marked_as_on_training_views(tmp_path, count, flags):
+def test_with_nothing_held_out_the_training_photos_are_scored(tmp_path, count, flags):
     write_transforms(tmp_path, POSES[np.arange(count) % 4])
     loaded = load(tmp_path, **flags)
     assert len(loaded.train) == count and loaded.config.choices["held_out"] == []
     assert loaded.held_out.image_filenames == loaded.train.image_filenames
-    assert loaded.held_out.metadata["scored_on_training_views"]
 
 
 def test_named_photos_train_and_are_never_scored(tmp_path):

@@ -6,11 +6,15 @@ import shutil
 import numpy as np
 import pytest
 import torch
+import tyro
+from nerfstudio.configs.method_configs import AnnotatedBaseConfigUnion
+from nerfstudio.data.datasets.base_dataset import InputDataset
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from benchmarks.poses import relative_rotation_errors
 from fsnerf_plugin.cli.demo_scene import demo_depth, demo_poses, write_demo_capture
+from fsnerf_plugin.errors import FsnerfError
 from tests.runs import differing, held_out_psnr, model_state, ns_eval, ns_train, run_steps
 
 SHORT = "--max-num-iterations", "25"
@@ -78,6 +82,24 @@ def test_transparent_photos_give_an_empty_background(editable, start, method):
     dataset = trainer.pipeline.datamanager.train_dataset
     accumulation = trainer.pipeline.model.get_outputs_for_camera(dataset.cameras[1:2])["accumulation"]
     assert (accumulation - dataset[1]["image"][..., 3:]).abs().mean() < 0.1
+
+
+def test_training_leaves_the_splats_margins_as_they_began_and_within_their_share(start):
+    trainer = start("fsnerf-splat", "--max-num-iterations", "100", "--pipeline.model.max-gaussians", "2000")
+    model = trainer.pipeline.model
+    assert model.margin_count == 300
+    before = {name: values[:300].detach().clone() for name, values in model.gauss_params.items()}
+    run_steps(trainer, 0, 100)
+    assert not differing(before, {name: values[:300] for name, values in model.gauss_params.items()})
+
+
+def test_margin_rays_skip_what_lies_between_them_and_their_camera(start):
+    pipeline = start("fsnerf").pipeline
+    bundle, batch = pipeline.datamanager.next_train(0)
+    extended, targets = pipeline.model.with_priors(bundle, batch)
+    shares = extended.nears[:, 0] / targets["prior_distance"]
+    assert len(extended) > len(bundle) and not shares[: len(bundle)].any()
+    assert 0.5 < shares[len(bundle) :].min() <= shares.max() < 1
 
 
 def test_a_hull_raises_the_nerfs_weight_decay(capture, cut_outs, start):
@@ -154,3 +176,14 @@ def test_the_camera_optimiser_halves_the_error_of_disturbed_poses(tmp_path, star
     before, after = (relative_rotation_errors(r.numpy(), demo_poses(6)[:, :3, :3]).mean() for r in (given, refined))
     assert before > 1
     assert after < before / 2
+
+
+def test_a_stock_method_is_refused_photos_that_it_would_read_wrongly(capture):
+    def parse(*flags):
+        line = ["vanilla-nerf", "fsnerf-data", "--data", str(capture), *flags]
+        return tyro.cli(AnnotatedBaseConfigUnion, args=line).pipeline.datamanager.dataparser.setup()
+
+    dataset = InputDataset(parse().get_dataparser_outputs())
+    assert dataset[0]["image"].shape[1] == dataset.cameras.width[0] == 64
+    with pytest.raises(FsnerfError, match="only fsnerf's methods"):
+        parse("--downscale-factor", "2").get_dataparser_outputs()

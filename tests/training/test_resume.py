@@ -1,14 +1,21 @@
+import json
 import os
 import shutil
 import signal
 
 import pytest
 import torch
+import yaml
 from nerfstudio.scripts import train as ns_train_script
 
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.training import start as start_module
-from tests.runs import checkpoints_of, differing, load_checkpoint, model_state, ns_eval, ns_train, parse
+from fsnerf_plugin.training.datamanagers import PhotoDataManager
+from tests.runs import checkpoints_of, differing, load_checkpoint, model_state, ns_eval, ns_train, open_run, parse
+
+
+def stored_config(run):
+    return yaml.load((run / "config.yml").read_text(), yaml.Loader)
 
 
 def contents(folder):
@@ -127,3 +134,60 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(start):
     assert {path: data for path, data in contents(trainer.base_dir).items() if "events" not in path.name} == {
         path: data for path, data in before.items() if "events" not in path.name
     }
+
+
+def test_a_resumed_run_keeps_the_flags_that_are_not_given_anew(capture, tmp_path):
+    flags = "--pipeline.model.rasterize-mode antialiased --pipeline.model.sh-degree 0 --pipeline.model.dropout 0.1"
+    flags += " --pipeline.model.camera-optimizer.mode SO3xR3 --optimizers.means.optimizer.lr 1e-5 --machine.seed 7"
+    run = ns_train("fsnerf-splat", capture, tmp_path, "--max-num-iterations", "2", *flags.split())
+    flags = "--load-dir", run, "--max-num-iterations", "4", "--pipeline.model.dropout", "0.2"
+    config = stored_config(ns_train("fsnerf-splat", capture, tmp_path, *flags))
+    model = config.pipeline.model
+    assert (model.rasterize_mode, model.sh_degree, model.camera_optimizer.mode) == ("antialiased", 0, "SO3xR3")
+    assert (model.dropout, config.optimizers["means"]["optimizer"].lr, config.machine.seed) == (0.2, 1e-5, 7)
+
+
+def test_the_size_of_a_batch_is_chosen_once(capture, tmp_path):
+    run = ns_train("fsnerf", capture, tmp_path, "--max-num-iterations", "1", "--pipeline.model.samples-per-batch", None)
+    assert stored_config(run).pipeline.model.samples_per_batch == 32768
+
+
+def test_resuming_without_a_capture_asks_for_it(trained, capture, tmp_path):
+    config = parse("fsnerf", capture, tmp_path, "--load-dir", trained("fsnerf"), "--max-num-iterations", "300")
+    config.data = None
+    with pytest.raises(FsnerfError, match="Give --data"):
+        ns_train_script.main(config)
+
+
+@pytest.mark.parametrize("changed", ["poses", "lenses"])
+def test_a_changed_capture_is_refused_on_resuming_and_named_on_opening(capture, tmp_path, capsys, changed):
+    data = shutil.copytree(capture, tmp_path / "capture")
+    run = ns_train("fsnerf-splat", data, tmp_path, "--max-num-iterations", "1")
+    open_run(run)
+    assert "was trained on" not in capsys.readouterr().out
+    transforms = json.loads((data / "transforms.json").read_text())
+    for frame in transforms["frames"]:
+        frame["transform_matrix"][0][3] += 0.1 * (changed == "poses")
+    transforms["fl_x"] *= 1 + 0.05 * (changed == "lenses")
+    (data / "transforms.json").write_text(json.dumps(transforms))
+    open_run(run)
+    assert f"was trained on other {changed}" in capsys.readouterr().out
+    with pytest.raises(FsnerfError, match=f"other {changed}"):
+        ns_train("fsnerf-splat", data, tmp_path, "--load-dir", run, "--max-num-iterations", "2")
+
+
+def test_a_capture_given_with_a_tilde_is_found_again(capture, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(capture.parent))
+    run = ns_train("fsnerf-splat", f"~/{capture.name}", tmp_path, "--max-num-iterations", "1")
+    assert stored_config(run).data == capture
+
+
+def test_a_run_opens_though_it_saves_again_while_its_capture_is_read(copied, monkeypatch):
+    run, set_up = copied("fsnerf-splat"), PhotoDataManager.setup_eval
+
+    def saving(self):
+        checkpoints_of(run)[-1].rename(run / "nerfstudio_models" / "step-000001000.ckpt")
+        set_up(self)
+
+    monkeypatch.setattr(PhotoDataManager, "setup_eval", saving)
+    assert open_run(run).model.num_points > 0

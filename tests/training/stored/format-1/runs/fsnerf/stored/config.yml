@@ -55,7 +55,6 @@ optimizers:
       lr: 0.001
       max_norm: null
       weight_decay: 0.0
-    scheduler: null
   network:
     optimizer: !!python/object:fsnerf_plugin.training.optimizer.DecayingAdamConfig
       _target: *id001
@@ -64,7 +63,6 @@ optimizers:
       lr: 0.01
       max_norm: null
       weight_decay: 0.0
-    scheduler: null
   tables:
     optimizer: !!python/object:fsnerf_plugin.training.optimizer.DecayingAdamConfig
       _target: *id001
@@ -73,7 +71,6 @@ optimizers:
       lr: 0.02
       max_norm: null
       weight_decay: 0.1
-    scheduler: null
 output_dir: !!python/object/apply:pathlib.PosixPath
 - /
 - elsewhere
@@ -89,24 +86,24 @@ pipeline: !!python/object:fsnerf_plugin.training.pipeline.FsnerfPipelineConfig
       _target: !!python/name:fsnerf_plugin.capture.dataparser.FsnerfDataParser ''
       choices:
         centre:
-        - 0.0
+        - 4.440892098500626e-16
         - -2.6645352591003757e-15
-        - 0.3500000000000014
+        - 0.3500000000000012
         downscale_factor: 1
         held_out: []
         layout: transforms.json
         pose_file: transforms.json
         rotation:
         - - 0.9999999988899889
-          - -4.1672484631953375e-07
-          - -4.7115268058709e-05
+          - -4.1672484631953306e-07
+          - -4.7115268058708936e-05
         - - 3.942779088110657e-17
           - 0.9999608871032615
-          - -0.00884444818280509
-        - - 4.711711094540437e-05
-          - 0.008844448172987655
+          - -0.008844448182805087
+        - - 4.711711094540431e-05
+          - 0.008844448172987652
           - 0.9999608859932938
-        scale: 0.6806172042133994
+        scale: 0.6806172042133993
         shipped_points: false
         train:
         - images/000.png
@@ -115,6 +112,7 @@ pipeline: !!python/object:fsnerf_plugin.training.pipeline.FsnerfPipelineConfig
         upright: []
       data: *id002
       downscale_factor: null
+      for_any_method: false
       max_pixels: 200000
       num_views: null
       train_on_all: false
@@ -138,7 +136,7 @@ pipeline: !!python/object:fsnerf_plugin.training.pipeline.FsnerfPipelineConfig
     train_num_images_to_sample_from: -1
     train_num_rays_per_batch: 1024
     train_num_times_to_repeat_images: -1
-  extend_borders: false
+  extend_borders: true
   model: !!python/object:fsnerf_plugin.nerf.model.FsnerfModelConfig
     _target: !!python/name:fsnerf_plugin.nerf.model.FsnerfModel ''
     background_color: auto

@@ -25,7 +25,7 @@ def planned(protocol: Path, only: str) -> Iterator[Run]:
     plan = yaml.safe_load(protocol.read_text())
     for entry in plan["runs"]:
         label = "-".join(str(part) for part in (entry["scene"], entry.get("views", "all"), entry.get("name")) if part)
-        views = {"--num-views": entry.get("views"), "--downscale-factor": plan.get("downscale")}
+        views = {"--num-views": entry.get("views"), "--downscale-factor": (plan | entry).get("downscale")}
         parser = ["fsnerf-data", *(f"{flag}={value}" for flag, value in views.items() if value)]
         for method in [entry["method"]] if "method" in entry else METHODS:
             flags = f"{plan.get('flags', {}).get(method, '')} {entry.get('flags', '')}".split()

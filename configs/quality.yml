@@ -13,3 +13,5 @@ runs:
   - {scene: fern, views: 9}
   - {scene: fox, views: 9}
   - {scene: living_room, views: 9}
+  # An ablation that needs a whole run: in a short one, longer steps win by reaching more pixels.
+  - {scene: lego, views: 8, name: long-steps, method: fsnerf, flags: --pipeline.model.step-size 0.06}

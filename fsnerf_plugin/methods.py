@@ -41,7 +41,7 @@ fsnerf_splat = MethodSpecification(
     config=_run(
         FsnerfSplatModelConfig(),
         ImageDataManager,
-        means=DecayingAdamConfig(lr=8e-4, final_lr_factor=0.05),
+        means=DecayingAdamConfig(lr=1.6e-3, final_lr_factor=0.05),
         scales=DecayingAdamConfig(lr=0.015),
         quats=DecayingAdamConfig(lr=5e-3),
         opacities=DecayingAdamConfig(lr=0.05),

@@ -41,7 +41,7 @@ EXTRA_DECAY_IN_HULL = 10
 # An object is seen from all sides, where its thin parts fall between the steps that suit a scene seen from one.
 FINER_STEPS_IN_HULL, MORE_SAMPLES_IN_HULL = 3, 2
 GRID_UPDATES = 24
-MARGIN_SHARE = 0.1
+MARGIN_SHARE = 0.04
 # As a share of the way. From the camera, a made-up ray would wear away what other photos saw on that way.
 MARGIN_RAY_START = 0.85
 FEWEST_RAYS = 16

@@ -218,7 +218,8 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
             fade(self.opacities, seen, self.config.opacity_decay * self.prior_strength**0.75)
             self.densifier.record(outputs["raster"])
         if self.config.densify and self.progress.ends_one_of(REFINEMENTS, MIN_STEPS_BETWEEN_REFINEMENTS):
-            self.gauss_params = self.densifier.refine(self.gauss_params, optimizers, self._budget())
+            fixed = int(self.margin_count)
+            self.gauss_params = self.densifier.refine(self.gauss_params, optimizers, self._budget(), fixed)
         super().end_step(outputs, optimizers, applied)
 
     def _budget(self) -> int:

@@ -7,7 +7,7 @@ from tests.runs import run_steps
 
 def refine(trainer, budget):
     model = trainer.pipeline.model
-    model.gauss_params = model.densifier.refine(model.gauss_params, trainer.optimizers, budget)
+    model.gauss_params = model.densifier.refine(model.gauss_params, trainer.optimizers, budget, int(model.margin_count))
     return model
 
 
@@ -27,10 +27,11 @@ def test_pruning_takes_the_faded_and_the_broken_but_never_all(start, capsys):
     trainer = start("fsnerf-splat")
     run_steps(trainer, 0, 1)
     model, count = trainer.pipeline.model, trainer.pipeline.model.num_points
-    model.opacities.data[:10], model.means.data[10, 0], model.scales.data[11, 1] = -9, torch.nan, torch.inf
+    model.opacities.data[-10:], model.means.data[-11, 0], model.scales.data[-12, 1] = -9, torch.nan, torch.inf
     assert refine(trainer, budget=0).num_points == count - 12
-    model.opacities.data[:] = -9
-    assert refine(trainer, budget=0).num_points == 100
+    # The margins never fade, and are of no use to training.
+    model.opacities.data[model.margin_count :] = -9
+    assert refine(trainer, budget=0).num_points == model.margin_count + 100 > 200
     assert "nearly all Gaussians have faded" in capsys.readouterr().out
 
 

@@ -37,7 +37,10 @@ def parts(bench: Bench, only: str) -> Iterator[dict]:
 def _common_start(bench: Bench) -> Trainer:
     # The usual start has fewer points than this comparison calls for.
     with mock.patch.object(points, "STRIDE", 2):
-        return bench.trainer("fsnerf-splat", max_gaussians=COMMON_POINTS, sh_degree=1, dropout=0.0)
+        trainer = bench.trainer("fsnerf-splat", max_gaussians=COMMON_POINTS, sh_degree=1, dropout=0.0)
+    # The peer trains every point.
+    trainer.pipeline.model.margin_count.zero_()
+    return trainer
 
 
 def splat_step(bench: Bench) -> dict:

@@ -1,5 +1,6 @@
 """nerfstudio's training loop, with steps that cannot do harm and runs that survive."""
 
+import contextlib
 import shlex
 import signal
 import threading
@@ -187,6 +188,11 @@ class FsnerfTrainer(Trainer):
             warn("steps skipped: " + ", ".join(f"{count} {fault}" for fault, count in self.health.skipped.items()))
         say(f"to view it later: {viewer_command(self.base_dir / 'config.yml')}")
         super()._after_train()
+
+    def _train_complete_viewer(self) -> None:
+        """Ctrl-C is the usual way out of the open viewer, and no cause for a traceback."""
+        with contextlib.suppress(KeyboardInterrupt):
+            super()._train_complete_viewer()
 
 
 def viewer_command(config_path: object) -> str:

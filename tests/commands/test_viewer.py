@@ -126,3 +126,21 @@ def test_a_browser_shows_the_run_and_the_picture_follows_the_camera(trained, met
     finally:
         viewer.kill()
         viewer.wait()
+
+
+def test_ctrl_c_closes_the_viewer_of_a_finished_run_quietly(start):
+    trainer = start(
+        "fsnerf-splat", "--max-num-iterations", "2", "--vis", "viewer", "--viewer.websocket-port", free_port()
+    )
+
+    def interrupt():
+        raise KeyboardInterrupt
+
+    trainer.viewer_state.training_complete = interrupt
+    try:
+        trainer.train()
+    except KeyboardInterrupt:
+        pytest.fail("nerfstudio would print a traceback")
+    finally:
+        trainer.shutdown()
+    assert model_state(trainer.base_dir)

@@ -10,6 +10,7 @@ import torch
 from nerfstudio.engine.optimizers import Optimizers
 from nerfstudio.engine.trainer import TRAIN_INTERATION_OUTPUT, Trainer
 from nerfstudio.utils.decorators import check_main_thread
+from nerfstudio.viewer.render_state_machine import RenderStateMachine
 
 from fsnerf_plugin.console import say, warn
 from fsnerf_plugin.errors import FsnerfError
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 # After this many bad steps in a row, the model is not fit to replace a checkpoint.
 _SUSPECT_STREAK = 10
+_SECONDS_FOR_LAST_FRAME = 30
 
 
 class FsnerfTrainer(Trainer):
@@ -168,6 +170,14 @@ class FsnerfTrainer(Trainer):
             super().train()
         finally:
             self._restore_interrupt()
+            self._stop_drawing()
+
+    def _stop_drawing(self) -> None:
+        """A viewer's thread that is inside torch when Python exits aborts the process."""
+        for thread in threading.enumerate():
+            if isinstance(thread, RenderStateMachine) and thread.viewer is self.viewer_state:
+                thread.running, thread.interrupt_render_flag = False, True
+                thread.join(_SECONDS_FOR_LAST_FRAME)
 
     def _on_interrupt(self, *_: Any) -> None:
         """Finish the step and save. A second Ctrl-C stops at once."""

@@ -78,14 +78,12 @@ def test_two_clients_use_the_controls_during_training_and_change_nothing(trained
         eventually(lambda: np.abs(first.next_frame()[0, 0] - [1, 0, 0]).max() < 0.1)
         assert trainer.step < 199
         first.set("Resume Training", True)
-        training.join(120)
-    finally:
         drawing = list(trainer.viewer_state.render_statemachines.values())
+        training.join(120)
+        assert [thread.is_alive() for thread in drawing] == [False, False]
+    finally:
         for client in clients:
             client.close()
-        # A frame that is still being drawn would lend its background to the next test.
-        for thread in drawing:
-            thread.join(90)
         trainer.shutdown()
     assert not differing(model_state(trainer.base_dir), model_state(trained(method)))
     assert [found["psnr"] for found in scores] == [held_out_psnr(open_run(trained(method)))]

@@ -37,10 +37,8 @@ def parts(bench: Bench, only: str) -> Iterator[dict]:
 def _common_start(bench: Bench) -> Trainer:
     # The usual start has fewer points than this comparison calls for.
     with mock.patch.object(points, "STRIDE", 2):
-        trainer = bench.trainer("fsnerf-splat", max_gaussians=COMMON_POINTS, sh_degree=1, dropout=0.0)
-    # The peer trains every point.
-    trainer.pipeline.model.margin_count.zero_()
-    return trainer
+        # Without extended borders, since the peer trains every point.
+        return bench.trainer("fsnerf-splat", False, max_gaussians=COMMON_POINTS, sh_degree=1, dropout=0.0)
 
 
 def splat_step(bench: Bench) -> dict:

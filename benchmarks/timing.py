@@ -22,9 +22,10 @@ class Bench:
     opensplat: Path | None = None
     _trained: dict[str, tuple[Trainer, float]] = field(default_factory=dict)
 
-    def trainer(self, method: str, **model_flags: object) -> Trainer:
+    def trainer(self, method: str, extend_borders: bool = True, **model_flags: object) -> Trainer:
         config = copy.deepcopy((methods.fsnerf if method == "fsnerf" else methods.fsnerf_splat).config)
         config.pipeline.datamanager.dataparser.num_views = 3
+        config.pipeline.extend_borders = extend_borders
         vars(config.pipeline.model).update(model_flags)
         return peers.set_up(config, self.scene, self.work)
 

@@ -1,8 +1,10 @@
 """The rules between the package's parts."""
 
 import ast
+import graphlib
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -21,12 +23,36 @@ MAY_IMPORT = {
 }
 
 
+def imports_in(path):
+    """Also those inside functions and under TYPE_CHECKING."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = [node.module] if isinstance(node, ast.ImportFrom) else []
+            yield from (".".join([*prefix, alias.name]).split(".") for alias in node.names)
+
+
 def imports_of(part):
     for path in (ROOT / part).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                prefix = [node.module] if isinstance(node, ast.ImportFrom) else []
-                yield from (".".join([*prefix, alias.name]).split(".") for alias in node.names)
+        yield from imports_in(path)
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    paths = {
+        tuple(part for part in path.relative_to(ROOT.parent).with_suffix("").parts if part != "__init__"): path
+        for path in ROOT.rglob("*.py")
+    }
+    graph = {
+        module: {tuple(name if tuple(name) in paths else name[:-1]) for name in imports_in(path)} & paths.keys()
+        for module, path in paths.items()
+    }
+    assert ("fsnerf_plugin", "training", "trainer") in graph["fsnerf_plugin", "training", "run_config"]
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_no_two_classes_have_one_name():
+    trees = (ast.parse(path.read_text()) for path in ROOT.rglob("*.py"))
+    names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 @pytest.mark.parametrize("part", MAY_IMPORT)

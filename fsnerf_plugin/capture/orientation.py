@@ -13,7 +13,7 @@ from fsnerf_plugin.capture.features import MIN_MATCHES, Features, match, neighbo
 from fsnerf_plugin.capture.images import Header
 from fsnerf_plugin.capture.lens import same_shape
 from fsnerf_plugin.capture.photos import PhotoSource
-from fsnerf_plugin.capture.records import View, some_of
+from fsnerf_plugin.capture.records import Shot, some_of
 from fsnerf_plugin.console import warn
 from fsnerf_plugin.errors import FsnerfError
 
@@ -21,7 +21,7 @@ from fsnerf_plugin.errors import FsnerfError
 _UP = {1: (0, 1), 2: (0, 1), 3: (0, -1), 4: (0, -1), 5: (-1, 0), 6: (-1, 0), 7: (1, 0), 8: (1, 0)}
 
 
-def source_of(view: View, header: Header, upright: bool) -> PhotoSource:
+def source_of(view: Shot, header: Header, upright: bool) -> PhotoSource:
     return PhotoSource(view.path, view.calibration.lens_for(view.path, header.size(upright)), upright, view.mask)
 
 
@@ -29,7 +29,7 @@ def up_in_camera(header: Header, upright: bool) -> Float[np.ndarray, "3"]:
     return np.array([*_UP[1 if upright else header.orientation], 0.0])
 
 
-def posed_upright(train: Sequence[View], held_out: Sequence[View], headers: Mapping[str, Header]) -> list[str]:
+def posed_upright(train: Sequence[Shot], held_out: Sequence[Shot], headers: Mapping[str, Header]) -> list[str]:
     """Names of the photos whose tag has to be applied. Held-out photos have no say about the training ones."""
     upright, verdict = [], None
     for group, known in ((train, ()), (held_out, train)):
@@ -44,7 +44,7 @@ def posed_upright(train: Sequence[View], held_out: Sequence[View], headers: Mapp
     return upright
 
 
-def _told_by_shape(view: View, header: Header) -> bool | None:
+def _told_by_shape(view: Shot, header: Header) -> bool | None:
     if header.orientation == 1:
         return False
     if view.calibration.size is None:
@@ -53,7 +53,7 @@ def _told_by_shape(view: View, header: Header) -> bool | None:
     return None if stored and turned else turned
 
 
-def _told_by_pixels(views: Sequence[View], unsure: list[str], headers: Mapping[str, Header]) -> bool:
+def _told_by_pixels(views: Sequence[Shot], unsure: list[str], headers: Mapping[str, Header]) -> bool:
     """Try both, and keep the reading under which matched features agree with the poses."""
 
     @cache

@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from nerfstudio.data.scene_box import SceneBox
 
+from fsnerf_plugin.capture.flags import CaptureFlags
 from fsnerf_plugin.capture.images import Header, read_header
 from fsnerf_plugin.capture.layouts.detect import read_capture, read_capture_again
 from fsnerf_plugin.capture.layouts.finder import Finder
@@ -16,14 +17,11 @@ from fsnerf_plugin.capture.limits import MIN_SIDE, check_training_pixels
 from fsnerf_plugin.capture.orientation import posed_upright, source_of, up_in_camera
 from fsnerf_plugin.capture.outputs import CaptureOutputs, to_cameras
 from fsnerf_plugin.capture.photos import PhotoSource
-from fsnerf_plugin.capture.records import Capture, Points, View, some_of
+from fsnerf_plugin.capture.records import Capture, ShippedCloud, Shot, some_of
 from fsnerf_plugin.capture.split import choose_split
 from fsnerf_plugin.capture.world import World, fit_world
 from fsnerf_plugin.console import say, warn
 from fsnerf_plugin.errors import FsnerfError
-
-if TYPE_CHECKING:
-    from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
 
 Choices = dict[str, Any]
 
@@ -35,7 +33,7 @@ class Parsed:
     held_out: CaptureOutputs
 
 
-def parse(config: "FsnerfDataParserConfig") -> Parsed:
+def parse(config: CaptureFlags) -> Parsed:
     if config.downscale_factor is not None and not 1 <= config.downscale_factor < math.inf:
         raise FsnerfError(f"--downscale-factor is {config.downscale_factor:g}. Give 1 or more: 2 halves each side.")
     choices = config.choices
@@ -56,7 +54,7 @@ def parse(config: "FsnerfDataParserConfig") -> Parsed:
     return Parsed(choices, train, held_out)
 
 
-def _choose(capture: Capture, config: "FsnerfDataParserConfig") -> tuple[Choices, Points | None]:
+def _choose(capture: Capture, config: CaptureFlags) -> tuple[Choices, ShippedCloud | None]:
     for warning in capture.warnings:
         warn(warning)
     train_names, held_out_names = choose_split(capture, config.num_views, config.train_on_all, config.train_photos)
@@ -74,7 +72,7 @@ def _choose(capture: Capture, config: "FsnerfDataParserConfig") -> tuple[Choices
         "train": list(train_names),
         "held_out": list(held_out_names),
         "upright": upright,
-        "downscale_factor": config.downscale_factor or _factor_to_fit([s.lens for s in sources], config.max_pixels),
+        "downscale_factor": config.downscale_factor or _factor_to_fit([s.lens for s in sources], config),
         "shipped_points": points is not None,
         "rotation": world.rotation.tolist(),
         "centre": world.centre.tolist(),
@@ -97,7 +95,7 @@ def _require_plain(sources: list[PhotoSource]) -> None:
             )
 
 
-def _views(capture: Capture, names: list[str]) -> list[View]:
+def _views(capture: Capture, names: list[str]) -> list[Shot]:
     by_name = {view.name: view for view in capture.views}
     if gone := [name for name in names if name not in by_name]:
         raise FsnerfError(
@@ -107,7 +105,7 @@ def _views(capture: Capture, names: list[str]) -> list[View]:
     return [by_name[name] for name in names]
 
 
-def _finite(points: Points | None) -> Points | None:
+def _finite(points: ShippedCloud | None) -> ShippedCloud | None:
     if points is None:
         return None
     finite = (np.abs(points.xyz) < 1e30).all(axis=1)
@@ -115,17 +113,18 @@ def _finite(points: Points | None) -> Points | None:
         warn(f"{points.path} holds no points; going on without them")
     elif not finite.all():
         warn(f"{points.path}: skipping {(~finite).sum():,} of {len(finite):,} points that are not finite")
-    return Points(points.xyz[finite], points.rgb[finite], points.path) if finite.any() else None
+    return ShippedCloud(points.xyz[finite], points.rgb[finite], points.path) if finite.any() else None
 
 
-def _factor_to_fit(lenses: list[Lens], max_pixels: int) -> int:
+def _factor_to_fit(lenses: list[Lens], config: CaptureFlags) -> int:
     largest, factor = max(lenses, key=lambda lens: math.prod(lens.size)), 1
-    while math.prod(largest.shrunk(factor).size) > max(max_pixels, 1):
+    most = min(config.max_pixels or math.inf, (config.max_total_pixels or math.inf) / len(lenses))
+    while math.prod(largest.shrunk(factor).size) > max(most, 1):
         factor += 1
     return factor
 
 
-def _source(view: View, header: Header, upright: bool, factor: float) -> PhotoSource:
+def _source(view: Shot, header: Header, upright: bool, factor: float) -> PhotoSource:
     source = source_of(view, header, upright)
     lens = source.lens.shrunk(factor)
     if min(lens.size) < MIN_SIDE:
@@ -141,7 +140,7 @@ def _source(view: View, header: Header, upright: bool, factor: float) -> PhotoSo
 
 
 def _outputs(
-    capture: Capture, choices: Choices, names: list[str], factor: float, points: Points | None
+    capture: Capture, choices: Choices, names: list[str], factor: float, points: ShippedCloud | None
 ) -> CaptureOutputs:
     views, upright = _views(capture, names), set(choices["upright"])
     world = World(np.array(choices["rotation"]), np.array(choices["centre"]), choices["scale"])

@@ -82,7 +82,7 @@ class Mask:
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class Shot:
     name: str
     """The photo's path from the capture's folder."""
     path: Path
@@ -94,7 +94,7 @@ class View:
 
 
 @dataclass(frozen=True, eq=False)
-class Points:
+class ShippedCloud:
     xyz: Float[ndarray, "points 3"]
     rgb: UInt8[ndarray, "points 3"]
     path: Path
@@ -105,10 +105,10 @@ class Capture:
     layout: str
     root: Path
     pose_file: Path
-    views: list[View]
+    views: list[Shot]
     own_split: tuple[list[str], list[str]] | None = None
     """Names of the training and the held-out photos, where the capture lists them."""
-    read_points: Callable[[], Points | None] = lambda: None
+    read_points: Callable[[], ShippedCloud | None] = lambda: None
     """Called only where the points may be used, so a run that does without them never opens their file."""
     applied_transform: Float[ndarray, "3 4"] = field(default_factory=lambda: np.eye(4)[:3])
     applied_scale: float = 1.0

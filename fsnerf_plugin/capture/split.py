@@ -8,7 +8,7 @@ from jaxtyping import Float
 from scipy.spatial.distance import cdist
 
 from fsnerf_plugin.capture.layouts.finder import fold
-from fsnerf_plugin.capture.records import Capture, View, first_least, some_of
+from fsnerf_plugin.capture.records import Capture, Shot, first_least, some_of
 from fsnerf_plugin.errors import FsnerfError
 
 HOLD_OUT_EVERY = 8
@@ -59,7 +59,7 @@ def _without(names: list[str], others: list[str]) -> list[str]:
     return [name for name in names if name not in unwanted]
 
 
-def _spread(views: list[View], count: int) -> list[int]:
+def _spread(views: list[Shot], count: int) -> list[int]:
     """Views far apart in where they stand and where they look."""
     poses = np.stack([view.pose for view in views])
     offsets = poses[:, :, 3] - poses[:, :, 3].mean(axis=0)

@@ -10,7 +10,7 @@ from numpy import ndarray
 from fsnerf_plugin.capture.features import MIN_MATCHES, landmarks, neighbour_pairs, read_features
 from fsnerf_plugin.capture.lens import Lens
 from fsnerf_plugin.capture.photos import PhotoSource
-from fsnerf_plugin.capture.records import FLIP_Y_AND_Z, Pose, View
+from fsnerf_plugin.capture.records import FLIP_Y_AND_Z, Pose, Shot
 
 Positions = Float[ndarray, "points 3"]
 Poses = Float[ndarray, "views 3 4"]
@@ -38,7 +38,7 @@ class World:
         return np.column_stack([self.rotation @ pose[:, :3], self.positions(pose[:, 3])])
 
 
-def fit_world(views: Sequence[View], sources: Sequence[PhotoSource], ups: Positions, points: Positions | None) -> World:
+def fit_world(views: Sequence[Shot], sources: Sequence[PhotoSource], ups: Positions, points: Positions | None) -> World:
     """From the training views alone. `ups` is each photo's up in its camera's axes."""
     poses, lenses = np.stack([view.pose for view in views]), [source.ideal for source in sources]
     rotation = _level(poses, ups)
@@ -113,7 +113,7 @@ def _share_inside(world: World, points: Positions) -> float:
     return float((np.abs(world.positions(points)).max(axis=1) <= 1).mean())
 
 
-def _surface(views: Sequence[View], sources: Sequence[PhotoSource], shipped: Positions | None) -> Positions | None:
+def _surface(views: Sequence[Shot], sources: Sequence[PhotoSource], shipped: Positions | None) -> Positions | None:
     """Points on what the photos show, from the best evidence that there is."""
     cameras = [(view.pose, source.ideal) for view, source in zip(views, sources)]
     if bounds := [view.depth_bounds for view in views if view.depth_bounds]:
@@ -136,6 +136,6 @@ def _guessed_surface(poses: Poses, lenses: Sequence[Lens]) -> Positions:
     return np.concatenate([frustum_points(pose, lens, extent * np.arange(1, 4)) for pose, lens in zip(poses, lenses)])
 
 
-def _triangulated(views: Sequence[View], sources: Sequence[PhotoSource]) -> Positions:
+def _triangulated(views: Sequence[Shot], sources: Sequence[PhotoSource]) -> Positions:
     poses = [view.pose for view in views]
     return landmarks(lambda i: read_features(sources[i]), poses, neighbour_pairs(poses), _MIN_PARALLAX_IN_PIXELS)

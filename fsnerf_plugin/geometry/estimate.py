@@ -8,8 +8,8 @@ from jaxtyping import Float
 from numpy import ndarray
 
 from fsnerf_plugin.console import say, warn
+from fsnerf_plugin.geometry.borders import border_points
 from fsnerf_plugin.geometry.hull import has_outlines, visual_hull
-from fsnerf_plugin.geometry.margins import margin_points
 from fsnerf_plugin.geometry.points import guessed_points, shipped_points, surface_points
 from fsnerf_plugin.geometry.records import Geometry, Points, View
 from fsnerf_plugin.geometry.stereo import stereo_depth
@@ -47,7 +47,7 @@ def estimate_geometry(
         return Geometry(views, Points.joined([guessed_points(views, landmarks, rng), shipped]), background)
     share = np.mean([found.confirmed[found.view.solid()].mean() for found in maps.values()])
     say(f"starting from {len(surface):,} stereo points{from_capture}; other photos confirm {share:.0%} of the depth")
-    return Geometry(views, Points.joined([surface, shipped]), background, margin_points(maps, views), maps)
+    return Geometry(views, Points.joined([surface, shipped]), background, border_points(maps, views), maps)
 
 
 def _background(views: Sequence[View]) -> Float[ndarray, "3"]:

@@ -119,7 +119,7 @@ class Geometry:
     surface: Points
     """On or around what the photos show. Never empty."""
     background: Float[ndarray, "3"]
-    margins: Points = field(default_factory=Points)
+    borders: Points = field(default_factory=Points)
     """Guesses at what lies just outside the photos."""
     depth_maps: dict[int, DepthMap] = field(default_factory=dict)
     hull: Points | None = None

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import torch
 from jaxtyping import Float
 from nerfstudio.cameras.cameras import Cameras
@@ -20,7 +19,7 @@ from fsnerf_plugin.nerf.field import HashField
 from fsnerf_plugin.nerf.frame import Frame
 from fsnerf_plugin.nerf.normals import image_normals, ray_normals
 from fsnerf_plugin.nerf.occupancy import OccupancyGrid
-from fsnerf_plugin.nerf.priors import DepthPrior, MarginRays
+from fsnerf_plugin.nerf.priors import BorderRays, DepthPrior
 from fsnerf_plugin.nerf.rays import Rays, pinhole_bundle, rays_in
 from fsnerf_plugin.nerf.regularisers import depth_loss, occlusion_loss
 from fsnerf_plugin.nerf.renderer import Shading, draw, march, shade
@@ -30,8 +29,8 @@ from fsnerf_plugin.scene.coverage import on_grid
 from fsnerf_plugin.scene.metrics import on_background, psnr
 from fsnerf_plugin.scene.model import Batch, Outputs, SceneModel, SceneModelConfig
 from fsnerf_plugin.scene.schedule import Progress
+from fsnerf_plugin.scene.strengths import Strengths, few_view_strength
 
-DEFAULT_SAMPLES_PER_BATCH = {"cpu": 2**15, "cuda": 2**17}
 # Stereo fattens thin things, so its pull falls to this share of itself by the end.
 FINAL_DEPTH_PULL = 0.0005
 # A shorter run lets go no sooner: its surfaces would still be haze.
@@ -39,11 +38,11 @@ MIN_STEPS_TO_FADE = 1000
 # A hull has no stereo to say where its surface is, and decay clears what the photos do not keep asking for.
 EXTRA_DECAY_IN_HULL = 10
 # An object is seen from all sides, where its thin parts fall between the steps that suit a scene seen from one.
-FINER_STEPS_IN_HULL, MORE_SAMPLES_IN_HULL = 3, 2
+FINER_STEPS_IN_HULL = 3
 GRID_UPDATES = 24
-MARGIN_SHARE = 0.04
+BORDER_SHARE = 0.04
 # As a share of the way. From the camera, a made-up ray would wear away what other photos saw on that way.
-MARGIN_RAY_START = 0.85
+BORDER_RAY_START = 0.85
 FEWEST_RAYS = 16
 MAX_EMPTY_EXPORT_RAYS = 500_000
 
@@ -102,34 +101,30 @@ class FsnerfModel(SceneModel):
         for name in ("depth_weight", "occlusion_weight", "occlusion_reach"):
             config.require(name, 0)
         super().populate_modules()
+        self.strengths = Strengths("depth", "weight_decay")
         self.frame = Frame()
         # With few photos, colour that changes with the view would excuse wrong depth.
-        view_dependence = 1 - 0.9 * self.prior_strength
+        view_dependence = 1 - 0.9 * few_view_strength(self.num_train_data)
         self.field = HashField(config.num_levels, config.log2_table_size, config.hidden_width, view_dependence)
         self.grid = OccupancyGrid(config.grid_resolution)
         self.depth_prior = DepthPrior(self.num_train_data)
-        self.margin_rays = MarginRays(self.num_train_data)
+        self.border_rays = BorderRays(self.num_train_data)
         self.register_buffer("rays_per_batch", torch.tensor(256))
         self.register_buffer("step_divisor", torch.tensor(1))
         self._empty_export_rays = 0
 
-    def choose_defaults(self, geometry: Geometry) -> None:
-        usual = DEFAULT_SAMPLES_PER_BATCH[self.device.type] * (1 if geometry.hull is None else MORE_SAMPLES_IN_HULL)
-        self.config.samples_per_batch = self.config.samples_per_batch or usual
-
-    def default_steps(self) -> int:
-        return int(np.interp(self.num_train_data, [3, 8, 40], [4000, 4500, 6000]))
-
     def start_from(self, geometry: Geometry) -> None:
         super().start_from(geometry)
+        few_views, in_hull = few_view_strength(len(geometry.views)), geometry.hull is not None
+        self.strengths.choose(depth=few_views, weight_decay=1 + EXTRA_DECAY_IN_HULL * few_views * in_hull)
         self.frame.fit(geometry)
         self.step_divisor.fill_(FINER_STEPS_IN_HULL if self.frame.bounded else 1)
         self.field.set_finest_resolution(self.frame.finest_resolution(geometry))
         self.depth_prior.start_from(geometry)
-        self.margin_rays.start_from(geometry)
+        self.border_rays.start_from(geometry)
         points = Points.joined([geometry.surface, geometry.hull or Points()])
-        margin_ends = self.margin_rays(40 * len(geometry.margins))[2]
-        seeds = torch.cat([torch.from_numpy(points.positions).float(), margin_ends])
+        border_ends = self.border_rays(40 * len(geometry.borders))[2]
+        seeds = torch.cat([torch.from_numpy(points.positions).float(), border_ends])
         self.grid.seed(self.frame(seeds), self.frame.grid_levels(geometry))
 
     def warm_up(self) -> None:
@@ -149,7 +144,7 @@ class FsnerfModel(SceneModel):
         return groups
 
     def weight_decay_factor(self) -> float:
-        return 1 + EXTRA_DECAY_IN_HULL * self.prior_strength if self.frame.bounded else 1.0
+        return self.strengths["weight_decay"]
 
     @property
     def _step(self) -> float:
@@ -171,14 +166,14 @@ class FsnerfModel(SceneModel):
 
     def with_priors(self, bundle: RayBundle, batch: Batch) -> tuple[RayBundle, Batch]:
         distances, trust = self.depth_prior(bundle.camera_indices[:, 0], batch["places"])
-        views, origins, ends, colors = self.margin_rays(int(MARGIN_SHARE * len(distances)))
+        views, origins, ends, colors = self.border_rays(int(BORDER_SHARE * len(distances)))
         lengths = (ends - origins).norm(dim=1)
         extended = RayBundle(
             origins=torch.cat([bundle.origins, origins]),
             directions=torch.cat([bundle.directions, (ends - origins) / lengths[:, None]]),
             pixel_area=None,
             camera_indices=torch.cat([bundle.camera_indices, views[:, None]]),
-            nears=torch.cat([torch.zeros_like(distances), MARGIN_RAY_START * lengths])[:, None],
+            nears=torch.cat([torch.zeros_like(distances), BORDER_RAY_START * lengths])[:, None],
             fars=lengths.new_full((len(distances) + len(lengths), 1), 1e10),
         )
         colors = nn.functional.pad(colors, (0, batch["image"].shape[1] - 3), value=1.0)
@@ -229,7 +224,7 @@ class FsnerfModel(SceneModel):
         if config.depth_weight and "prior_distance" in batch:
             loss = depth_loss(shading.weights, samples, batch["prior_distance"] / self.frame.unit, batch["prior_trust"])
             fading = FINAL_DEPTH_PULL ** (self.progress.step / max(self.progress.total, MIN_STEPS_TO_FADE))
-            losses["depth_loss"] = config.depth_weight * self.prior_strength * fading * loss
+            losses["depth_loss"] = config.depth_weight * self.strengths["depth"] * fading * loss
         if config.occlusion_weight:
             reach = config.occlusion_reach * self.near_distance / self.frame.unit
             losses["occlusion_loss"] = config.occlusion_weight * occlusion_loss(shading.densities, samples, reach)

@@ -42,7 +42,7 @@ class DepthPrior(nn.Module):
         return self.distances[pixels], self.trust[pixels].float()
 
 
-class MarginRays(nn.Module):
+class BorderRays(nn.Module):
     """Made-up rays just outside the photos, where the field would otherwise be what the tables happen to hold."""
 
     cameras: Float[Tensor, "views 3"]
@@ -57,15 +57,15 @@ class MarginRays(nn.Module):
         self.register_buffer("targets", torch.zeros(0, 7))
 
     def start_from(self, geometry: Geometry) -> None:
-        margins = geometry.margins
+        borders = geometry.borders
         self.cameras.copy_(torch.from_numpy(np.stack([view.position for view in geometry.views])))
-        self.views = torch.from_numpy(margins.views)
-        self.targets = torch.from_numpy(np.column_stack([margins.positions, margins.colors, margins.spacings])).float()
+        self.views = torch.from_numpy(borders.views)
+        self.targets = torch.from_numpy(np.column_stack([borders.positions, borders.colors, borders.spacings])).float()
 
     def forward(
         self, count: int
     ) -> tuple[Int[Tensor, " rays"], Float[Tensor, "rays 3"], Float[Tensor, "rays 3"], Float[Tensor, "rays 3"]]:
-        """Random rays: each one's view, origin, end and colour. None if there are no margins."""
+        """Random rays: each one's view, origin, end and colour. None if there are no borders."""
         rows = torch.randint(max(len(self.views), 1), (count if len(self.views) else 0,), device=self.views.device)
         positions, colors, spacings = self.targets[rows].split([3, 3, 1], dim=1)
         origins = self.cameras[self.views[rows]]

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import pycolmap
 
-from fsnerf_plugin.prepare.photos import Photo
+from fsnerf_plugin.prepare.photos import StagedPhoto
 
 _FEW_FEATURES = 150
 # A pair that shares this many features overlaps well, so something else kept it apart.
 _MANY_MATCHES = 100
 
 
-def retake_advice(photo: Photo, neighbours: list[Photo], database: Path) -> str:
+def retake_advice(photo: StagedPhoto, neighbours: list[StagedPhoto], database: Path) -> str:
     """`neighbours` are the photos that it should have joined."""
     with pycolmap.Database.open(database) as opened:
         ids = {image.name: image.image_id for image in opened.read_all_images()}

@@ -10,7 +10,7 @@ import numpy as np
 import pycolmap
 
 from fsnerf_plugin.errors import FsnerfError
-from fsnerf_plugin.prepare.photos import Photo
+from fsnerf_plugin.prepare.photos import StagedPhoto
 
 # transforms.json comes last: without it, nothing takes the folder for a capture.
 _PARTS = ("images", "points.ply", "transforms.json")
@@ -29,7 +29,7 @@ def check_destination(out: Path, originals: list[Path], overwrite: bool) -> None
         raise FsnerfError(f"{out} is not empty. Choose another OUT, or replace the capture in it with --overwrite.")
 
 
-def write_capture(out: Path, placed: list[Photo], scene: pycolmap.Reconstruction) -> None:
+def write_capture(out: Path, placed: list[StagedPhoto], scene: pycolmap.Reconstruction) -> None:
     is_new = not out.exists()
     out.mkdir(parents=True, exist_ok=True)
     try:
@@ -63,7 +63,7 @@ def _swap_in(staging: Path, out: Path) -> None:
         raise
 
 
-def _frame(photo: Photo, scene: pycolmap.Reconstruction) -> dict[str, object]:
+def _frame(photo: StagedPhoto, scene: pycolmap.Reconstruction) -> dict[str, object]:
     image = scene.find_image_with_name(photo.small.name)
     assert image is not None
     camera = scene.camera(image.camera_id)

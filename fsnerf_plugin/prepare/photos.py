@@ -16,7 +16,7 @@ MATCHING_SIDE = 1024
 
 
 @dataclass(frozen=True)
-class Photo:
+class StagedPhoto:
     original: Path
     copy: Path
     """Upright, full size, and without metadata, so that nothing turns it again or tells where it was taken."""
@@ -31,13 +31,13 @@ def find_photos(folder: Path) -> list[Path]:
     return list_photos(folder, (*PHOTO_SUFFIXES, ".heic", ".heif"))
 
 
-def read_photos(paths: list[Path], work: Path) -> list[Photo]:
+def read_photos(paths: list[Path], work: Path) -> list[StagedPhoto]:
     """A photo that cannot be read is named and left out."""
     pillow_heif.register_heif_opener()
     copies, smalls = work / "copies", work / "small"
     copies.mkdir()
     smalls.mkdir()
-    photos: list[Photo] = []
+    photos: list[StagedPhoto] = []
     for path in progress(paths, f"reading {len(paths)} photos"):
         try:
             image = open_photo(path)
@@ -51,7 +51,7 @@ def read_photos(paths: list[Path], work: Path) -> list[Photo]:
         small, small_path = image.convert("RGB"), smalls / f"{len(photos):04d}.bmp"
         small.thumbnail((MATCHING_SIDE, MATCHING_SIDE), Image.Resampling.LANCZOS)
         small.save(small_path)
-        photos.append(Photo(path, copy, small_path, small.size, read_camera(path, *image.size)))
+        photos.append(StagedPhoto(path, copy, small_path, small.size, read_camera(path, *image.size)))
     return photos
 
 

@@ -9,7 +9,7 @@ import pycolmap
 from fsnerf_plugin.console import progress, say
 from fsnerf_plugin.prepare.exif import Camera
 from fsnerf_plugin.prepare.parallax import has_parallax
-from fsnerf_plugin.prepare.photos import Photo
+from fsnerf_plugin.prepare.photos import StagedPhoto
 
 # A phone's main camera, as a multiple of the long side. COLMAP's own first guess is 1.2.
 _USUAL_FOCAL = 0.8
@@ -18,7 +18,7 @@ _EXIF_TOLERANCE = 1.02
 _MAX_PHOTOS_AT_ONCE = 8
 
 
-def match_photos(photos: list[Photo], database: Path) -> None:
+def match_photos(photos: list[StagedPhoto], database: Path) -> None:
     """Fill a new database with every photo's features and every pair's matches."""
     pycolmap.logging.minloglevel = int(pycolmap.logging.FATAL)
     camera_ids = _write_cameras(photos, database)
@@ -47,7 +47,7 @@ def match_photos(photos: list[Photo], database: Path) -> None:
             batch = []
 
 
-def place_photos(photos: list[Photo], database: Path) -> pycolmap.Reconstruction | None:
+def place_photos(photos: list[StagedPhoto], database: Path) -> pycolmap.Reconstruction | None:
     """The largest group of photos that fit together, in pixels of the small copies. None if no two do."""
     say("placing the cameras ...")
     options = pycolmap.IncrementalPipelineOptions(min_model_size=2, random_seed=0)
@@ -66,12 +66,12 @@ def place_photos(photos: list[Photo], database: Path) -> pycolmap.Reconstruction
     return _prefer_exif(max(scenes, key=lambda scene: (scene.num_reg_images(), scene.num_points3D())), photos)
 
 
-def _small_exif_focal(photo: Photo) -> float | None:
+def _small_exif_focal(photo: StagedPhoto) -> float | None:
     camera = photo.camera
     return camera.exif_focal and camera.exif_focal * max(photo.small_size) / max(camera.width, camera.height)
 
 
-def _write_cameras(photos: list[Photo], database: Path) -> dict[Camera, int]:
+def _write_cameras(photos: list[StagedPhoto], database: Path) -> dict[Camera, int]:
     camera_ids = {}
     with pycolmap.Database.open(database) as opened:
         for camera, photo in {photo.camera: photo for photo in photos}.items():
@@ -88,7 +88,7 @@ def _write_cameras(photos: list[Photo], database: Path) -> dict[Camera, int]:
     return camera_ids
 
 
-def _prefer_exif(scene: pycolmap.Reconstruction, photos: list[Photo]) -> pycolmap.Reconstruction:
+def _prefer_exif(scene: pycolmap.Reconstruction, photos: list[StagedPhoto]) -> pycolmap.Reconstruction:
     """A few photos that face one way fit a wide range of focal lengths equally well, and then EXIF knows better.
 
     It is not simply trusted, since it is rounded, and wrong after a crop.

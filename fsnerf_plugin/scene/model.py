@@ -21,7 +21,7 @@ from fsnerf_plugin.ops.contracts import Pinhole
 from fsnerf_plugin.scene.coverage import Coverage
 from fsnerf_plugin.scene.lpips import lpips
 from fsnerf_plugin.scene.metrics import on_background, score
-from fsnerf_plugin.scene.schedule import Progress, few_view_strength
+from fsnerf_plugin.scene.schedule import Progress
 
 Outputs = dict[str, Any]
 Batch = dict[str, Any]
@@ -70,19 +70,11 @@ class SceneModel(Model):
 
     def populate_modules(self) -> None:
         self.progress = Progress(0, 1)
-        self.prior_strength = few_view_strength(self.num_train_data)
         self.camera_optimizer = self.config.camera_optimizer.setup(num_cameras=self.num_train_data, device="cpu")
         self.coverage = Coverage()
         self.register_buffer("default_background", torch.ones(3))
         self.register_buffer("near_distance", torch.tensor(1.0))
         self.register_buffer("far_distance", torch.tensor(10.0))
-
-    def choose_defaults(self, geometry: Geometry) -> None:
-        """Fill in the flags that were left to the device and the photos."""
-        raise NotImplementedError
-
-    def default_steps(self) -> int:
-        raise NotImplementedError
 
     def warm_up(self) -> None:
         """Run every kernel once. The viewer can interrupt a render at any line, which a compile would not survive."""

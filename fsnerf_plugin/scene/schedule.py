@@ -17,8 +17,3 @@ class Progress(NamedTuple):
 
     def ends_one_of(self, parts: int, min_steps: int) -> bool:
         return (self.step + 1) % self.stretch(parts, min_steps) == 0
-
-
-def few_view_strength(num_views: int) -> float:
-    """1 up to three photos, then falling: the more photos there are, the less a prior has to add."""
-    return min(1.0, 3 / max(num_views, 1))

@@ -45,16 +45,12 @@ class Densifier(nn.Module):
         self.radii += raster.radii
 
     @torch.no_grad()
-    def refine(self, gaussians: nn.ParameterDict, optimizers: Optimizers, budget: int, fixed: int) -> nn.ParameterDict:
-        """New parameters, with the optimisers moved over to them. The old ones stay whole for whoever is reading.
-
-        The first `fixed` Gaussians are not trained, and stay in their rows.
-        """
+    def refine(self, gaussians: nn.ParameterDict, optimizers: Optimizers, budget: int) -> nn.ParameterDict:
+        """New parameters, with the optimisers moved over to them. The old ones stay whole for whoever is reading."""
         params, adams = dict(gaussians.items()), optimizers.optimizers
         sightings = self.sightings.clamp(min=1)
         state = {"pulls": self.pulls / sightings, "radii": self.radii / sightings}
-        survivors = self._survivors({name: values[fixed:] for name, values in params.items()})
-        ops.remove(params, adams, state, nn.functional.pad(~survivors, (fixed, 0)))
+        ops.remove(params, adams, state, ~self._survivors(params))
 
         count = len(params["means"])
         room = max(0, min(budget - count, int((state["pulls"] > MIN_PULL).sum())))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
 from fsnerf_plugin.geometry.records import Points
@@ -35,7 +35,19 @@ def gaussians_at(points: Points, sh_degree: int) -> nn.ParameterDict:
     return nn.ParameterDict({name: nn.Parameter(value.float().contiguous()) for name, value in values.items()})
 
 
-def activated(gaussians: nn.ParameterDict) -> Splats:
+class FrozenGaussians(nn.Module):
+    """Gaussians that no optimiser sees."""
+
+    def __init__(self, gaussians: nn.ParameterDict) -> None:
+        super().__init__()
+        for name, values in gaussians.items():
+            self.register_buffer(name, values.detach())
+
+    def __len__(self) -> int:
+        return len(self.get_buffer("means"))
+
+
+def activated(gaussians: Mapping[str, Float[Tensor, "n ..."]] | nn.ParameterDict) -> Splats:
     return Splats(
         means=gaussians["means"],
         quats=gaussians["quats"],

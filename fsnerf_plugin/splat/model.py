@@ -9,7 +9,7 @@ from typing import Any, Literal, NoReturn
 import numpy as np
 import torch
 import tyro
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.data.scene_box import OrientedBox
 from nerfstudio.engine.optimizers import Optimizers
@@ -25,8 +25,9 @@ from fsnerf_plugin.scene.cameras import is_pinhole, pixel_rays, resized, to_pinh
 from fsnerf_plugin.scene.coverage import on_grid
 from fsnerf_plugin.scene.metrics import on_background, psnr
 from fsnerf_plugin.scene.model import Batch, Outputs, SceneModel, SceneModelConfig
+from fsnerf_plugin.scene.strengths import Strengths, few_view_strength
 from fsnerf_plugin.splat.densification import Densifier
-from fsnerf_plugin.splat.gaussians import SH_C0, activated, finite_rows, gaussians_at, thinned
+from fsnerf_plugin.splat.gaussians import SH_C0, FrozenGaussians, activated, finite_rows, gaussians_at, thinned
 from fsnerf_plugin.splat.panorama import draw_panorama
 from fsnerf_plugin.splat.regularisers import drop_out, fade, roughness, size_on_screen
 
@@ -34,12 +35,9 @@ REFINEMENTS = 30
 MIN_STEPS_BETWEEN_REFINEMENTS = 20
 GROWTH_ENDS = 0.7
 DEPTH_OVERSAMPLING = 5
-PIXELS_PER_GAUSSIAN = 5
 # A hull has no stereo to say where its surface is.
 SMOOTHNESS_IN_HULL = 9
-MOST_IN_MARGINS = 0.15
-SMALLEST_BUDGET = 10_000
-LARGEST_BUDGETS = {"cpu": 150_000, "cuda": 1_000_000}
+MOST_IN_BORDERS = 0.15
 
 
 @dataclass
@@ -80,9 +78,8 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         "no Gaussian is in view of the training cameras. The poses may be wrong; if Gaussians faded or flew off, "
         "lower --pipeline.model.opacity-decay or --optimizers.means.optimizer.lr"
     )
-    from_hull: Tensor
-    margin_count: Tensor
-    """The first Gaussians are guesses outside the photos. Training leaves them out, or it would smear them inwards."""
+    borders: FrozenGaussians
+    """Guesses outside the photos. Training leaves them out, or it would smear them inwards."""
 
     def populate_modules(self) -> None:
         self.config.require("sh_degree", 0, 3)
@@ -95,27 +92,23 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         super().populate_modules()
         self.gauss_params = gaussians_at(Points(), self.config.sh_degree)
         self.densifier = Densifier()
-        self.register_buffer("from_hull", torch.tensor(False))
-        self.register_buffer("margin_count", torch.tensor(0))
-
-    def choose_defaults(self, geometry: Geometry) -> None:
-        pixels = sum(math.prod(view.size) for view in geometry.views)
-        budget = int(np.clip(pixels // PIXELS_PER_GAUSSIAN, SMALLEST_BUDGET, LARGEST_BUDGETS[self.device.type]))
-        self.config.max_gaussians = self.config.max_gaussians or budget
-
-    def default_steps(self) -> int:
-        steps = int(np.interp(self.num_train_data, [3, 8, 40], [1700, 2000, 2200]))
-        return steps if self.device.type == "cpu" else 2 * steps
+        self.borders = FrozenGaussians(gaussians_at(Points(), self.config.sh_degree))
+        self.strengths = Strengths("dropout", "opacity_decay", "smoothness", "size")
 
     def start_from(self, geometry: Geometry) -> None:
         super().start_from(geometry)
         budget = self.config.max_gaussians or sys.maxsize
-        margins = thinned(geometry.margins, int(MOST_IN_MARGINS * budget))
-        points = Points.joined([margins, thinned(geometry.surface, budget - len(margins))])
-        self.gauss_params = gaussians_at(points, self.config.sh_degree)
-        self.margin_count.fill_(len(margins))
-        self.densifier.reset(self.means)
-        self.from_hull.fill_(geometry.hull is not None)
+        borders = thinned(geometry.borders, int(MOST_IN_BORDERS * budget))
+        self.borders = FrozenGaussians(gaussians_at(borders, self.config.sh_degree))
+        self.gauss_params = gaussians_at(thinned(geometry.surface, budget - len(borders)), self.config.sh_degree)
+        self.densifier.reset(self.gauss_params["means"])
+        few_views, in_hull = few_view_strength(len(geometry.views)), geometry.hull is not None
+        self.strengths.choose(
+            dropout=few_views**0.5,
+            opacity_decay=few_views**0.75,
+            smoothness=few_views**0.5 * (SMOOTHNESS_IN_HULL if in_hull else 1),
+            size=float(not in_hull),
+        )
 
     def warm_up(self) -> None:
         one = Points(np.array([[0.0, 0.0, 1.0]]), np.ones((1, 3)), np.ones(1), np.zeros(1, int))
@@ -135,6 +128,26 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
             for name, parameter in self.gauss_params.items():
                 parameter.data[broken] = {"opacities": -20.0, "quats": 0.5}.get(name, 0.0)
         return result
+
+    def _whole(self, name: str) -> Float[Tensor, "n ..."]:
+        frozen, trained = self.borders.get_buffer(name), self.gauss_params[name]
+        return torch.cat([frozen, trained]) if len(frozen) else trained
+
+    def all_gaussians(self) -> dict[str, Float[Tensor, "n ..."]]:
+        """The extended borders and the trained Gaussians, as they are drawn and exported."""
+        return {name: self._whole(name) for name in self.gauss_params}
+
+    # nerfstudio's exporter and viewer read these.
+    means = property(lambda self: self._whole("means"))
+    scales = property(lambda self: self._whole("scales"))
+    quats = property(lambda self: self._whole("quats"))
+    opacities = property(lambda self: self._whole("opacities"))
+    features_dc = property(lambda self: self._whole("features_dc"))
+    features_rest = property(lambda self: self._whole("features_rest"))
+
+    @property
+    def num_points(self) -> int:
+        return len(self.borders) + len(self.gauss_params["means"])
 
     @property
     def colors(self) -> Float[Tensor, "n 3"]:
@@ -164,10 +177,11 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         if not isinstance(camera, Cameras):
             self.get_outputs_for_camera_ray_bundle(camera)
         training = self.training
-        splats, background, pose = activated(self.gauss_params), self.background(), None
+        gaussians = dict(self.gauss_params.items()) if training else self.all_gaussians()
+        splats, background, pose = activated(gaussians), self.background(), None
         if training:
-            probability = self.config.dropout * self.prior_strength**0.5 * self.progress.fraction
-            splats = splats._replace(opacities=drop_out(splats.opacities, probability) * self._trained())
+            probability = self.config.dropout * self.strengths["dropout"] * self.progress.fraction
+            splats = splats._replace(opacities=drop_out(splats.opacities, probability))
             # Only a background that keeps changing tells a transparent pixel from one of that colour.
             background = torch.rand_like(background)
             pose = self.camera_optimizer.apply_to_camera(camera).reshape(-1, 4)
@@ -180,10 +194,8 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
             "accumulation": raster.accumulation,
             "background": background,
             "raster": raster,
+            "log_scales": gaussians["scales"],
         }
-
-    def _trained(self) -> Bool[Tensor, " n"]:
-        return torch.arange(self.num_points, device=self.device) >= self.margin_count
 
     def get_metrics_dict(self, outputs: Outputs, batch: Batch) -> dict[str, Any]:
         image, target = self._compared(outputs, batch)
@@ -198,10 +210,9 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         if self.config.smoothness_weight:
             solid = outputs["accumulation"].detach() > 0.5
             rough = roughness(outputs["depth"], solid & batch.get("mask", True), target)
-            strength = self.prior_strength**0.5 * (SMOOTHNESS_IN_HULL if self.from_hull else 1)
-            losses["smoothness_loss"] = self.config.smoothness_weight * strength * rough
-        if self.config.size_weight and not self.from_hull:
-            losses["size_loss"] = self.config.size_weight * size_on_screen(self.scales, outputs["raster"])
+            losses["smoothness_loss"] = self.config.smoothness_weight * self.strengths["smoothness"] * rough
+        if weight := self.config.size_weight * self.strengths["size"]:
+            losses["size_loss"] = weight * size_on_screen(outputs["log_scales"], outputs["raster"])
         self.camera_optimizer.get_loss_dict(losses)
         return losses
 
@@ -214,12 +225,11 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
 
     def end_step(self, outputs: Outputs, optimizers: Optimizers, applied: bool) -> None:
         if applied:
-            seen = (outputs["raster"].radii > 0) & self._trained()
-            fade(self.opacities, seen, self.config.opacity_decay * self.prior_strength**0.75)
+            decay = self.config.opacity_decay * self.strengths["opacity_decay"]
+            fade(self.gauss_params["opacities"], outputs["raster"].radii > 0, decay)
             self.densifier.record(outputs["raster"])
         if self.config.densify and self.progress.ends_one_of(REFINEMENTS, MIN_STEPS_BETWEEN_REFINEMENTS):
-            fixed = int(self.margin_count)
-            self.gauss_params = self.densifier.refine(self.gauss_params, optimizers, self._budget(), fixed)
+            self.gauss_params = self.densifier.refine(self.gauss_params, optimizers, self._budget() - len(self.borders))
         super().end_step(outputs, optimizers, applied)
 
     def _budget(self) -> int:
@@ -234,13 +244,13 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
     def render_z(self, camera: Pinhole) -> Float[Tensor, "h w"]:
         # No Gaussian is drawn smaller than a pixel, so in a small picture those in front would hide the rest.
         larger = resized(camera, DEPTH_OVERSAMPLING * camera.width, DEPTH_OVERSAMPLING * camera.height)
-        raster = self._rasterize(activated(self.gauss_params), larger, self.default_background)
+        raster = self._rasterize(activated(self.all_gaussians()), larger, self.default_background)
         depth = self.mean_depth(raster.depth, raster.accumulation)[None, ..., 0]
         return nn.functional.max_pool2d(depth, DEPTH_OVERSAMPLING)[0]
 
     @torch.no_grad()
     def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:
-        splats, background = activated(self.gauss_params), self.background()
+        splats, background = activated(self.all_gaussians()), self.background()
         if obb_box is not None:
             splats = splats._replace(opacities=splats.opacities * obb_box.within(splats.means).reshape(-1))
 

@@ -9,12 +9,10 @@ from typing import IO, TYPE_CHECKING, Any
 import torch
 
 from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.training.migrations import FORMAT, RECORD, migrate_checkpoint
 
 if TYPE_CHECKING:
     from fsnerf_plugin.scene.model import SceneModel
-
-FORMAT = 1
-RECORD = "fsnerf"
 
 Checkpoint = dict[str, Any]
 
@@ -55,7 +53,7 @@ def write_whole(path: Path, write: Callable[[IO[bytes]], object], scratch: Path)
 
 
 def read_checkpoint(path: Path, model: "type[SceneModel]", mapped: bool = False) -> Checkpoint:
-    """With `mapped`, tensors are read from the file only when they are used."""
+    """In the present format. With `mapped`, tensors are read from the file only when they are used."""
     if not path.is_file():
         raise FsnerfError(
             f"there is no checkpoint file {path}. Give a step-*.ckpt of a run's nerfstudio_models folder."
@@ -69,7 +67,7 @@ def read_checkpoint(path: Path, model: "type[SceneModel]", mapped: bool = False)
             "earlier one."
         ) from error
     check_record(state, model, str(path))
-    return checkpoint
+    return migrate_checkpoint(checkpoint)
 
 
 def check_record(state: dict[str, Any], model: "type[SceneModel]", name: str) -> None:

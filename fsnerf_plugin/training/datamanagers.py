@@ -1,5 +1,6 @@
 """Batches for training: random rays for the NeRF, whole photos for splats."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,7 +16,9 @@ from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader, RandIn
 from nerfstudio.data.utils.nerfstudio_collate import nerfstudio_collate
 from tyro.conf import Suppress
 
+from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
 from fsnerf_plugin.capture.dataset import PhotoDataset
+from fsnerf_plugin.training.budgets import Budget
 from fsnerf_plugin.training.pixels import PixelTable
 
 
@@ -41,6 +44,20 @@ class FsnerfDataManagerConfig(VanillaDataManagerConfig):
 
 class PhotoDataManager(VanillaDataManager[PhotoDataset]):
     """A `VanillaDataManager` because `ns-render spiral` and the exporters take no other."""
+
+    def __init__(
+        self, config: FsnerfDataManagerConfig, *args: Any, budget: Budget | None = None, **kwargs: Any
+    ) -> None:
+        """The dataparser works on a copy of its config. Without a budget, the photos' size is the config's."""
+        parser = copy.copy(config.dataparser)
+        if isinstance(parser, FsnerfDataParserConfig):
+            parser.for_any_method = False
+            if budget is not None:
+                parser.max_pixels = parser.max_pixels or budget.photo_pixels
+                parser.max_total_pixels = parser.max_total_pixels or budget.total_pixels
+        own = copy.copy(config)
+        own.dataparser = parser
+        super().__init__(own, *args, **kwargs)
 
     def create_train_dataset(self) -> PhotoDataset:
         return PhotoDataset(self.train_dataparser_outputs, self.config.camera_res_scale_factor)

@@ -8,16 +8,16 @@ import torch
 from nerfstudio.pipelines.base_pipeline import Pipeline, VanillaPipeline, VanillaPipelineConfig
 from torch.nn.parallel import DistributedDataParallel
 
-from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
 from fsnerf_plugin.console import say, warn, while_slow
 from fsnerf_plugin.geometry.records import Points
 from fsnerf_plugin.scene.model import Outputs, SceneModel
-from fsnerf_plugin.training import checkpoints, record
+from fsnerf_plugin.training import checkpoints
+from fsnerf_plugin.training.budgets import BUDGETS
 from fsnerf_plugin.training.datamanagers import PhotoDataManager
 from fsnerf_plugin.training.device import choose_device
 from fsnerf_plugin.training.first_view import FirstView
-
-GPU_MAX_PIXELS = 1_000_000
+from fsnerf_plugin.training.migrations import RECORD, migrate_state
+from fsnerf_plugin.training.record import OTHER_SIZE, other_views, run_record
 
 
 @dataclass
@@ -51,13 +51,9 @@ class FsnerfPipeline(VanillaPipeline):
         device = torch.device(device)
         if device.type != "cpu" and choose_device("auto", config.model._target.cuda_extension) == "cpu":
             device = torch.device("cpu")
-        parser = config.datamanager.dataparser
-        if isinstance(parser, FsnerfDataParserConfig):
-            parser.for_any_method = False
-            if device.type == "cuda" and parser.choices is None:
-                parser.max_pixels = GPU_MAX_PIXELS
+        self.budget = BUDGETS["standard"][device.type]
         self.datamanager = config.datamanager.setup(
-            device=device, test_mode=test_mode, world_size=world_size, local_rank=local_rank
+            device=device, test_mode=test_mode, world_size=world_size, local_rank=local_rank, budget=self.budget
         )
         dataset = self.datamanager.train_dataset
         self.first_view = FirstView(dataset.cameras.camera_to_worlds.numpy())
@@ -72,14 +68,24 @@ class FsnerfPipeline(VanillaPipeline):
         check_capture(self.datamanager.train_dataset, self.datamanager.eval_dataset)
         geometry = starting_geometry(self.datamanager.train_dataset, self.config.start)
         device = self.device
-        self.model.choose_defaults(geometry)
+        for name, value in self.budget.model_flags(self.model.method_name, geometry).items():
+            if getattr(self.config.model, name) is None:
+                setattr(self.config.model, name, value)
         with torch.random.fork_rng(devices=[]):
             # Every rank must start from the same buffers, whatever its seed.
             torch.default_generator.manual_seed(0)
-            self.model.cpu().start_from(geometry if self.config.extend_borders else replace(geometry, margins=Points()))
+            self.model.cpu().start_from(geometry if self.config.extend_borders else replace(geometry, borders=Points()))
         self.model.to(device)
         self._warm_up()
         self.model.coverage.refresh(self.model.render_z)
+
+    def default_steps(self) -> int:
+        return self.budget.steps(self.model.method_name, len(self.datamanager.train_dataset))
+
+    def record(self) -> dict[str, Any]:
+        """What this run chose."""
+        datamanager = self.datamanager
+        return run_record(self.model.method_name, datamanager.train_dataset, datamanager.dataparser.config)
 
     def _warm_up(self) -> None:
         with while_slow("compiling kernels for this processor, which is needed only once"):
@@ -113,16 +119,17 @@ class FsnerfPipeline(VanillaPipeline):
 
     def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         state: dict[str, Any] = {f"_model.{name}": tensor for name, tensor in self.model.state_dict().items()}
-        return state | {checkpoints.RECORD: record.run_record(self)}
+        return state | {RECORD: self.record()}
 
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
         checkpoints.check_record(loaded_state, self.config.model._target, "the checkpoint")
+        loaded_state = migrate_state(loaded_state)
         # Another size is no fault here: ns-render can ask for it.
-        if (difference := record.other_views(self, loaded_state[checkpoints.RECORD])) not in (None, record.OTHER_SIZE):
+        if (difference := other_views(self.record(), loaded_state[RECORD])) not in (None, OTHER_SIZE):
             warn(
                 f"this run was trained on {difference} than its capture has now, so scores and the capture's cameras "
                 "will not fit it. Restore the capture, or train a new run."
             )
-        names = [name for name in loaded_state if name != checkpoints.RECORD]
+        names = [name for name in loaded_state if name != RECORD]
         self.model.load_state_dict({name.removeprefix("_model."): loaded_state[name] for name in names})
         self._warm_up()

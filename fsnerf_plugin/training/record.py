@@ -1,27 +1,24 @@
 """What a run chose at its start, kept in each checkpoint, and how later commands are held to it."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
+from nerfstudio.engine.trainer import TrainerConfig
 
 from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
-from fsnerf_plugin.training.checkpoints import FORMAT
-
-if TYPE_CHECKING:
-    from nerfstudio.engine.trainer import TrainerConfig
-
-    from fsnerf_plugin.training.pipeline import FsnerfPipeline
+from fsnerf_plugin.capture.dataset import PhotoDataset
+from fsnerf_plugin.training.migrations import FORMAT
 
 VIEW_FLAGS = ("num_views", "downscale_factor", "train_on_all", "train_photos")
 OTHER_SIZE = "photos of another size"
 
 
-def run_record(pipeline: "FsnerfPipeline") -> dict[str, Any]:
-    dataset, parser = pipeline.datamanager.train_dataset, pipeline.config.datamanager.dataparser
+def run_record(method: str, dataset: PhotoDataset, parser: Any) -> dict[str, Any]:
+    """`parser` is the config of the dataparser that gave the training photos."""
     ours, cameras = isinstance(parser, FsnerfDataParserConfig), dataset.cameras
     return {
         "format": FORMAT,
-        "method": pipeline.model.method_name,
+        "method": method,
         "view_flags": {name: getattr(parser, name) for name in VIEW_FLAGS} if ours else None,
         "choices": parser.choices if ours else None,
         "photos": [path.name for path in dataset.image_filenames],
@@ -32,7 +29,7 @@ def run_record(pipeline: "FsnerfPipeline") -> dict[str, Any]:
 
 
 def adopt_views(parser: Any, record: dict[str, Any]) -> None:
-    """A resumed run keeps its split, size and world, unless flags ask for others."""
+    """Give the config a record's split, size and world, unless its flags ask for others."""
     if isinstance(parser, FsnerfDataParserConfig) and (stored := record["view_flags"]) is not None:
         unset = FsnerfDataParserConfig()
         if all(getattr(parser, name) in (value, getattr(unset, name)) for name, value in stored.items()):
@@ -40,9 +37,8 @@ def adopt_views(parser: Any, record: dict[str, Any]) -> None:
                 setattr(parser, name, value)
 
 
-def other_views(pipeline: "FsnerfPipeline", record: dict[str, Any]) -> str | None:
-    """What the run was trained on, if that is not what the pipeline has now."""
-    now = run_record(pipeline)
+def other_views(now: dict[str, Any], record: dict[str, Any]) -> str | None:
+    """What the run was trained on, if that is not what the record `now` says."""
     if now["photos"] != record["photos"]:
         return f"other photos ({len(record['photos'])} of them, from {record['photos'][0]})"
     if not torch.allclose(now["poses"], record["poses"], atol=1e-4):
@@ -52,7 +48,7 @@ def other_views(pipeline: "FsnerfPipeline", record: dict[str, Any]) -> str | Non
     return None if torch.allclose(now["intrinsics"], record["intrinsics"], rtol=1e-3, atol=0.01) else "other lenses"
 
 
-def _flag_owners(config: "TrainerConfig") -> dict[str, Any]:
+def _flag_owners(config: TrainerConfig) -> dict[str, Any]:
     """The config object that holds each flag that shapes training, by the flag's full name."""
     pipeline = config.pipeline
     parts = {"pipeline": pipeline, "pipeline.model": pipeline.model}
@@ -70,11 +66,11 @@ def _flag_owners(config: "TrainerConfig") -> dict[str, Any]:
     }
 
 
-def training_flags(config: "TrainerConfig") -> dict[str, Any]:
+def training_flags(config: TrainerConfig) -> dict[str, Any]:
     return {name: getattr(owner, name.rpartition(".")[2]) for name, owner in _flag_owners(config).items()}
 
 
-def adopt_flags(config: "TrainerConfig", stored: dict[str, Any]) -> None:
+def adopt_flags(config: TrainerConfig, stored: dict[str, Any]) -> None:
     """A resumed run keeps each flag that is not given anew. One given at its default cannot be told from that."""
     # Imported here because that module is what loads the plugin.
     from nerfstudio.configs.method_configs import all_methods

@@ -1,20 +1,11 @@
-"""The flags of a run, and where its files are. This is what config.yml holds."""
+"""The classes that config.yml names. Stored runs have this module's path in them, so they cannot move."""
 
-import copy
-import inspect
-import os
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Literal
 
-import torch
-import yaml
 from nerfstudio.configs.base_config import MachineConfig
-from nerfstudio.engine.trainer import TrainerConfig
-from tyro.conf import Suppress
 
-from fsnerf_plugin.errors import FsnerfError
-from fsnerf_plugin.training import checkpoints
+from fsnerf_plugin.training.run_flags import RunFlags
 from fsnerf_plugin.training.trainer import FsnerfTrainer
 
 
@@ -27,119 +18,8 @@ class FsnerfMachineConfig(MachineConfig):
 
 
 @dataclass
-class FsnerfTrainerConfig(TrainerConfig):
+class FsnerfTrainerConfig(RunFlags):
     """A run of one of fsnerf's methods."""
 
     _target: type = field(default_factory=lambda: FsnerfTrainer)
     machine: FsnerfMachineConfig = field(default_factory=FsnerfMachineConfig)
-    max_num_iterations: int | None = None
-    """The step to end at, also when resuming. Schedules stretch to it. By default it suits the photos and device."""
-    load_step: int | None = None
-    """The step to resume from in --load-dir. By default the latest."""
-    mixed_precision: bool = False
-    """Accepted for the sake of scripts, and always turned off: the renderers need float32."""
-    max_bad_steps: int = 100
-    """Stop after this many steps in a row that saw nothing or were not finite."""
-
-    capture_from_run: Suppress[str | None] = None
-    """The way from the run's folder to its capture, for when both have been moved."""
-    steps_per_eval_batch: Suppress[int] = 0
-    use_grad_scaler: Suppress[bool] = False
-    log_gradients: Suppress[bool] = False
-    load_scheduler: Suppress[bool] = True
-    gradient_accumulation_steps: Suppress[dict[str, int]] = field(default_factory=dict)
-    prompt: Suppress[str | None] = None
-
-    def print_to_terminal(self) -> None:
-        """Hundreds of lines would bury what the run has to say. They are all in config.yml."""
-
-    def resumed_checkpoint(self) -> Path | None:
-        if self.load_dir is None:
-            return self.load_checkpoint
-        inside = self.load_dir / self.relative_model_dir
-        folder = inside if inside.is_dir() else self.load_dir
-        step = checkpoints.latest_step(folder) if self.load_step is None else self.load_step
-        return checkpoints.checkpoint_path(folder, step)
-
-    def save_config(self) -> None:
-        """ns-train calls this before anything starts. The trainer calls `store` once the run has made its choices."""
-        self.check()
-        # nerfstudio would join the GPUs through the host under any other name.
-        if self.machine.device_type == "auto" and self.machine.num_devices * self.machine.num_machines > 1:
-            self.machine.device_type = "cuda"
-
-    def check(self) -> None:
-        for name in ("max_num_iterations", "max_bad_steps"):
-            if (value := getattr(self, name)) is not None and value < 1:
-                raise FsnerfError(f"--{name.replace('_', '-')} is {value}. Give 1 or more.")
-        for group, parts in self.optimizers.items():
-            for name in ("lr", "eps", "weight_decay", "final_lr_factor"):
-                if not 0 <= (value := getattr(parts["optimizer"], name)) < float("inf"):
-                    flag = f"--optimizers.{group}.optimizer.{name}".replace("_", "-")
-                    raise FsnerfError(f"{flag} is {value}. Give 0 or more.")
-        if self.machine.num_devices * self.machine.num_machines > 1:
-            if reason := self.pipeline.model._target.one_device_because:
-                raise FsnerfError(
-                    f"{self.method_name} trains on one device: {reason}. Leave out --machine.num-devices."
-                )
-            if not torch.cuda.is_available() and not torch.distributed.is_initialized():
-                raise FsnerfError(
-                    "several devices need NVIDIA GPUs. Leave out --machine.num-devices: all cores are used."
-                )
-        folder, resumed = self.get_checkpoint_dir(), self.resumed_checkpoint()
-        datamanager = self.pipeline.datamanager
-        if resumed and not (self.data or datamanager.data) and datamanager.dataparser.data == Path():
-            raise FsnerfError("a resumed run needs its capture. Give --data as the run had it; see its config.yml.")
-        steps = checkpoints.saved_steps(folder)
-        if steps and (resumed is None or resumed.resolve() != checkpoints.checkpoint_path(folder, steps[-1]).resolve()):
-            raise FsnerfError(
-                f"{self.get_base_dir()} already holds a run, which this would overwrite. To carry it on, give "
-                f"--load-dir {folder} without --load-config. To start anew, give another --timestamp."
-            )
-
-    def store(self) -> None:
-        folder, datamanager = self.get_base_dir(), self.pipeline.datamanager
-        capture = Path(os.path.abspath(datamanager.dataparser.data.expanduser()))
-        self.data = datamanager.data = datamanager.dataparser.data = capture
-        try:
-            way = os.path.relpath(self.data, folder)
-        except ValueError:  # on another drive
-            way = None
-        # Where it was resumed from would mislead the commands that open it.
-        stored = copy.copy(self)
-        stored.load_dir = stored.load_step = stored.load_config = stored.load_checkpoint = None
-        stored.output_dir, stored.capture_from_run = self.output_dir.absolute(), way
-        text = yaml.dump(stored)
-        checkpoints.write_whole(folder / "config.yml", lambda file: file.write(text.encode()), folder)
-
-    def get_base_dir(self) -> Path:
-        return vars(self).get("_opened_in") or super().get_base_dir()
-
-    def get_checkpoint_dir(self) -> Path:
-        """The only method of ours that ns-eval, ns-viewer, ns-render and ns-export call before they load a run."""
-        caller = inspect.currentframe().f_back  # type: ignore[union-attr]
-        # nerfstudio does not tell a config which file it came from, and a moved run has no other way to know.
-        if caller is not None and caller.f_code.co_name == "eval_setup":
-            self._open(Path(caller.f_locals["config_path"]).absolute().parent)
-        return super().get_checkpoint_dir()
-
-    def _open(self, folder: Path) -> None:
-        if (folder / self.relative_model_dir).is_dir():
-            self._opened_in = folder
-        datamanager = self.pipeline.datamanager
-        if self.capture_from_run is not None and not datamanager.data.exists():
-            moved = Path(os.path.normpath(folder / self.capture_from_run))
-            if not moved.exists():
-                raise FsnerfError(
-                    f"the run in {folder} needs its capture, which is neither at {datamanager.data} nor at {moved}. "
-                    "Put it, or a link to it, in either place."
-                )
-            self.data = datamanager.data = moved
-        models = super().get_checkpoint_dir()
-        step = checkpoints.latest_step(models) if self.load_step is None else self.load_step
-        # nerfstudio takes any file there for a checkpoint. Otherwise it picks, later on: the run may still be saving.
-        if len(list(models.glob("*"))) > len(checkpoints.saved_steps(models)):
-            self.load_step = step
-        # Only for its errors, which say more than nerfstudio's.
-        path = checkpoints.checkpoint_path(models, step)
-        checkpoints.read_checkpoint(path, self.pipeline.model._target, mapped=True)

@@ -4,7 +4,7 @@ import contextlib
 import shlex
 import signal
 import threading
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import torch
 from nerfstudio.engine.optimizers import Optimizers
@@ -16,14 +16,12 @@ from fsnerf_plugin.console import say, warn
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.scene.schedule import Progress
 from fsnerf_plugin.training import checkpoints, record
-from fsnerf_plugin.training.checkpoints import RECORD
 from fsnerf_plugin.training.device import choose_device
 from fsnerf_plugin.training.health import Fault, Health, all_finite, find_fault
 from fsnerf_plugin.training.memory import reuse_freed_memory
+from fsnerf_plugin.training.migrations import RECORD
 from fsnerf_plugin.training.pipeline import FsnerfPipeline
-
-if TYPE_CHECKING:
-    from fsnerf_plugin.training.run_config import FsnerfTrainerConfig
+from fsnerf_plugin.training.run_flags import RunFlags
 
 # After this many bad steps in a row, the model is not fit to replace a checkpoint.
 _SUSPECT_STREAK = 10
@@ -31,10 +29,10 @@ _SECONDS_FOR_LAST_FRAME = 30
 
 
 class FsnerfTrainer(Trainer):
-    config: "FsnerfTrainerConfig"
+    config: RunFlags
     pipeline: FsnerfPipeline
 
-    def __init__(self, config: "FsnerfTrainerConfig", local_rank: int = 0, world_size: int = 1) -> None:
+    def __init__(self, config: RunFlags, local_rank: int = 0, world_size: int = 1) -> None:
         config.check()
         if config.mixed_precision:
             say("--mixed-precision is turned off: the renderers need float32, and the rest is too small to gain.")
@@ -69,17 +67,18 @@ class FsnerfTrainer(Trainer):
         pipeline, config = self.pipeline, self.config
         if self._resumed is None:
             pipeline.start()
-        elif difference := record.other_views(pipeline, self._resumed["pipeline"][RECORD]):
+        elif difference := record.other_views(pipeline.record(), self._resumed["pipeline"][RECORD]):
             raise FsnerfError(
                 f"{config.resumed_checkpoint()} was trained on {difference}. Resume with the same --data and "
                 "dataparser flags as that run had, or leave out --load-dir and --load-checkpoint to start a new one."
             )
         else:
             pipeline.load_pipeline(self._resumed["pipeline"], self._resumed["step"])
-        self.total_steps = config.max_num_iterations = config.max_num_iterations or pipeline.model.default_steps()
+        self.total_steps = config.max_num_iterations = config.max_num_iterations or pipeline.default_steps()
         pipeline.model.begin_step(Progress(max(self._last_step, 0), self.total_steps))
         if self.world_size > 1:
             pipeline.share_between_devices()
+        record.adopt_views(config.pipeline.datamanager.dataparser, pipeline.record())
         check_main_thread(type(config).store)(config)
         where = f"the CPU (threads: {torch.get_num_threads()})" if self.device == "cpu" else self.device
         say(f"training on {where}, from step {self._start_step:,} to {self.total_steps:,}")

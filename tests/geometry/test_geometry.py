@@ -5,8 +5,8 @@ import pytest
 
 from fsnerf_plugin.cli.demo_scene import demo_depth, demo_focal_length, demo_photo, demo_poses
 from fsnerf_plugin.geometry import aggregation, stereo, sweep
+from fsnerf_plugin.geometry.borders import border_points
 from fsnerf_plugin.geometry.estimate import estimate_geometry
-from fsnerf_plugin.geometry.margins import margin_points
 from fsnerf_plugin.geometry.planning import choose_sources, depth_range
 from fsnerf_plugin.geometry.records import DepthMap, View
 
@@ -104,11 +104,11 @@ def test_blank_photos_still_give_a_start_and_say_so(capsys):
     assert len(geometry.surface) > 1000
 
 
-def test_margins_lie_where_no_photo_looks(scene):
+def test_borders_lie_where_no_photo_looks(scene):
     views, _ = scene
-    margins = estimate_geometry(views, None, lambda: NO_POINTS).margins
-    assert len(margins) > 1000
-    assert not any(view.project(margins.positions).inside.any() for view in views)
+    borders = estimate_geometry(views, None, lambda: NO_POINTS).borders
+    assert len(borders) > 1000
+    assert not any(view.project(borders.positions).inside.any() for view in views)
 
 
 def test_a_shipped_cloud_is_used_without_its_broken_and_repeated_points(scene):
@@ -141,22 +141,22 @@ def flat_map(view, depth):
     return DepthMap(view, np.broadcast_to(depth, view.rgb.shape[:2]), np.ones(view.rgb.shape[:2], bool))
 
 
-def test_margins_have_the_colour_of_the_border_and_not_of_the_subject():
+def test_borders_have_the_colour_of_the_border_and_not_of_the_subject():
     rgb = np.zeros((96, 128, 3), np.uint8)
     rgb[10:-10, 10:-10] = 255
     view = view_from(np.eye(4), rgb)
-    assert margin_points({0: flat_map(view, 2.0)}, [view]).colors.max() < 0.02
+    assert border_points({0: flat_map(view, 2.0)}, [view]).colors.max() < 0.02
 
 
-def test_margins_are_no_nearer_than_the_subject():
+def test_borders_are_no_nearer_than_the_subject():
     view = view_from(np.eye(4), np.zeros((96, 128, 3), np.uint8))
     floor_and_wall = np.where(np.arange(96) < 70, 2.0, 0.5)[:, None]
-    assert view.project(margin_points({0: flat_map(view, floor_and_wall)}, [view]).positions).depths.min() > 1.99
+    assert view.project(border_points({0: flat_map(view, floor_and_wall)}, [view]).positions).depths.min() > 1.99
 
 
-def test_margins_keep_clear_of_where_other_photos_were_taken():
+def test_borders_keep_clear_of_where_other_photos_were_taken():
     view = view_from(np.eye(4), np.zeros((96, 128, 3), np.uint8))
     beside = np.eye(4)
     beside[:3, 3] = view.unproject(np.array([160.0, 48.0]), np.array(2.1))
-    margins = margin_points({0: flat_map(view, 2.0)}, [view, view_from(beside, view.rgb)])
-    assert np.linalg.norm(margins.positions - beside[:3, 3], axis=1).min() > 0.25
+    borders = border_points({0: flat_map(view, 2.0)}, [view, view_from(beside, view.rgb)])
+    assert np.linalg.norm(borders.positions - beside[:3, 3], axis=1).min() > 0.25

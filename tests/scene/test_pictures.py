@@ -70,7 +70,8 @@ def test_what_a_training_photo_shows_is_covered(tmp_path, start, method):
     if method == "fsnerf-splat":
         # A faint veil of tiny Gaussians, as training leaves, must not hide what is behind it.
         eye = pipeline.datamanager.train_dataset.cameras.camera_to_worlds[1, :, 3]
-        model.means.data[::3], model.scales.data[::3] = (model.means.data[::3] + eye) / 2, -9
+        means, scales = (model.gauss_params[name].data for name in ("means", "scales"))
+        means[::3], scales[::3] = (means[::3] + eye) / 2, -9
     model.coverage.refresh(model.render_z)
     outputs = model.get_outputs_for_camera(pipeline.datamanager.train_dataset.cameras[1:2])
     assert (outputs["coverage"][outputs["accumulation"] > 0.5] > 0.3).float().mean() > 0.9

@@ -7,7 +7,7 @@ from tests.runs import run_steps
 
 def refine(trainer, budget):
     model = trainer.pipeline.model
-    model.gauss_params = model.densifier.refine(model.gauss_params, trainer.optimizers, budget, int(model.margin_count))
+    model.gauss_params = model.densifier.refine(model.gauss_params, trainer.optimizers, budget)
     return model
 
 
@@ -20,18 +20,19 @@ def test_the_count_grows_to_the_budget_and_no_further(start):
     means = model.means.detach().clone()
     run_steps(trainer, 70, 71)
     assert not torch.equal(means, model.means)
-    assert trainer.optimizers.parameters["means"][0] is model.means
+    assert trainer.optimizers.parameters["means"][0] is model.gauss_params["means"]
 
 
 def test_pruning_takes_the_faded_and_the_broken_but_never_all(start, capsys):
     trainer = start("fsnerf-splat")
     run_steps(trainer, 0, 1)
     model, count = trainer.pipeline.model, trainer.pipeline.model.num_points
-    model.opacities.data[-10:], model.means.data[-11, 0], model.scales.data[-12, 1] = -9, torch.nan, torch.inf
+    opacities, means, scales = (model.gauss_params[name].data for name in ("opacities", "means", "scales"))
+    opacities[-10:], means[-11, 0], scales[-12, 1] = -9, torch.nan, torch.inf
     assert refine(trainer, budget=0).num_points == count - 12
-    # The margins never fade, and are of no use to training.
-    model.opacities.data[model.margin_count :] = -9
-    assert refine(trainer, budget=0).num_points == model.margin_count + 100 > 200
+    # The borders never fade, and are of no use to training.
+    model.gauss_params["opacities"].data[:] = -9
+    assert refine(trainer, budget=0).num_points == len(model.borders) + 100 > 200
     assert "nearly all Gaussians have faded" in capsys.readouterr().out
 
 

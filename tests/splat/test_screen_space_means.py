@@ -4,13 +4,16 @@ import pytest
 import torch
 from nerfstudio.data.scene_box import OrientedBox
 
+from fsnerf_plugin.geometry.records import Points
+from fsnerf_plugin.splat.gaussians import FrozenGaussians, gaussians_at
 from tests.runs import differing, snapshot
 
 
 def keep_gaussians(model, rows):
     for parameter in model.gauss_params.values():
         parameter.data = parameter.data[rows]
-    model.densifier.reset(model.means)
+    model.borders = FrozenGaussians(gaussians_at(Points(), model.config.sh_degree))
+    model.densifier.reset(model.gauss_params["means"])
 
 
 def looking_away(camera):
@@ -29,7 +32,7 @@ def test_retain_grad_and_statistics_happen_only_where_they_are_valid(start, mode
         model.train(training)
         for name, parameter in model.gauss_params.items():
             parameter.requires_grad_(frozen == "nothing" or (frozen == "geometry" and name.startswith("features")))
-        model.densifier.reset(model.means)
+        model.densifier.reset(model.gauss_params["means"])
         with torch.set_grad_enabled(grad_mode):
             outputs = model.get_outputs(camera if visible else looking_away(camera))
             loss = sum(model.get_loss_dict(outputs, batch).values())
@@ -64,7 +67,7 @@ def test_losses_reach_the_gaussians_and_a_scaled_step_runs(start, case):
     assert len(losses) == 4
     for name, loss in losses.items():
         assert loss.isfinite()
-        reached = model.scales if name == "size_loss" else model.means
+        reached = model.gauss_params["scales" if name == "size_loss" else "means"]
         assert torch.autograd.grad(loss, reached, retain_graph=True)[0].isfinite().all()
     scaler.scale(sum(losses.values())).backward()
     trainer.optimizers.optimizer_scaler_step_all(scaler)

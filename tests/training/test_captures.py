@@ -15,7 +15,7 @@ from scipy.spatial.transform import Rotation
 from benchmarks.poses import relative_rotation_errors
 from fsnerf_plugin.cli.demo_scene import demo_depth, demo_poses, write_demo_capture
 from fsnerf_plugin.errors import FsnerfError
-from tests.runs import differing, held_out_psnr, model_state, ns_eval, ns_train, run_steps
+from tests.runs import differing, held_out_psnr, model_state, ns_eval, ns_train, run_steps, snapshot
 
 SHORT = "--max-num-iterations", "25"
 
@@ -84,16 +84,17 @@ def test_transparent_photos_give_an_empty_background(editable, start, method):
     assert (accumulation - dataset[1]["image"][..., 3:]).abs().mean() < 0.1
 
 
-def test_training_leaves_the_splats_margins_as_they_began_and_within_their_share(start):
+def test_training_leaves_the_splats_borders_as_they_began_and_within_their_share(start):
     trainer = start("fsnerf-splat", "--max-num-iterations", "100", "--pipeline.model.max-gaussians", "2000")
     model = trainer.pipeline.model
-    assert model.margin_count == 300
-    before = {name: values[:300].detach().clone() for name, values in model.gauss_params.items()}
+    before = snapshot(model.borders)
+    assert len(model.borders) == 300
+    assert len(trainer.pipeline.get_train_loss_dict(0)[0]["raster"].radii) == model.num_points - 300
     run_steps(trainer, 0, 100)
-    assert not differing(before, {name: values[:300] for name, values in model.gauss_params.items()})
+    assert not differing(before, {name: getattr(model, name)[:300] for name in before})
 
 
-def test_margin_rays_skip_what_lies_between_them_and_their_camera(start):
+def test_border_rays_skip_what_lies_between_them_and_their_camera(start):
     pipeline = start("fsnerf").pipeline
     bundle, batch = pipeline.datamanager.next_train(0)
     extended, targets = pipeline.model.with_priors(bundle, batch)

@@ -20,7 +20,7 @@ def spoil(trainer, monkeypatch, fault, from_step):
         elif step >= from_step and fault == "gradient":
             next(iter(trainer.optimizers.parameters.values()))[0].register_hook(lambda grad: grad * torch.nan)
         elif step >= from_step and hasattr(inputs, "origins"):
-            trainer.pipeline.model.margin_rays.views = torch.zeros(0, dtype=torch.long)
+            trainer.pipeline.model.border_rays.views = torch.zeros(0, dtype=torch.long)
             inputs.origins = inputs.origins + 1e6
         elif step >= from_step:
             inputs.camera_to_worlds[0, :, 3] -= 1e3 * inputs.camera_to_worlds[0, :, 2]

@@ -6,7 +6,7 @@ from fsnerf_plugin.capture.images import list_folder, list_photos
 from fsnerf_plugin.capture.layouts import colmap_binary, colmap_text
 from fsnerf_plugin.capture.layouts.finder import Finder, distinct_views, report_missing, report_unposed, scaled_folders
 from fsnerf_plugin.capture.layouts.ply import read_ply
-from fsnerf_plugin.capture.records import Capture, Points, View
+from fsnerf_plugin.capture.records import Capture, ShippedCloud, Shot
 from fsnerf_plugin.errors import FsnerfError
 
 _MODEL_FOLDERS = ("sparse", "colmap/sparse", "dense/sparse", "dense/0/sparse", "colmap", "colmap_text", ".")
@@ -58,11 +58,11 @@ def read_colmap(images_file: Path, root: Path) -> Capture:
         if image.camera_id not in cameras:
             raise FsnerfError(f"{origin}: its camera {image.camera_id} is not in {cameras_file}. Export both again.")
         mask = finder.mask_beside(photo, photo_folder)
-        views.append(View(finder.name_of(photo), photo, image.pose(origin), cameras[image.camera_id], mask))
+        views.append(Shot(finder.name_of(photo), photo, image.pose(origin), cameras[image.camera_id], mask))
     warnings = report_missing(views, missing, images_file) + report_unposed(views, images_file)
     views = sorted(distinct_views(views, images_file), key=lambda view: view.name)
 
-    def read_points() -> Points | None:
+    def read_points() -> ShippedCloud | None:
         for suffix, read in ((images_file.suffix, reader.read_points), (".ply", read_ply)):
             if (path := images_file.with_name(f"points3D{suffix}")).is_file():
                 return read(path)

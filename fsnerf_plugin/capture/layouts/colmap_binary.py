@@ -13,7 +13,7 @@ import numpy as np
 from fsnerf_plugin.capture.layouts.colmap_cameras import PARAMETERS, PosedImage, calibration_of, parameter_names
 from fsnerf_plugin.capture.layouts.text import reading
 from fsnerf_plugin.capture.limits import check_photo_count, check_point_count
-from fsnerf_plugin.capture.records import Calibration, Points
+from fsnerf_plugin.capture.records import Calibration, ShippedCloud
 from fsnerf_plugin.errors import FsnerfError
 
 _FEATURE_BYTES = 24
@@ -85,7 +85,7 @@ def read_images(path: Path) -> list[PosedImage]:
     return images
 
 
-def read_points(path: Path) -> Points:
+def read_points(path: Path) -> ShippedCloud:
     xyz, rgb = array("d"), bytearray()
     with _records(path) as (records, count):
         check_point_count(count, path)
@@ -94,4 +94,4 @@ def read_points(path: Path) -> Points:
             xyz.extend((x, y, z))
             rgb += colour
             records.skip(_OBSERVATION_BYTES * track_length)
-    return Points(np.array(xyz).reshape(-1, 3), np.array(rgb, np.uint8).reshape(-1, 3), path)
+    return ShippedCloud(np.array(xyz).reshape(-1, 3), np.array(rgb, np.uint8).reshape(-1, 3), path)

@@ -12,7 +12,7 @@ import numpy as np
 from fsnerf_plugin.capture.layouts.colmap_cameras import PosedImage, calibration_of
 from fsnerf_plugin.capture.layouts.text import number, numbered_lines, reading
 from fsnerf_plugin.capture.limits import check_photo_count, check_point_count
-from fsnerf_plugin.capture.records import Calibration, Points
+from fsnerf_plugin.capture.records import Calibration, ShippedCloud
 from fsnerf_plugin.console import warn
 from fsnerf_plugin.errors import FsnerfError
 
@@ -49,7 +49,7 @@ def read_images(path: Path) -> list[PosedImage]:
     return images
 
 
-def read_points(path: Path) -> Points:
+def read_points(path: Path) -> ShippedCloud:
     check_point_count(_stated_count(path), path)
     values = array("d")
     for count, (origin, line) in enumerate(_entries(path), start=1):
@@ -57,7 +57,7 @@ def read_points(path: Path) -> Points:
         check_point_count(count, path)
     rows = np.array(values).reshape(-1, 6)
     _compare_count(path, len(rows))
-    return Points(rows[:, :3], np.clip(np.nan_to_num(rows[:, 3:]), 0, 255).astype(np.uint8), path)
+    return ShippedCloud(rows[:, :3], np.clip(np.nan_to_num(rows[:, 3:]), 0, 255).astype(np.uint8), path)
 
 
 def _is_features(fields: list[str]) -> bool:

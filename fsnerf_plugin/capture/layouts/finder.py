@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from fsnerf_plugin.capture.images import PHOTO_SUFFIXES, list_folder, list_photos
-from fsnerf_plugin.capture.records import Mask, View, some_of
+from fsnerf_plugin.capture.records import Mask, Shot, some_of
 from fsnerf_plugin.errors import FsnerfError
 
 # Elsewhere a number names something else: `cam_2` is not a smaller `cam`.
@@ -106,16 +106,16 @@ class Finder:
         return matches[0] if matches else None
 
 
-def distinct_views(views: list[View], pose_file: Path) -> list[View]:
+def distinct_views(views: list[Shot], pose_file: Path) -> list[Shot]:
     """One view a photo. A photo may be listed again only with the same pose."""
-    by_name: dict[str, View] = {}
+    by_name: dict[str, Shot] = {}
     for view in views:
         if not np.allclose(by_name.setdefault(view.name, view).pose, view.pose, rtol=1e-9):
             raise FsnerfError(f"{pose_file} gives {view.name} two different poses. Remove the wrong entry.")
     return list(by_name.values())
 
 
-def report_missing(views: list[View], missing: list[str], pose_file: Path) -> list[str]:
+def report_missing(views: list[Shot], missing: list[str], pose_file: Path) -> list[str]:
     if not views and not missing:
         raise FsnerfError(f"{pose_file} lists no photos. Pose them again, for example with `fsnerf prepare`.")
     if not views:
@@ -127,14 +127,14 @@ def report_missing(views: list[View], missing: list[str], pose_file: Path) -> li
     return [f"{pose_file} lists {total} photos; skipping {len(missing)} missing: {some_of(missing)}"] if missing else []
 
 
-def report_unposed(views: list[View], pose_file: Path) -> list[str]:
+def report_unposed(views: list[Shot], pose_file: Path) -> list[str]:
     used = {view.path for view in views} | {view.mask.path for view in views if view.mask}
     folders = sorted({view.path.parent for view in views})
     unposed = [path.name for folder in folders for path in list_photos(folder) if path not in used]
     return [f"{pose_file} has no pose for {some_of(unposed)}; skipping what is not posed"] if unposed else []
 
 
-def report_unused_masks(views: list[View], root: Path) -> list[str]:
+def report_unused_masks(views: list[Shot], root: Path) -> list[str]:
     folder = next((folder for name in _MASK_FOLDERS for folder in scaled_folders(root, name)), None)
     if folder is None:
         return []

@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from fsnerf_plugin.capture.layouts.text import open_text
+from fsnerf_plugin.capture.layouts.text import read_text, reading
 from fsnerf_plugin.capture.limits import MAX_JSON_BYTES
 from fsnerf_plugin.errors import FsnerfError
 
@@ -20,10 +20,10 @@ _BACKSLASH = re.compile(r'(\\[\\"/]|\\u[0-9a-fA-F]{4}|(?:\\[rnt]){1,4}")|\\')
 
 def read_json(path: Path) -> object:
     """A key whose value is null counts as absent."""
-    with open_text(path) as file:
+    with reading(path):
         if path.stat().st_size > MAX_JSON_BYTES:
             raise FsnerfError(f"{path} is over the limit of {MAX_JSON_BYTES // 10**6} MB. List fewer photos in it.")
-        text = file.read()
+    text = read_text(path)
 
     def without_nulls(pairs: list[tuple[str, object]]) -> dict[str, object]:
         entry: dict[str, object] = {}

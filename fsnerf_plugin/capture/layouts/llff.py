@@ -10,7 +10,7 @@ from fsnerf_plugin.capture.images import list_photos
 from fsnerf_plugin.capture.layouts.finder import Finder, scaled_folders
 from fsnerf_plugin.capture.layouts.text import reading
 from fsnerf_plugin.capture.limits import check_photo_count
-from fsnerf_plugin.capture.records import Calibration, Capture, View, rigid_pose
+from fsnerf_plugin.capture.records import Calibration, Capture, Shot, rigid_pose
 from fsnerf_plugin.errors import FsnerfError
 
 _CURE = "Copy it again, or make it again with LLFF's imgs2poses.py."
@@ -36,7 +36,7 @@ def read_llff(path: Path) -> Capture:
             raise FsnerfError(f"{origin}: the depth bounds {near:g} and {far:g} are not positive and in order. {_CURE}")
         calibration = Calibration(origin, (float(width), float(height)), fx=float(focal))
         mask = finder.mask_beside(photo, photo.parent)
-        views.append(View(finder.name_of(photo), photo, pose, calibration, mask, (near, far), tuple(copies)))
+        views.append(Shot(finder.name_of(photo), photo, pose, calibration, mask, (near, far), tuple(copies)))
     return Capture("LLFF", path.parent, path, views)
 
 

@@ -1,5 +1,6 @@
 """The vertices of a PLY file. The readers at hand allocate whatever a header claims, or need system libraries."""
 
+import re
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -9,7 +10,7 @@ from jaxtyping import Shaped, UInt8
 
 from fsnerf_plugin.capture.layouts.text import numbered_lines, reading
 from fsnerf_plugin.capture.limits import check_point_count
-from fsnerf_plugin.capture.records import Points
+from fsnerf_plugin.capture.records import ShippedCloud
 from fsnerf_plugin.errors import FsnerfError
 
 _CURE = "Export the points again, or remove the file: training can start without it."
@@ -35,8 +36,9 @@ class _Element:
         return np.dtype([(name, byte_order + np.dtype(kind).str[1:]) for name, kind in self.types.items()])
 
 
-def read_ply(path: Path) -> Points:
-    encoding, elements, header_lines = _read_header(path)
+def read_ply(path: Path) -> ShippedCloud:
+    header_size = _header_size(path)
+    encoding, elements, header_lines = _read_header(path, header_size)
     position = next((i for i, element in enumerate(elements) if element.name == "vertex"), None)
     if position is None or not {"x", "y", "z"} <= elements[position].types.keys():
         raise FsnerfError(f"{path} has no vertices with x, y and z. {_CURE}")
@@ -45,19 +47,26 @@ def read_ply(path: Path) -> Points:
     if any(element.has_lists and element.count for element in (*before, vertices)):
         raise FsnerfError(f"{path} has lists in or before its vertices, which is not supported. {_CURE}")
     if vertices.count == 0:
-        return Points(np.zeros((0, 3)), np.zeros((0, 3), np.uint8), path)
+        return ShippedCloud(np.zeros((0, 3)), np.zeros((0, 3), np.uint8), path)
     if encoding == "ascii":
         columns = _read_ascii(path, header_lines + sum(element.count for element in before), vertices)
     else:
-        columns = _read_binary(path, _BYTE_ORDERS[encoding], before, vertices)
+        columns = _read_binary(path, header_size, _BYTE_ORDERS[encoding], before, vertices)
     with np.errstate(invalid="ignore"):
         xyz = np.column_stack([columns[axis] for axis in "xyz"]).astype(np.float64)
-        return Points(xyz, _colours(columns, vertices), path)
+        return ShippedCloud(xyz, _colours(columns, vertices), path)
 
 
-def _read_header(path: Path) -> tuple[str, list[_Element], int]:
+def _header_size(path: Path) -> int:
+    """In bytes, since what follows may not be text. -1 if no end is found, as in UTF-16."""
+    with reading(path), path.open("rb") as file:
+        end = re.search(rb"(?im)^[ \t]*end_header[ \t\r]*\n", file.read(_MAX_HEADER_BYTES))
+    return end.end() if end else -1
+
+
+def _read_header(path: Path, size: int) -> tuple[str, list[_Element], int]:
     encoding, elements = "", []
-    for count, (line_number, line) in enumerate(islice(numbered_lines(path), _MAX_HEADER_LINES), start=1):
+    for count, (line_number, line) in enumerate(islice(numbered_lines(path, size), _MAX_HEADER_LINES), start=1):
         match line.lower().split():
             case ["ply"]:
                 pass
@@ -101,13 +110,11 @@ def _read_ascii(path: Path, lines_before: int, vertices: _Element) -> Columns:
     return dict(zip(vertices.types, np.concatenate(blocks).T))
 
 
-def _read_binary(path: Path, byte_order: str, before: list[_Element], vertices: _Element) -> Columns:
+def _read_binary(path: Path, header_size: int, byte_order: str, before: list[_Element], vertices: _Element) -> Columns:
     with reading(path), path.open("rb") as file:
-        while (line := file.readline(_MAX_HEADER_BYTES)) and line.strip().lower() != b"end_header":
-            pass
-        offset = file.tell() + sum(element.count * element.dtype(byte_order).itemsize for element in before)
+        offset = header_size + sum(element.count * element.dtype(byte_order).itemsize for element in before)
         dtype = vertices.dtype(byte_order)
-        if offset + vertices.count * dtype.itemsize > path.stat().st_size:
+        if header_size < 0 or offset + vertices.count * dtype.itemsize > path.stat().st_size:
             raise FsnerfError(f"{path} is cut short: it is too small for its {vertices.count:,} points. {_CURE}")
         rows = np.memmap(file, dtype, mode="r", offset=offset, shape=(vertices.count,))
     return {name: rows[name] for name in vertices.types}

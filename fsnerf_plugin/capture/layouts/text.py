@@ -1,14 +1,16 @@
 """Text files as editors and other systems save them."""
 
-import codecs
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
 
-from fsnerf_plugin.capture.limits import MAX_LINE_CHARACTERS
+from charset_normalizer import from_bytes
+
 from fsnerf_plugin.errors import FsnerfError
+
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 
 
 @contextmanager
@@ -20,38 +22,21 @@ def reading(path: Path) -> Iterator[None]:
         raise FsnerfError(f"cannot read {path}: {error.strerror}. Check the file and its permissions.") from None
 
 
-def _windows_fallback(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", errors="replace"), error.end
+def read_text(path: Path, size: int = -1) -> str:
+    """The file, or its first `size` bytes: UTF-8, UTF-16 or Windows-1252, with any line ends."""
+    with reading(path), path.open("rb") as file:
+        # All of it must decode, but only its plain start is judged as prose: names in two scripts look like a mess.
+        found = from_bytes(file.read(size), steps=1, chunk_size=24, threshold=math.inf, cp_isolation=_ENCODINGS).best()
+    if found is None:
+        raise FsnerfError(f"{path} is damaged, or is not text in UTF-8, UTF-16 or Windows-1252. Export it again.")
+    return re.sub(r"\r\n?", "\n", str(found))
 
 
-codecs.register_error("fsnerf-cp1252", _windows_fallback)
-
-
-@contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
-    """UTF-8, UTF-16 or Windows-1252, with or without a byte-order mark, and with any line ends."""
-    with reading(path):
-        with path.open("rb") as file:
-            start = file.read(2)
-        if start in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-            encoding = "utf-16"
-        elif 0 in start:
-            encoding = "utf-16-be" if start[0] == 0 else "utf-16-le"
-        else:
-            encoding = "utf-8-sig"
-        with path.open(encoding=encoding, errors="fsnerf-cp1252") as text:
-            yield text
-
-
-def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank, stripped, one in memory at a time."""
-    with open_text(path) as file:
-        for line_number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""), start=1):
-            if len(line) == MAX_LINE_CHARACTERS:
-                raise FsnerfError(f"{path}, line {line_number} is too long to be real. Export the file again.")
-            if stripped := line.strip().strip("\x1a"):
-                yield line_number, stripped
+def numbered_lines(path: Path, size: int = -1) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, stripped."""
+    for line_number, line in enumerate(read_text(path, size).split("\n"), start=1):
+        if stripped := line.strip().strip("\x1a"):
+            yield line_number, stripped
 
 
 def number(value: object, what: str) -> float:

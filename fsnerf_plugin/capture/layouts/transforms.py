@@ -15,7 +15,7 @@ from fsnerf_plugin.capture.layouts.ply import read_ply
 from fsnerf_plugin.capture.layouts.text import number
 from fsnerf_plugin.capture.layouts.transforms_frames import Entry, read_calibration, read_matrix, read_pose
 from fsnerf_plugin.capture.limits import check_photo_count
-from fsnerf_plugin.capture.records import Capture, Mask, Points, View
+from fsnerf_plugin.capture.records import Capture, Mask, ShippedCloud, Shot
 from fsnerf_plugin.console import warn
 from fsnerf_plugin.errors import FsnerfError
 
@@ -67,7 +67,7 @@ def _read_contents(path: Path) -> Entry:
     return contents
 
 
-def _read_views(contents: Entry, path: Path, finder: Finder) -> tuple[list[View], list[str]]:
+def _read_views(contents: Entry, path: Path, finder: Finder) -> tuple[list[Shot], list[str]]:
     views, missing = [], []
     names_masks = any(isinstance(frame, dict) and "mask_path" in frame for frame in contents["frames"])
     photo_folder = None if names_masks else next(iter(scaled_folders(finder.root, "images")), None)
@@ -88,7 +88,7 @@ def _read_views(contents: Entry, path: Path, finder: Finder) -> tuple[list[View]
         mask = _find_mask(frame, photo, origin, finder)
         if mask is None and photo_folder is not None:
             mask = finder.mask_beside(photo, photo_folder)
-        views.append(View(finder.name_of(photo), photo, read_pose(frame, origin), calibration, mask))
+        views.append(Shot(finder.name_of(photo), photo, read_pose(frame, origin), calibration, mask))
     return distinct_views(views, path), report_missing(views, missing, path)
 
 
@@ -102,7 +102,7 @@ def _find_mask(frame: Entry, photo: Path, origin: str, finder: Finder) -> Mask |
     return Mask(path)
 
 
-def _listed_split(contents: Entry, path: Path, finder: Finder, views: list[View]) -> tuple[list[str], list[str]] | None:
+def _listed_split(contents: Entry, path: Path, finder: Finder, views: list[Shot]) -> tuple[list[str], list[str]] | None:
     def listed(split: str) -> set[str]:
         names = contents.get(f"{split}_filenames", [])
         if not isinstance(names, list):
@@ -121,8 +121,8 @@ def _listed_split(contents: Entry, path: Path, finder: Finder, views: list[View]
     return [name for name in names if name in train], [name for name in names if name in held_out]
 
 
-def _points_reader(contents: Entry, path: Path, finder: Finder) -> Callable[[], Points | None]:
-    def read() -> Points | None:
+def _points_reader(contents: Entry, path: Path, finder: Finder) -> Callable[[], ShippedCloud | None]:
+    def read() -> ShippedCloud | None:
         listed = contents.get("ply_file_path")
         found = finder.find(str(listed), within=finder.root) if listed else None
         if listed and found is None:

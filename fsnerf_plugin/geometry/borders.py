@@ -1,4 +1,4 @@
-"""Guesses at what lies just outside the photos. They must fill that void and hide nothing that a photo saw."""
+"""Extended borders: guesses at what lies just outside the photos. They must hide nothing that a photo saw."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,7 @@ BORDER_STRIP = 0.03
 MAX_STRAY = 0.7
 
 
-def margin_points(maps: dict[int, DepthMap], views: Sequence[View]) -> Points:
+def border_points(maps: dict[int, DepthMap], views: Sequence[View]) -> Points:
     """Each photo's border carried outwards, ever more blurred, wherever no photo shows that place better."""
     parts, inner = [], 0.0
     for reach, spacing in BANDS:
@@ -35,7 +35,7 @@ def margin_points(maps: dict[int, DepthMap], views: Sequence[View]) -> Points:
 
 
 def _out_of_the_way(points: Points, maps: dict[int, DepthMap], views: Sequence[View]) -> Bool[ndarray, "n"]:
-    """One photo's margin can reach to where another was taken, and would veil every view from near there."""
+    """One photo's extended border can reach to where another was taken, and would veil every view from near there."""
     measured = np.concatenate([own.positions()[own.confirmed][::7] for own in maps.values()])
     to_camera = KDTree(np.stack([view.position for view in views])).query(points.positions)[0]
     return KDTree(measured).query(points.positions, eps=0.1)[0] < MAX_STRAY * to_camera

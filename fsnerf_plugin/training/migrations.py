@@ -1,0 +1,94 @@
+"""Pure functions from each stored format to the next. docs/architecture.md gives the present format.
+
+They name old keys and constants themselves, so that later changes to the models cannot change what they do.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+FORMAT = 2
+RECORD = "fsnerf"
+
+State = dict[str, Any]
+
+
+class Migration(NamedTuple):
+    state: Callable[[State], State]
+    """Of the pipeline. It stands alone, because ns-eval passes on nothing else."""
+    training: Callable[[State], State]
+    """From the whole old checkpoint to its `flags` and `optimizers`."""
+    config: Callable[[State], State]
+    """The fields of a config.yml."""
+
+
+def migrate_state(state: State) -> State:
+    for old in range(state[RECORD]["format"], FORMAT):
+        state = _MIGRATIONS[old].state(state)
+    return state
+
+
+def migrate_checkpoint(checkpoint: State) -> State:
+    for old in range(checkpoint["pipeline"][RECORD]["format"], FORMAT):
+        migration = _MIGRATIONS[old]
+        checkpoint = checkpoint | migration.training(checkpoint) | {"pipeline": migration.state(checkpoint["pipeline"])}
+    return checkpoint
+
+
+def migrate_config(fields: State) -> State:
+    for old in range(fields.get("format", 1), FORMAT):
+        fields = _MIGRATIONS[old].config(fields) | {"format": old + 1}
+    return fields
+
+
+_GAUSSIAN_GROUPS_1 = ("means", "scales", "quats", "features_dc", "features_rest", "opacities")
+
+
+def _state_from_1(state: State) -> State:
+    record = state[RECORD]
+    model = {name.removeprefix("_model."): value for name, value in state.items() if name != RECORD}
+    few_views = min(1.0, 3 / len(record["photos"]))
+    model = (_nerf_from_1 if record["method"] == "fsnerf" else _splats_from_1)(model, few_views)
+    return {f"_model.{name}": value for name, value in model.items()} | {RECORD: record | {"format": 2}}
+
+
+def _nerf_from_1(model: State, few_views: float) -> State:
+    model = {name.replace("margin_rays.", "border_rays."): value for name, value in model.items()}
+    return model | _strengths(depth=few_views, weight_decay=1 + 10 * few_views * bool(model["frame.bounded"]))
+
+
+def _splats_from_1(model: State, few_views: float) -> State:
+    """The extended borders were the first rows of the Gaussians."""
+    model = dict(model)
+    count, from_hull = int(model.pop("margin_count")), bool(model.pop("from_hull"))
+    for group in _GAUSSIAN_GROUPS_1:
+        rows = model[f"gauss_params.{group}"]
+        model[f"borders.{group}"], model[f"gauss_params.{group}"] = rows[:count], rows[count:]
+    model |= {name: rows[count:] for name, rows in model.items() if name.startswith("densifier.")}
+    smoothness = few_views**0.5 * (9 if from_hull else 1)
+    return model | _strengths(
+        dropout=few_views**0.5, opacity_decay=few_views**0.75, smoothness=smoothness, size=float(not from_hull)
+    )
+
+
+def _strengths(**values: float) -> State:
+    return {f"strengths.{name}": torch.tensor(value, dtype=torch.float64) for name, value in values.items()}
+
+
+def _training_from_1(checkpoint: State) -> State:
+    count, optimizers = int(checkpoint["pipeline"].get("_model.margin_count", 0)), dict(checkpoint["optimizers"])
+    for group in optimizers.keys() & _GAUSSIAN_GROUPS_1:
+        moments = {
+            index: {name: value if name == "step" else value[count:].clone() for name, value in parts.items()}
+            for index, parts in optimizers[group]["state"].items()
+        }
+        optimizers[group] = optimizers[group] | {"state": moments}
+    return {"flags": checkpoint["flags"], "optimizers": optimizers}
+
+
+def _config_from_1(fields: State) -> State:
+    return fields
+
+
+_MIGRATIONS = {1: Migration(_state_from_1, _training_from_1, _config_from_1)}

@@ -9,6 +9,7 @@ from benchmarks.timing import Bench, seconds
 from fsnerf_plugin.nerf.rays import rays_in
 from fsnerf_plugin.nerf.renderer import march
 from fsnerf_plugin.ops import cpu
+from fsnerf_plugin.ops.contracts import BLUR
 from fsnerf_plugin.ops.cpu import binning, blending
 from fsnerf_plugin.ops.cpu.harmonics import Shade
 from fsnerf_plugin.ops.cpu.jit import array
@@ -65,7 +66,9 @@ def splat_kernels(bench: Bench) -> dict[str, float]:
     splats = activated(pipeline.model.gauss_params)
     viewmat, intrinsics, width, height = to_pinhole(pipeline.datamanager.eval_dataset.cameras[:1], pipeline.device)
     (fx, _, cx), (_, fy, cy), _ = intrinsics.tolist()
-    means2d, depths, conics, _, radii = Project.apply(*splats[:3], viewmat, (fx, fy, cx, cy, width + 0.0, height + 0.0))
+    means2d, depths, conics, _, radii = Project.apply(
+        *splats[:3], viewmat, (fx, fy, cx, cy, width + 0.0, height + 0.0, BLUR)
+    )
     colors = Shade.apply(splats.means, viewmat.inverse()[:3, 3], splats.sh_base, splats.sh_rest)
     gaussians = map(array, (means2d[0], conics, splats.opacities, colors, depths, radii))
     bins = binning.bin_gaussians(*gaussians, width, height)  # type: ignore[call-arg, arg-type]

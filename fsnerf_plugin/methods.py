@@ -46,7 +46,7 @@ fsnerf_splat = MethodSpecification(
         quats=DecayingAdamConfig(lr=5e-3),
         opacities=DecayingAdamConfig(lr=0.05),
         features_dc=DecayingAdamConfig(lr=5e-3),
-        features_rest=DecayingAdamConfig(lr=2e-4),
+        features_rest=DecayingAdamConfig(lr=1e-3),
     ),
     description="Gaussian splats from a handful of photos, in minutes, with or without a GPU.",
 )

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import tyro
 from nerfstudio.data.dataparsers.base_dataparser import DataParserConfig
+
+Axis = Literal["+x", "-x", "+y", "-y", "+z", "-z", "x", "y", "z"]
 
 
 @dataclass
@@ -24,6 +27,8 @@ class CaptureFlags(DataParserConfig):
     train_photos: tuple[str, ...] = ()
     """Train on these photos, each given by its file name or its path in the capture. The capture's own points are not
     used."""
+    up: Axis | None = None
+    """The pose file's axis that points up, if the scene comes out tilted. By default it is found from the cameras."""
     max_pixels: tyro.conf.Suppress[int | None] = None
     """The most pixels in a photo when no downscale factor is given. Our methods take it from their budget."""
     max_total_pixels: tyro.conf.Suppress[int | None] = None

@@ -70,6 +70,12 @@ class Lens:
         x, y = width / self.width, height / self.height
         return Lens(self.fx * x, self.fy * y, self.cx * x, self.cy * y, width, height, self.distortion)
 
+    def thinned(self, left: int, top: int, stride: int) -> "Lens":
+        """The lens of the picture `[top::stride, left::stride]`."""
+        cx, cy = (self.cx - left - 0.5) / stride + 0.5, (self.cy - top - 0.5) / stride + 0.5
+        size = len(range(left, self.width, stride)), len(range(top, self.height, stride))
+        return Lens(self.fx / stride, self.fy / stride, cx, cy, *size, self.distortion)
+
     def shrunk(self, factor: float) -> "Lens":
         return self.resized(*(max(1, int(side / factor + 1e-6)) for side in self.size))
 

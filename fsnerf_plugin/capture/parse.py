@@ -1,14 +1,18 @@
 """Choose a run's split, size and world once; then turn the capture and those choices into nerfstudio's outputs."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 from nerfstudio.data.scene_box import SceneBox
 
+from fsnerf_plugin.capture.features import landmarks, neighbour_pairs, read_features
 from fsnerf_plugin.capture.flags import CaptureFlags
+from fsnerf_plugin.capture.hints import CLOUD_CURE, fault_of_bounds, fault_of_cloud
 from fsnerf_plugin.capture.images import Header, read_header
 from fsnerf_plugin.capture.layouts.detect import read_capture, read_capture_again
 from fsnerf_plugin.capture.layouts.finder import Finder
@@ -19,11 +23,14 @@ from fsnerf_plugin.capture.outputs import CaptureOutputs, to_cameras
 from fsnerf_plugin.capture.photos import PhotoSource
 from fsnerf_plugin.capture.records import Capture, ShippedCloud, Shot, some_of
 from fsnerf_plugin.capture.split import choose_split
-from fsnerf_plugin.capture.world import World, fit_world
+from fsnerf_plugin.capture.vertical import upright_rotation
+from fsnerf_plugin.capture.world import Positions, World, fit_world
 from fsnerf_plugin.console import say, warn
 from fsnerf_plugin.errors import FsnerfError
 
 Choices = dict[str, Any]
+
+_MIN_PARALLAX_IN_PIXELS = 4.0
 
 
 @dataclass(frozen=True)
@@ -65,7 +72,18 @@ def _choose(capture: Capture, config: CaptureFlags) -> tuple[Choices, ShippedClo
     ups = np.stack([up_in_camera(headers[view.name], view.name in upright) for view in train])
     # Shipped points have seen every photo, which would make a few-view result look better than it is.
     points = _finite(capture.read_points()) if config.num_views is None and not config.train_photos else None
-    world = fit_world(train, sources, ups, None if points is None else points.xyz)
+    find_landmarks = cache(lambda: _landmarks(train, sources))
+    bounds, points = _checked_hints(capture, train, sources, points, find_landmarks)
+    poses = np.stack([shot.pose for shot in train])
+    rotation = upright_rotation(poses, ups, config.up, capture.orientation)
+    world = fit_world(
+        poses,
+        [source.ideal for source in sources],
+        rotation,
+        bounds,
+        None if points is None else points.xyz,
+        find_landmarks,
+    )
     choices = {
         "layout": capture.layout,
         "pose_file": Finder(capture.root).name_of(capture.pose_file),
@@ -74,11 +92,36 @@ def _choose(capture: Capture, config: CaptureFlags) -> tuple[Choices, ShippedClo
         "upright": upright,
         "downscale_factor": config.downscale_factor or _factor_to_fit([s.lens for s in sources], config),
         "shipped_points": points is not None,
+        "depth_bounds": bounds is not None,
         "rotation": world.rotation.tolist(),
         "centre": world.centre.tolist(),
         "scale": world.scale,
     }
     return choices, points
+
+
+def _landmarks(shots: list[Shot], sources: list[PhotoSource]) -> Positions:
+    poses = [shot.pose for shot in shots]
+    return landmarks(lambda i: read_features(sources[i]), poses, neighbour_pairs(poses), _MIN_PARALLAX_IN_PIXELS)
+
+
+def _checked_hints(
+    capture: Capture,
+    shots: list[Shot],
+    sources: list[PhotoSource],
+    cloud: ShippedCloud | None,
+    find_landmarks: Callable[[], Positions],
+) -> tuple[list[tuple[float, float]] | None, ShippedCloud | None]:
+    """The depth bounds and the points, where the photos bear them out."""
+    cameras = [(shot.pose, source.ideal) for shot, source in zip(shots, sources)]
+    bounds = [shot.depth_bounds for shot in shots if shot.depth_bounds] or None
+    if bounds and (fault := fault_of_bounds(bounds, cameras, find_landmarks())):
+        warn(f"the depth bounds in {capture.pose_file} {fault}; going on without them")
+        bounds = None
+    if cloud and (fault := fault_of_cloud(cloud.xyz, cameras, find_landmarks())):
+        warn(f"the points in {cloud.path} {fault}; going on without them. {CLOUD_CURE}")
+        cloud = None
+    return bounds, cloud
 
 
 def _require_plain(sources: list[PhotoSource]) -> None:
@@ -149,7 +192,7 @@ def _outputs(
     if points is not None:
         metadata["points3D_xyz"] = torch.from_numpy(world.positions(points.xyz)).float()
         metadata["points3D_rgb"] = torch.from_numpy(points.rgb)
-    if all(view.depth_bounds for view in views):
+    if choices.get("depth_bounds", True) and all(view.depth_bounds for view in views):
         metadata["depth_bounds"] = torch.from_numpy(np.array([v.depth_bounds for v in views]) * world.scale).float()
     poses = torch.from_numpy(np.stack([world.pose(view.pose) for view in views]))
     # nerfstudio wants `scale * (transform @ x)`, from the world as it was before the pose file's own transform.

@@ -113,6 +113,8 @@ class Capture:
     applied_transform: Float[ndarray, "3 4"] = field(default_factory=lambda: np.eye(4)[:3])
     applied_scale: float = 1.0
     """With `applied_transform`, what the tool that wrote the pose file had already done to the original world."""
+    orientation: str | None = None
+    """The pose file's "orientation_override": one of nerfstudio's ways to find up."""
     warnings: list[str] = field(default_factory=list)
 
 

@@ -1,16 +1,15 @@
 """The world that a run lives in: +z up, and the subject inside [-1, 1]^3."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Bool, Float
 from numpy import ndarray
 
-from fsnerf_plugin.capture.features import MIN_MATCHES, landmarks, neighbour_pairs, read_features
+from fsnerf_plugin.capture.features import MIN_MATCHES
 from fsnerf_plugin.capture.lens import Lens
-from fsnerf_plugin.capture.photos import PhotoSource
-from fsnerf_plugin.capture.records import FLIP_Y_AND_Z, Pose, Shot
+from fsnerf_plugin.capture.records import FLIP_Y_AND_Z, Pose
 
 Positions = Float[ndarray, "points 3"]
 Poses = Float[ndarray, "views 3 4"]
@@ -18,7 +17,6 @@ Vector = Float[ndarray, "3"]
 
 # Cameras whose axes scatter by less than this about their mean may cross anywhere.
 _MIN_CONVERGENCE = np.radians(9)
-_MIN_PARALLAX_IN_PIXELS = 4.0
 _MIN_SHARE_AROUND_FOCUS = 0.2
 _MAX_POINTS_TO_FIT = 20_000
 
@@ -38,14 +36,19 @@ class World:
         return np.column_stack([self.rotation @ pose[:, :3], self.positions(pose[:, 3])])
 
 
-def fit_world(views: Sequence[Shot], sources: Sequence[PhotoSource], ups: Positions, points: Positions | None) -> World:
-    """From the training views alone. `ups` is each photo's up in its camera's axes."""
-    poses, lenses = np.stack([view.pose for view in views]), [source.ideal for source in sources]
-    rotation = _level(poses, ups)
+def fit_world(
+    poses: Poses,
+    lenses: Sequence[Lens],
+    rotation: Float[ndarray, "3 3"],
+    bounds: Sequence[tuple[float, float]] | None,
+    points: Positions | None,
+    find_landmarks: Callable[[], Positions],
+) -> World:
+    """From the training photos alone."""
     aimed_at = _aimed_at(poses, lenses, rotation)
     if aimed_at is not None and _is_aimed_closely(poses, aimed_at.centre):
         return aimed_at
-    surface = _surface(views, sources, points)
+    surface = _surface(poses, lenses, bounds, points, find_landmarks)
     # In a room, the axes of a panning camera cross in mid-air.
     if aimed_at is not None and (surface is None or _share_inside(aimed_at, surface) > _MIN_SHARE_AROUND_FOCUS):
         return aimed_at
@@ -65,21 +68,6 @@ def frustum_points(pose: Pose, lens: Lens, depths: Float[ndarray, "depths"]) -> 
     u, v = np.meshgrid(fractions * lens.width, fractions * lens.height)
     rays = lens.to_rays(u.ravel(), v.ravel()) * FLIP_Y_AND_Z @ pose[:, :3].T
     return pose[:, 3] + (depths[:, None, None] * rays).reshape(-1, 3)
-
-
-def _level(poses: Poses, ups: Positions) -> Float[ndarray, "3 3"]:
-    """People tilt a camera freely but keep its horizon level, so up is across the photos' horizontal axes."""
-    photo_ups = np.einsum("nij,nj->ni", poses[:, :, :3], ups)
-    rights = np.cross(photo_ups, poses[:, :, 2])
-    mean_up = photo_ups.mean(axis=0)
-    # Where the horizons all run one way they leave the tilt open, and the small ridge lets the mean decide it.
-    up = np.linalg.solve(rights.T @ rights / len(poses) + 0.003 * np.eye(3), mean_up)
-    up = up / np.linalg.norm(up) if np.linalg.norm(mean_up) > 1e-3 else photo_ups[0]
-    # The heading comes from the cameras too, so that the axes of the pose file leave no trace.
-    headings = (np.cross(up, right) for right in (rights.mean(axis=0), rights[0], photo_ups[0]))
-    ahead = next(heading for heading in headings if np.linalg.norm(heading) > 0.3)
-    ahead = ahead / np.linalg.norm(ahead)
-    return np.stack([np.cross(ahead, up), ahead, up])
 
 
 def common_focus(poses: Poses, lenses: Sequence[Lens]) -> Vector | None:
@@ -113,20 +101,26 @@ def _share_inside(world: World, points: Positions) -> float:
     return float((np.abs(world.positions(points)).max(axis=1) <= 1).mean())
 
 
-def _surface(views: Sequence[Shot], sources: Sequence[PhotoSource], shipped: Positions | None) -> Positions | None:
+def _surface(
+    poses: Poses,
+    lenses: Sequence[Lens],
+    bounds: Sequence[tuple[float, float]] | None,
+    shipped: Positions | None,
+    find_landmarks: Callable[[], Positions],
+) -> Positions | None:
     """Points on what the photos show, from the best evidence that there is."""
-    cameras = [(view.pose, source.ideal) for view, source in zip(views, sources)]
-    if bounds := [view.depth_bounds for view in views if view.depth_bounds]:
+    cameras = list(zip(poses, lenses))
+    if bounds:
         # Even in inverse depth, as what a photo shows tends to be.
         depths = [1 / np.linspace(1 / near, 1 / far, 9)[:-1] for near, far in bounds]
         return np.concatenate([frustum_points(*camera, depth) for camera, depth in zip(cameras, depths)])
     points = np.zeros((0, 3)) if shipped is None else shipped[:: len(shipped) // _MAX_POINTS_TO_FIT + 1]
     points = points[np.any([sees(*camera, points) for camera in cameras[:: len(cameras) // 100 + 1]], axis=0)]
     if len(np.unique(points, axis=0)) < MIN_MATCHES:
-        points = _triangulated(views, sources)
+        points = find_landmarks()
     if len(points) < MIN_MATCHES:
         return None
-    distances = np.linalg.norm(points - np.mean([view.pose[:, 3] for view in views], axis=0), axis=1)
+    distances = np.linalg.norm(points - poses[:, :, 3].mean(axis=0), axis=1)
     return points[distances <= 3 * np.median(distances)]
 
 
@@ -134,8 +128,3 @@ def _guessed_surface(poses: Poses, lenses: Sequence[Lens]) -> Positions:
     """When nothing shows how far the subject is: people move by a fraction of that distance between photos."""
     extent = np.linalg.norm(np.ptp(poses[:, :, 3], axis=0)) or 1.0
     return np.concatenate([frustum_points(pose, lens, extent * np.arange(1, 4)) for pose, lens in zip(poses, lenses)])
-
-
-def _triangulated(views: Sequence[Shot], sources: Sequence[PhotoSource]) -> Positions:
-    poses = [view.pose for view in views]
-    return landmarks(lambda i: read_features(sources[i]), poses, neighbour_pairs(poses), _MIN_PARALLAX_IN_PIXELS)

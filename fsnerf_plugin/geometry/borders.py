@@ -1,14 +1,16 @@
 """Extended borders: guesses at what lies just outside the photos. They must hide nothing that a photo saw."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import cv2
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from numpy import ndarray
 from scipy.spatial import KDTree
 
 from fsnerf_plugin.geometry.records import DepthMap, Points, View
+from fsnerf_plugin.geometry.sightlines import Sightlines
 
 # Bands around a photo: how far each reaches and how far apart its points are, as shares of the photo's longer side.
 BANDS = ((0.03, 0.008), (0.09, 0.016), (0.2, 0.032), (0.4, 0.064))
@@ -20,25 +22,32 @@ MAX_STRAY = 0.7
 
 def border_points(maps: dict[int, DepthMap], views: Sequence[View]) -> Points:
     """Each photo's border carried outwards, ever more blurred, wherever no photo shows that place better."""
+    measured = np.concatenate([own.positions()[own.confirmed][::7] for own in maps.values()])
+    sightlines = Sightlines(measured[:: len(measured) // 40_000 + 1], [own.view for own in maps.values()])
     parts, inner = [], 0.0
     for reach, spacing in BANDS:
-        for index, own in maps.items():
-            band, gaps = _band(own, index, inner, reach, spacing)
-            kept = np.ones(len(band), bool)
-            for view in views:
-                there = view.project(band.positions)
-                kept &= (there.depths <= 0) | (_gap_to_frame(there.pixels, view) > 0.7 * gaps)
-            parts.append(band[kept])
+        bands, gaps = zip(*(_band(own, index, inner, reach, spacing) for index, own in maps.items()))
+        band, rows = _moved_behind(Points.joined(bands), sightlines, views), np.arange(sum(map(len, bands)))
+        least_gaps = 0.7 * np.concatenate(gaps)
+        for view in views:
+            there = view.project(band.positions[rows])
+            rows = rows[(there.depths <= 0) | (_gap_to_frame(there.pixels, view) > least_gaps[rows])]
+        parts.append(band[rows])
         inner = reach
     points = Points.joined(parts)
-    return points[_out_of_the_way(points, maps, views)]
-
-
-def _out_of_the_way(points: Points, maps: dict[int, DepthMap], views: Sequence[View]) -> Bool[ndarray, "n"]:
-    """One photo's extended border can reach to where another was taken, and would veil every view from near there."""
-    measured = np.concatenate([own.positions()[own.confirmed][::7] for own in maps.values()])
+    # One photo's extended border can reach to where another was taken, and would veil every view from near there.
     to_camera = KDTree(np.stack([view.position for view in views])).query(points.positions)[0]
-    return KDTree(measured).query(points.positions, eps=0.1)[0] < MAX_STRAY * to_camera
+    return points[KDTree(measured).query(points.positions, eps=0.1)[0] < MAX_STRAY * to_camera]
+
+
+def _moved_behind(points: Points, sightlines: Sightlines, views: Sequence[View]) -> Points:
+    """Each along its own photo's ray, until it hides no measured surface from beside any photo."""
+    origins, factors = np.stack([view.position for view in views])[points.views], np.ones(len(points))
+    offsets, rows = points.positions - origins, np.arange(len(points))
+    for _ in range(8):
+        rows = rows[sightlines.blocked_by(origins[rows] + offsets[rows] * factors[rows, None])]
+        factors[rows] *= 1.15
+    return replace(points, positions=origins + offsets * factors[:, None], spacings=points.spacings * factors)
 
 
 def _gap_to_frame(pixels: Float[ndarray, "*batch 2"], view: View) -> Float[ndarray, "*batch"]:
@@ -60,7 +69,7 @@ def _band(own: DepthMap, index: int, inner: float, outer: float, spacing: float)
     sums = cv2.blur(cv2.blur(layers, window), window)[rows, columns]
     colors = sums[:, :3] / sums[:, 4:]
     # No nearer than the subject, which it would hide from the side.
-    depths = np.maximum(sums[:, 3] / sums[:, 4], np.median(own.depths[own.confirmed]))
+    depths = np.maximum(sums[:, 3] / sums[:, 4], np.median(own.depths))
     band = Points(view.unproject(pixels, depths), colors, depths * step / view.focal, np.full(len(gaps), index))
     solid = view.solid()[rows, columns]
     return band[solid], gaps[solid]

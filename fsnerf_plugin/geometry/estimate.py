@@ -8,14 +8,18 @@ from jaxtyping import Float
 from numpy import ndarray
 
 from fsnerf_plugin.console import say, warn
+from fsnerf_plugin.geometry.backdrop import fit_backdrop
 from fsnerf_plugin.geometry.borders import border_points
+from fsnerf_plugin.geometry.filling import filled
+from fsnerf_plugin.geometry.free_space import find_free_space
 from fsnerf_plugin.geometry.hull import has_outlines, visual_hull
 from fsnerf_plugin.geometry.points import guessed_points, shipped_points, surface_points
 from fsnerf_plugin.geometry.records import Geometry, Points, View
-from fsnerf_plugin.geometry.stereo import stereo_depth
+from fsnerf_plugin.geometry.stereo import for_each, stereo_depth
 
 Cloud = tuple[Float[ndarray, "n 3"], Float[ndarray, "n 3"]]
 
+MIN_CONFIRMED_SHARE = 0.01
 _MIN_LANDMARKS = 200
 
 
@@ -24,6 +28,7 @@ def estimate_geometry(
     cloud: Cloud | None,
     find_landmarks: Callable[[], Float[ndarray, "n 3"]],
     start: Literal["photos", "random"] = "photos",
+    even_exposure: bool = True,
 ) -> Geometry:
     """`cloud` is the capture's own positions and colours. `find_landmarks` is called only if depth has no bounds."""
     rng, background = np.random.default_rng(0), _background(views)
@@ -36,18 +41,34 @@ def estimate_geometry(
         landmarks = np.concatenate([landmarks, find_landmarks()])
     if start == "random":
         return Geometry(views, guessed_points(views, landmarks, rng), background)
-    maps = stereo_depth(views, landmarks)
-    surface = surface_points(maps, rng)
+    maps, gains = stereo_depth(views, landmarks, even_exposure)
+    confirmed = [own.positions()[own.confirmed] for own in maps.values()]
+    share = sum(map(len, confirmed)) / max(sum(own.view.solid().sum() for own in maps.values()), 1)
     from_capture = f" and {len(shipped):,} of the capture's own" if len(shipped) else ""
-    if len(surface) == 0:
+    if share < MIN_CONFIRMED_SHARE:
         warn(
             f"stereo found no depth that two photos agree on, so training starts from points at random depths"
             f"{from_capture}. Photos with more overlap and texture give a better result."
         )
         return Geometry(views, Points.joined([guessed_points(views, landmarks, rng), shipped]), background)
-    share = np.mean([found.confirmed[found.view.solid()].mean() for found in maps.values()])
+    distance = np.median(np.concatenate([own.depths[own.confirmed] for own in maps.values()]))
+    measured = np.concatenate(confirmed)[::3]
+    free_space, backdrop = find_free_space(measured, distance, views), fit_backdrop(measured, views)
+    maps = for_each(lambda index: filled(maps[index], backdrop, free_space), list(maps))
+    surface = surface_points(maps, rng)
     say(f"starting from {len(surface):,} stereo points{from_capture}; other photos confirm {share:.0%} of the depth")
-    return Geometry(views, Points.joined([surface, shipped]), background, border_points(maps, views), maps)
+    borders = border_points(maps, views)
+    borders = borders[~free_space.holds(borders.positions)]
+    return Geometry(
+        views,
+        Points.joined([surface, shipped]),
+        background,
+        borders,
+        maps,
+        None,
+        free_space,
+        gains if even_exposure else None,
+    )
 
 
 def _background(views: Sequence[View]) -> Float[ndarray, "3"]:

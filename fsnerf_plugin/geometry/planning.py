@@ -30,7 +30,9 @@ def spread_views(views: Sequence[View], count: int) -> list[int]:
     return sorted(chosen)
 
 
-def depth_range(view: View, views: Sequence[View], landmarks: Float[ndarray, "n 3"]) -> DepthRange:
+def depth_range(
+    view: View, views: Sequence[View], landmarks: Float[ndarray, "n 3"], known: Float[ndarray, "m"] | None = None
+) -> DepthRange:
     """From the capture's bounds, else from points in view, else from how far apart the cameras are."""
     if view.depth_bounds is not None:
         return 0.9 * view.depth_bounds[0], 1.5 * view.depth_bounds[1]
@@ -40,13 +42,17 @@ def depth_range(view: View, views: Sequence[View], landmarks: Float[ndarray, "n 
         enough_in_view = seen.inside.sum() >= _MIN_POINTS
         depths = seen.depths[seen.inside] if enough_in_view else np.linalg.norm(landmarks - view.position, axis=1)
         near, far = np.percentile(depths, [2, 98])
+        if known is not None and len(known):
+            near = min(near, np.percentile(known, 2))
         if near > 0:
             return 0.65 * near, 2.5 * far
     extent = float(max(np.linalg.norm(other.position - view.position) for other in views)) or 1.0
     return 0.5 * extent, 30 * extent
 
 
-def choose_sources(index: int, views: Sequence[View], depths: DepthRange) -> list[int]:
+def choose_sources(
+    index: int, views: Sequence[View], depths: DepthRange, widest_degrees: float = 60, count: int = MAX_SOURCES
+) -> list[int]:
     """The views that overlap this one most, at an angle wide enough to give depth and narrow enough to match."""
     view = views[index]
     fractions = np.linspace(0.05, 0.95, 7)
@@ -57,9 +63,9 @@ def choose_sources(index: int, views: Sequence[View], depths: DepthRange) -> lis
     worth = np.zeros((len(views), len(probes)))
     for other, source in enumerate(views):
         degrees = np.degrees(np.arccos(np.clip((rays * _unit(probes - source.position)).sum(axis=1), -1, 1)))
-        worth[other] = source.project(probes).inside * np.interp(degrees, [0.2, 6, 15, 60], [0, 1, 1, 0])
+        worth[other] = source.project(probes).inside * np.interp(degrees, [0.2, 6, 15, widest_degrees], [0, 1, 1, 0])
     chosen: list[int] = []
-    while len(chosen) < MAX_SOURCES and worth.mean(axis=1).max() > 1e-3:
+    while len(chosen) < count and worth.mean(axis=1).max() > 1e-3:
         chosen.append(int(worth.mean(axis=1).argmax()))
         # What is covered already counts for less, so that the next source tends to lie on the other side.
         worth *= 1 - 0.5 * worth[chosen[-1]]

@@ -32,6 +32,11 @@ class View:
     def position(self) -> Float[ndarray, "3"]:
         return -self.viewmat[:3, 3] @ self.viewmat[:3, :3]
 
+    @property
+    def projection(self) -> Float[ndarray, "4 4"]:
+        """From (x, y, z, 1) in the world to (column z, row z, z, 1)."""
+        return np.vstack([self.intrinsics @ self.viewmat[:3], [0, 0, 0, 1]])
+
     def solid(self) -> Bool[ndarray, "h w"]:
         """The pixels that show a surface and are to be used."""
         solid = np.ones(self.rgb.shape[:2], bool) if self.alpha is None else self.alpha > 127
@@ -49,6 +54,12 @@ class View:
             intrinsics=np.diag([size[0] / self.size[0], size[1] / self.size[1], 1]) @ self.intrinsics,
         )
 
+    def with_at_most(self, pixels: float) -> "View":
+        return self.shrunk(np.sqrt(np.prod(self.size) / pixels))
+
+    def divided_by(self, gains: Float[ndarray, "3"]) -> "View":
+        return replace(self, rgb=cv2.transform(self.rgb, np.diag(1 / gains)))
+
     def pixel_centres(self) -> Float[ndarray, "h w 2"]:
         return np.dstack(np.meshgrid(*(np.arange(side) + 0.5 for side in self.size)))
 
@@ -60,7 +71,7 @@ class View:
         return local @ self.viewmat[:3, :3] + self.position
 
     def project(self, points: Float[ndarray, "*batch 3"]) -> "Projection":
-        matrix = self.intrinsics @ self.viewmat[:3]
+        matrix = self.projection[:3]
         scaled = points @ matrix[:, :3].T + matrix[:, 3]
         depths = scaled[..., 2]
         pixels = scaled[..., :2] / np.maximum(depths, 1e-12)[..., None]
@@ -114,6 +125,29 @@ class Points:
 
 
 @dataclass(frozen=True, eq=False)
+class FreeSpace:
+    """Cubic cells that are known to be empty."""
+
+    cells: Bool[ndarray, "x y z"] = field(default_factory=lambda: np.zeros((1, 1, 1), bool))
+    corner: Float[ndarray, "3"] = field(default_factory=lambda: np.zeros(3))
+    cell_size: float = 1.0
+    path: Float[ndarray, "n 3"] = field(default_factory=lambda: np.zeros((0, 3)))
+    """Points along the way that the cameras took."""
+
+    def holds(self, points: Float[ndarray, "n 3"]) -> Bool[ndarray, "n"]:
+        places = (points - self.corner) / self.cell_size
+        inside = ((places >= 0) & (places < self.cells.shape)).all(axis=1)
+        return inside & self.cells[tuple((places * inside[:, None]).astype(np.intp).T)]
+
+    def beyond(self, view: View, pixels: Float[ndarray, "n 2"], depths: Float[ndarray, "n"]) -> Float[ndarray, "n"]:
+        """The depths, each moved back along its ray until it has left the free space."""
+        depths, rows = depths.copy(), np.arange(len(depths))
+        while len(rows := rows[self.holds(view.unproject(pixels[rows], depths[rows]))]):
+            depths[rows] += self.cell_size / 2
+        return depths
+
+
+@dataclass(frozen=True, eq=False)
 class Geometry:
     views: Sequence[View]
     surface: Points
@@ -124,6 +158,9 @@ class Geometry:
     depth_maps: dict[int, DepthMap] = field(default_factory=dict)
     hull: Points | None = None
     """For an object with silhouettes: the cells that it may fill. Everything else is empty."""
+    free_space: FreeSpace = field(default_factory=FreeSpace)
+    log_gains: Float[ndarray, "photos 3"] | None = None
+    """How each photo was exposed, if stereo could tell. The points and maps have the photos' mean look."""
 
     def distances(self) -> Float[ndarray, "n"]:
         """From each surface point to its camera."""

@@ -1,92 +1,105 @@
-"""Depth maps for a bounded number of photos: swept, checked against each other, and filled in."""
+"""Depth for a bounded number of photos, wherever another photo confirms it.
 
-from collections.abc import Sequence
+A first look at half size finds how the photos were exposed and how far things are. The sweep and PatchMatch then both
+run on evened photos. The sweep keeps outlines sharp and crosses blank areas, so it goes first where both are confirmed.
+"""
+
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
 
-import cv2
 import numpy as np
-import scipy.sparse
-import scipy.sparse.linalg
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from numpy import ndarray
 
 from fsnerf_plugin.console import progress
-from fsnerf_plugin.geometry.planning import choose_sources, depth_range, spread_views
+from fsnerf_plugin.geometry.confirmation import confirmed_by, uncontradicted
+from fsnerf_plugin.geometry.exposure import log_gains
+from fsnerf_plugin.geometry.patchmatch import Planes, improve_planes, random_planes, resized_planes
+from fsnerf_plugin.geometry.planning import DepthRange, choose_sources, depth_range, spread_views
 from fsnerf_plugin.geometry.records import DepthMap, View
 from fsnerf_plugin.geometry.sweep import sweep
+
+Result = TypeVar("Result")
 
 MAX_MAPS = 24
 MAX_PIXELS_PER_MAP = 200_000
 MAX_PIXELS = 1_300_000
-MIN_CONFIRMED_SHARE = 0.03
-MAX_ROUND_TRIP_IN_PIXELS = 2.0
-MAX_RELATIVE_DEPTH_ERROR = 0.05
-MIN_PATCH_SHARE = 2e-4
+# Smaller photos get their first look at full size.
+MIN_PIXELS_AT_FIRST = 10_000
+FIRST_ROUNDS, LAST_ROUNDS = 6, 2
+# Of 1 - ZNCC.
+MAX_MISMATCH = 0.4
+# Slanted windows still match at this angle between two photos, and so they can use more sources.
+WIDE_DEGREES, WIDE_SOURCES = 90, 6
 # Each map in flight holds about 100 MB.
 _MAX_THREADS = 4
 
 
-def stereo_depth(views: Sequence[View], landmarks: Float[ndarray, "n 3"]) -> dict[int, DepthMap]:
-    """By view index. A view whose depth hardly any other confirms gets no map."""
+class Stereo(NamedTuple):
+    maps: dict[int, DepthMap]
+    """By view index, with evened photos. Depth that is not confirmed means nothing."""
+    log_gains: Float[ndarray, "photos 3"]
+
+
+def stereo_depth(views: Sequence[View], landmarks: Float[ndarray, "n 3"], even_exposure: bool = True) -> Stereo:
     indices = spread_views(views, MAX_MAPS)
     pixels = min(MAX_PIXELS_PER_MAP, MAX_PIXELS / len(indices))
+    first_pixels = max(min(pixels, *(np.prod(views[index].size) for index in indices)) / 4, MIN_PIXELS_AT_FIRST)
 
-    def small(index: int) -> View:
-        return views[index].shrunk(np.sqrt(np.prod(views[index].size) / pixels))
+    def first_look(index: int) -> tuple[Planes, list[DepthMap]]:
+        near, far = depths = depth_range(views[index], views, landmarks)
+        sources = [
+            views[i].with_at_most(first_pixels)
+            for i in choose_sources(index, views, depths, WIDE_DEGREES, WIDE_SOURCES)
+        ]
+        view, wider = views[index].with_at_most(first_pixels), (0.7 * near, 2 * far)
+        planes, found = _patch_matched(view, sources, wider, random_planes(view, wider), FIRST_ROUNDS)
+        return planes, [found]
 
-    def swept(index: int) -> DepthMap:
-        depths = depth_range(views[index], views, landmarks)
-        view, sources = small(index), choose_sources(index, views, depths)
-        return DepthMap(view, *sweep(view, [small(source) for source in sources], depths))
+    first = for_each(first_look, indices, "finding depth by stereo")
+    rough = _cross_checked({index: candidates for index, (_, candidates) in first.items()})
+    gains = log_gains(views, rough) if even_exposure else np.zeros((len(views), 3))
+    surface = np.concatenate([own.positions()[own.confirmed][::3] for own in rough.values()])
 
+    def evened(index: int) -> View:
+        return views[index].with_at_most(pixels).divided_by(np.exp(gains[index]))
+
+    def closer_look(index: int) -> list[DepthMap]:
+        own = rough[index]
+        depths = depth_range(views[index], views, np.concatenate([landmarks, surface]), own.depths[own.confirmed])
+        view, planes = evened(index), first[index][0]
+        swept = DepthMap(view, *sweep(view, [evened(i) for i in choose_sources(index, views, depths)], depths))
+        sources = [evened(i) for i in choose_sources(index, views, depths, WIDE_DEGREES, WIDE_SOURCES)]
+        wider = depths[0], 2 * depths[1]
+        return [swept, _patch_matched(view, sources, wider, resized_planes(planes, view.size), LAST_ROUNDS)[1]]
+
+    return Stereo(_cross_checked(for_each(closer_look, indices, "refining the depth")), gains)
+
+
+def for_each(
+    work: Callable[[int], Result], indices: Sequence[int], description: str | None = None
+) -> dict[int, Result]:
     with ThreadPoolExecutor(min(torch.get_num_threads(), _MAX_THREADS)) as pool:
-        jobs = [pool.submit(swept, index) for index in indices]
-        raw = [job.result() for job in progress(jobs, "finding depth by stereo")]
-        maps = pool.map(lambda own: _checked(own, [other for other in raw if other is not own]), raw)
-        return {index: found for index, found in zip(indices, maps) if found is not None}
+        jobs = [pool.submit(work, index) for index in indices]
+        return {
+            index: job.result() for job, index in zip(progress(jobs, description) if description else jobs, indices)
+        }
 
 
-def _checked(own: DepthMap, others: Sequence[DepthMap]) -> DepthMap | None:
-    confirmed = np.zeros_like(own.confirmed)
-    positions, pixels = own.positions(), own.view.pixel_centres()
-    for other in others:
-        open_question = own.confirmed & ~confirmed
-        there = other.view.project(positions[open_question])
-        depths_there = there.look_up(other.depths)
-        back = own.view.project(other.view.unproject(there.pixels, depths_there))
-        confirmed[open_question] = (
-            there.inside
-            & there.look_up(other.confirmed)
-            & (np.linalg.norm(back.pixels - pixels[open_question], axis=1) < MAX_ROUND_TRIP_IN_PIXELS)
-            & (np.abs(depths_there - there.depths) < MAX_RELATIVE_DEPTH_ERROR * there.depths)
+def _patch_matched(
+    view: View, sources: Sequence[View], depths: DepthRange, planes: Planes, rounds: int
+) -> tuple[Planes, DepthMap]:
+    planes, costs = improve_planes(view, sources, depths, planes, rounds)
+    return planes, DepthMap(view, 1 / planes[..., 0], (costs < MAX_MISMATCH) & view.solid())
+
+
+def _cross_checked(candidates: dict[int, list[DepthMap]]) -> dict[int, DepthMap]:
+    def agreed(index: int) -> DepthMap:
+        return confirmed_by(
+            candidates[index], [found for i, theirs in candidates.items() if i != index for found in theirs]
         )
-    confirmed = _without_specks(confirmed)
-    if confirmed.sum() <= MIN_CONFIRMED_SHARE * own.view.solid().sum():
-        return None
-    return DepthMap(own.view, 1 / _filled(1 / own.depths, confirmed, own.view), confirmed)
 
-
-def _without_specks(confirmed: Bool[ndarray, "h w"]) -> Bool[ndarray, "h w"]:
-    """Small islands of agreement are mostly chance."""
-    _, labels, statistics, _ = cv2.connectedComponentsWithStats(confirmed.astype(np.uint8), connectivity=4)
-    return confirmed & (statistics[labels, cv2.CC_STAT_AREA] >= MIN_PATCH_SHARE * confirmed.size)
-
-
-def _filled(values: Float[ndarray, "h w"], known: Bool[ndarray, "h w"], view: View) -> Float[ndarray, "h w"]:
-    """Each unknown value becomes the mean of its neighbours of like colour. In inverse depth, planes stay flat."""
-    if known.all():
-        return values
-    pixels = np.arange(values.size).reshape(values.shape)
-    first = np.concatenate([pixels[:, :-1].ravel(), pixels[:-1].ravel()])
-    second = np.concatenate([pixels[:, 1:].ravel(), pixels[1:].ravel()])
-    colors = view.rgb.reshape(-1, 3) / 255
-    likeness = np.exp(-np.linalg.norm(colors[first] - colors[second], axis=1) / 0.03) + 1e-3
-    links = scipy.sparse.csr_matrix((likeness, (first, second)), shape=(values.size, values.size))
-    links = links + links.T
-    unknown = ~known.ravel()
-    laplacian = (scipy.sparse.diags(np.ravel(links.sum(axis=1))) - links).tocsr()[unknown]
-    result = values.ravel().astype(np.float64)
-    pull = -laplacian[:, ~unknown] @ result[~unknown]
-    result[unknown] = scipy.sparse.linalg.spsolve(laplacian[:, unknown].tocsc(), pull, permc_spec="MMD_AT_PLUS_A")
-    return result.reshape(values.shape).astype(np.float32)
+    maps = for_each(agreed, list(candidates))
+    return for_each(lambda index: uncontradicted(maps[index], [maps[i] for i in maps if i != index]), list(maps))

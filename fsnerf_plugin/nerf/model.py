@@ -26,7 +26,7 @@ from fsnerf_plugin.nerf.renderer import Shading, draw, march, shade
 from fsnerf_plugin.ops.contracts import Pinhole, Samples, Sums
 from fsnerf_plugin.scene.cameras import is_pinhole, pixel_rays, to_pinhole
 from fsnerf_plugin.scene.coverage import on_grid
-from fsnerf_plugin.scene.metrics import on_background, psnr
+from fsnerf_plugin.scene.metrics import psnr
 from fsnerf_plugin.scene.model import Batch, Outputs, SceneModel, SceneModelConfig
 from fsnerf_plugin.scene.schedule import Progress
 from fsnerf_plugin.scene.strengths import Strengths, few_view_strength
@@ -161,8 +161,8 @@ class FsnerfModel(SceneModel):
             "accumulation": accumulation,
         }
 
-    def rays_wanted(self) -> int:
-        return int(self.rays_per_batch)
+    def batch_wanted(self) -> dict[str, Any]:
+        return {"rays": int(self.rays_per_batch)}
 
     def with_priors(self, bundle: RayBundle, batch: Batch) -> tuple[RayBundle, Batch]:
         distances, trust = self.depth_prior(bundle.camera_indices[:, 0], batch["places"])
@@ -179,6 +179,7 @@ class FsnerfModel(SceneModel):
         colors = nn.functional.pad(colors, (0, batch["image"].shape[1] - 3), value=1.0)
         return extended, {
             "image": torch.cat([batch["image"], colors]),
+            "views": extended.camera_indices[:, 0],
             "prior_distance": torch.cat([distances, lengths]),
             "prior_trust": torch.cat([trust, torch.full_like(lengths, 0.05)]),
         }
@@ -216,7 +217,7 @@ class FsnerfModel(SceneModel):
         return metrics
 
     def _squared_error(self, rgb: Float[Tensor, "rays 3"], outputs: Outputs, batch: Batch) -> Float[Tensor, ""]:
-        return (rgb - on_background(batch["image"], outputs["background"])).square().sum() / max(rgb.numel(), 1)
+        return (rgb - self.target(outputs, batch)).square().sum() / max(rgb.numel(), 1)
 
     def get_loss_dict(self, outputs: Outputs, batch: Batch, metrics_dict: Any = None) -> dict[str, Tensor]:
         config, shading, samples = self.config, outputs["shading"], outputs["samples"]
@@ -252,12 +253,15 @@ class FsnerfModel(SceneModel):
         alphas = 1 - torch.exp(shading.densities * (samples.t_starts - samples.t_ends))
         # Opacity counts in full until the ray is all but blocked, so that haze does not hide what lies behind it.
         showing = torch.minimum(alphas, 10 * shading.weights)
-        self.grid.record(origins + directions * samples.midpoints()[:, None], showing)
+        points = origins + directions * samples.midpoints()[:, None]
+        if self.empty_cells:
+            showing = showing * ~self.empty_cells(points * self.frame.unit + self.frame.centre)
+        self.grid.record(points, showing)
 
     def _adjust_batch(self, samples_taken: int) -> None:
         """Bounded in size and in growth, and left alone by an empty step."""
         if samples_taken and (wanted := self.config.samples_per_batch):
-            rays = self.rays_wanted() * min(wanted / samples_taken, 1.5)
+            rays = int(self.rays_per_batch) * min(wanted / samples_taken, 1.5)
             self.rays_per_batch.fill_(max(int(min(rays, wanted / 2)), FEWEST_RAYS))
 
     def _draw(self, rays: Rays) -> dict[str, Tensor]:

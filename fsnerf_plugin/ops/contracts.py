@@ -13,6 +13,7 @@ SSIM_SIGMA = 1.5
 SSIM_C1 = 0.01**2
 SSIM_C2 = 0.03**2
 NEAR_PLANE = 0.01
+BLUR = 0.3
 # Past this, a sample is opaque to float32. Clamping keeps an infinite density out of the sums.
 MAX_OPTICAL_DEPTH = 80.0
 MAX_LOG_DENSITY = 12.0
@@ -87,6 +88,8 @@ class Pinhole(NamedTuple):
     intrinsics: Float[Tensor, "3 3"]
     width: int
     height: int
+    blur: float = BLUR
+    """The variance, in pixels squared, that is added to each splat on the screen."""
 
 
 class Raster(NamedTuple):

@@ -19,6 +19,8 @@ from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.geometry.records import Geometry
 from fsnerf_plugin.ops.contracts import Pinhole
 from fsnerf_plugin.scene.coverage import Coverage
+from fsnerf_plugin.scene.empty_cells import EmptyCells
+from fsnerf_plugin.scene.exposure import Exposure
 from fsnerf_plugin.scene.lpips import lpips
 from fsnerf_plugin.scene.metrics import on_background, score
 from fsnerf_plugin.scene.schedule import Progress
@@ -27,6 +29,7 @@ Outputs = dict[str, Any]
 Batch = dict[str, Any]
 
 _COVERAGE_REFRESHES = 5
+_EXPOSURE_PIXELS = 4096
 
 
 @dataclass
@@ -72,6 +75,8 @@ class SceneModel(Model):
         self.progress = Progress(0, 1)
         self.camera_optimizer = self.config.camera_optimizer.setup(num_cameras=self.num_train_data, device="cpu")
         self.coverage = Coverage()
+        self.exposure = Exposure()
+        self.empty_cells = EmptyCells()
         self.register_buffer("default_background", torch.ones(3))
         self.register_buffer("near_distance", torch.tensor(1.0))
         self.register_buffer("far_distance", torch.tensor(10.0))
@@ -90,6 +95,9 @@ class SceneModel(Model):
     def start_from(self, geometry: Geometry) -> None:
         """Called while the model is still on the CPU."""
         self.coverage.start_from(geometry.views)
+        self.empty_cells.start_from(geometry.free_space)
+        if geometry.log_gains is not None:
+            self.exposure.log_gains = torch.from_numpy(geometry.log_gains).float()
         self.default_background.copy_(torch.from_numpy(geometry.background))
         near, far = np.percentile(geometry.distances(), [5, 99])
         self.near_distance.fill_(near)
@@ -101,20 +109,39 @@ class SceneModel(Model):
     def weight_decay_factor(self) -> float:
         return 1.0
 
-    def rays_wanted(self) -> int | None:
-        """The size of the next batch, for a model that trains on rays."""
-        return None
+    def batch_wanted(self) -> dict[str, Any]:
+        """The size of the next batch, as its datamanager takes it."""
+        raise NotImplementedError
 
     def with_priors(self, inputs: Any, batch: Batch) -> tuple[Any, Batch]:
         """The training batch, with what the starting geometry adds to it."""
         return inputs, batch
+
+    @torch.no_grad()
+    def learn_exposure(self, outputs: Outputs, batch: Batch) -> None:
+        """From an even sample of the step's pixels: those where both the photo and the render are opaque."""
+        if not self.exposure.is_learned:
+            return
+        stride = batch["image"][..., 0].numel() // _EXPOSURE_PIXELS | 1
+
+        def sample(values: Tensor) -> Tensor:
+            return values.flatten(0, -2)[::stride].contiguous()
+
+        photo, opacity = sample(batch["image"]), sample(outputs["accumulation"])
+        views = batch["views"]
+        views = photo.new_full((len(photo),), views, dtype=torch.long) if isinstance(views, int) else views[::stride]
+        background = outputs["background"] if outputs["background"].ndim == 1 else sample(outputs["background"])
+        render = (sample(outputs["rgb"]) - (1 - opacity) * background) / opacity
+        usable = (opacity[:, 0] > 0.8) & (photo[:, 3:] == 1).all(dim=1)
+        usable &= sample(batch["mask"])[:, 0] if "mask" in batch else True
+        self.exposure.learn(photo[:, :3], views, render, usable, _EXPOSURE_PIXELS // 4)
 
     def begin_step(self, progress: Progress) -> None:
         self.progress = progress
 
     def end_step(self, outputs: Outputs, optimizers: Optimizers, applied: bool) -> None:
         """`applied` is false if the step was skipped."""
-        if self.progress.ends_one_of(_COVERAGE_REFRESHES, 100) or self.progress.step + 1 == self.progress.total:
+        if self.progress.ends_one_of(_COVERAGE_REFRESHES, 100) or self.progress.is_last:
             self.coverage.refresh(self.render_z)
 
     def background(self) -> Float[Tensor, "3"]:
@@ -125,6 +152,14 @@ class SceneModel(Model):
         if self.config.background_color == "auto":
             return self.default_background
         return torch.full_like(self.default_background, float(self.config.background_color == "white"))
+
+    def target(self, outputs: Outputs, batch: Batch) -> Float[Tensor, "*batch 3"]:
+        """What a training render should be: the photo in the scene's look, on the render's background."""
+        photo = batch["image"]
+        if self.exposure.is_learned and "views" in batch:
+            evened = self.exposure.evened(photo[..., :3], batch["views"], outputs["rgb"])
+            photo = evened if photo.shape[-1] == 3 else torch.cat([evened, photo[..., 3:]], dim=-1)
+        return on_background(photo, outputs["background"])
 
     def mean_depth(self, summed: Float[Tensor, "*batch 1"], accumulation: Float[Tensor, "*batch 1"]) -> Tensor:
         return torch.where(accumulation > 1e-3, summed / accumulation.clamp(min=1e-3), self.far_distance)

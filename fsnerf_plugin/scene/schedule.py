@@ -11,6 +11,10 @@ class Progress(NamedTuple):
     def fraction(self) -> float:
         return min(self.step / self.total, 1.0)
 
+    @property
+    def is_last(self) -> bool:
+        return self.step + 1 == self.total
+
     def stretch(self, parts: int, min_steps: int) -> int:
         """The steps in each of `parts` equal stretches of the run."""
         return max(self.total // parts, min_steps)

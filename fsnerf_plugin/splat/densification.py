@@ -33,7 +33,7 @@ class Densifier(nn.Module):
         self.pulls, self.sightings, self.radii = (means.new_zeros(len(means)) for _ in range(3))
 
     @torch.no_grad()
-    def record(self, raster: Raster) -> None:
+    def record(self, raster: Raster, stride: int = 1) -> None:
         """Does nothing unless a backward pass went through the screen-space means."""
         gradients = getattr(raster.means2d, "absgrad", None)
         if gradients is None or not raster.means2d.retains_grad:
@@ -42,7 +42,7 @@ class Densifier(nn.Module):
         pulls = torch.hypot(gradients[0, :, 0], gradients[0, :, 1])
         self.pulls.add_(torch.where(visible, pulls, 0.0), alpha=max(raster.rgb.shape[:2]) / 2)
         self.sightings += visible
-        self.radii += raster.radii
+        self.radii.add_(raster.radii, alpha=stride)
 
     @torch.no_grad()
     def refine(self, gaussians: nn.ParameterDict, optimizers: Optimizers, budget: int) -> nn.ParameterDict:

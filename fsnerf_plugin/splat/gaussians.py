@@ -13,6 +13,8 @@ from fsnerf_plugin.ops.contracts import Splats
 
 SH_C0 = 0.28209479177387814
 START_OPACITY = 0.27
+# As a logit.
+TRANSPARENT = -20.0
 SIGMA_PER_SPACING = 0.7
 
 

@@ -20,16 +20,25 @@ from fsnerf_plugin import ops
 from fsnerf_plugin.console import warn
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.geometry.records import Geometry, Points
-from fsnerf_plugin.ops.contracts import Pinhole, Raster, Splats
+from fsnerf_plugin.ops.contracts import BLUR, Pinhole, Raster, Splats
 from fsnerf_plugin.scene.cameras import is_pinhole, pixel_rays, resized, to_pinhole
 from fsnerf_plugin.scene.coverage import on_grid
-from fsnerf_plugin.scene.metrics import on_background, psnr
+from fsnerf_plugin.scene.metrics import psnr
 from fsnerf_plugin.scene.model import Batch, Outputs, SceneModel, SceneModelConfig
 from fsnerf_plugin.scene.strengths import Strengths, few_view_strength
 from fsnerf_plugin.splat.densification import Densifier
-from fsnerf_plugin.splat.gaussians import SH_C0, FrozenGaussians, activated, finite_rows, gaussians_at, thinned
+from fsnerf_plugin.splat.gaussians import (
+    SH_C0,
+    TRANSPARENT,
+    FrozenGaussians,
+    activated,
+    finite_rows,
+    gaussians_at,
+    thinned,
+)
 from fsnerf_plugin.splat.panorama import draw_panorama
 from fsnerf_plugin.splat.regularisers import drop_out, fade, roughness, size_on_screen
+from fsnerf_plugin.splat.veils import clear_veils
 
 REFINEMENTS = 30
 MIN_STEPS_BETWEEN_REFINEMENTS = 20
@@ -38,6 +47,7 @@ DEPTH_OVERSAMPLING = 5
 # A hull has no stereo to say where its surface is.
 SMOOTHNESS_IN_HULL = 9
 MOST_IN_BORDERS = 0.15
+MOST_AT_START = 1.0
 
 
 @dataclass
@@ -51,6 +61,8 @@ class FsnerfSplatModelConfig(SceneModelConfig):
     """antialiased looks better at other sizes than the photos', but many PLY viewers only know classic."""
     max_gaussians: int | None = None
     """The most Gaussians. By default a fifth of the training pixels, up to 150,000 (CPU) or 1,000,000 (GPU)."""
+    pixels_per_step: int | None = None
+    """The most pixels that a step draws. Of a larger photo it takes an even grid, a different one each time."""
     densify: bool = True
     """Split and copy Gaussians where the picture needs detail, and remove those that have faded."""
     ssim_weight: float = 0.2
@@ -84,6 +96,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
     def populate_modules(self) -> None:
         self.config.require("sh_degree", 0, 3)
         self.config.require("max_gaussians", 1)
+        self.config.require("pixels_per_step", 1)
         self.config.require("ssim_weight", 0, 1)
         self.config.require("dropout", 0, 0.9)
         self.config.require("opacity_decay", 0, 0.5)
@@ -100,9 +113,13 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         budget = self.config.max_gaussians or sys.maxsize
         borders = thinned(geometry.borders, int(MOST_IN_BORDERS * budget))
         self.borders = FrozenGaussians(gaussians_at(borders, self.config.sh_degree))
-        self.gauss_params = gaussians_at(thinned(geometry.surface, budget - len(borders)), self.config.sh_degree)
+        self.gauss_params = gaussians_at(
+            thinned(geometry.surface, int(MOST_AT_START * (budget - len(borders)))), self.config.sh_degree
+        )
         self.densifier.reset(self.gauss_params["means"])
         few_views, in_hull = few_view_strength(len(geometry.views)), geometry.hull is not None
+        if self.empty_cells:
+            clear_veils(dict(self.borders.named_buffers()), self.empty_cells)
         self.strengths.choose(
             dropout=few_views**0.5,
             opacity_decay=few_views**0.75,
@@ -126,7 +143,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
             warn(f"{int(broken.sum())} Gaussians in the checkpoint are not finite, and are made transparent")
             # Their rows stay, because the optimisers' state has them too. The next pruning removes them.
             for name, parameter in self.gauss_params.items():
-                parameter.data[broken] = {"opacities": -20.0, "quats": 0.5}.get(name, 0.0)
+                parameter.data[broken] = {"opacities": TRANSPARENT, "quats": 0.5}.get(name, 0.0)
         return result
 
     def _whole(self, name: str) -> Float[Tensor, "n ..."]:
@@ -168,6 +185,9 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
     def learning_rate_unit(self, group: str) -> float:
         return float(self.near_distance) if group == "means" else 1.0
 
+    def batch_wanted(self) -> dict[str, Any]:
+        return {"pixels": self.config.pixels_per_step}
+
     def _rasterize(self, splats: Splats, camera: Pinhole, background: Float[Tensor, "3"]) -> Raster:
         antialiased = self.config.rasterize_mode == "antialiased"
         return ops.backend_for(splats.means).rasterize(splats, camera, background, antialiased, self.config.densify)
@@ -185,7 +205,9 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
             # Only a background that keeps changing tells a transparent pixel from one of that colour.
             background = torch.rand_like(background)
             pose = self.camera_optimizer.apply_to_camera(camera).reshape(-1, 4)
-        raster = self._rasterize(splats, to_pinhole(camera, self.device, pose), background)
+        stride = (camera.metadata or {}).get("stride", 1)
+        pinhole = to_pinhole(camera, self.device, pose)._replace(blur=BLUR / stride**2)
+        raster = self._rasterize(splats, pinhole, background)
         if training and raster.means2d.requires_grad:
             raster.means2d.retain_grad()
         return {
@@ -194,6 +216,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
             "accumulation": raster.accumulation,
             "background": background,
             "raster": raster,
+            "stride": stride,
             "log_scales": gaussians["scales"],
         }
 
@@ -217,8 +240,11 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         return losses
 
     def _compared(self, outputs: Outputs, batch: Batch) -> tuple[Float[Tensor, "h w 3"], Float[Tensor, "h w 3"]]:
-        image, target = outputs["rgb"], on_background(batch["image"], outputs["background"])
-        return (image * batch["mask"], target * batch["mask"]) if "mask" in batch else (image, target)
+        """Kept in the outputs, since the metrics and the losses both ask."""
+        if "compared" not in outputs:
+            pair = outputs["rgb"], self.target(outputs, batch)
+            outputs["compared"] = tuple(image * batch["mask"] for image in pair) if "mask" in batch else pair
+        return outputs["compared"]
 
     def saw_nothing(self, outputs: Outputs) -> bool:
         return not outputs["accumulation"].detach().max() > 0
@@ -227,8 +253,11 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         if applied:
             decay = self.config.opacity_decay * self.strengths["opacity_decay"]
             fade(self.gauss_params["opacities"], outputs["raster"].radii > 0, decay)
-            self.densifier.record(outputs["raster"])
-        if self.config.densify and self.progress.ends_one_of(REFINEMENTS, MIN_STEPS_BETWEEN_REFINEMENTS):
+            self.densifier.record(outputs["raster"], outputs["stride"])
+        refining = self.progress.ends_one_of(REFINEMENTS, MIN_STEPS_BETWEEN_REFINEMENTS)
+        if self.empty_cells and (refining or self.progress.is_last):
+            clear_veils(dict(self.gauss_params.items()), self.empty_cells)
+        if self.config.densify and refining:
             self.gauss_params = self.densifier.refine(self.gauss_params, optimizers, self._budget() - len(self.borders))
         super().end_step(outputs, optimizers, applied)
 

@@ -1,9 +1,9 @@
 """Batches for training: random rays for the NeRF, whole photos for splats."""
 
 import copy
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from tyro.conf import Suppress
 
 from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
 from fsnerf_plugin.capture.dataset import PhotoDataset
-from fsnerf_plugin.training.budgets import Budget
+from fsnerf_plugin.capture.outputs import to_cameras
 from fsnerf_plugin.training.pixels import PixelTable
 
 
@@ -46,15 +46,19 @@ class PhotoDataManager(VanillaDataManager[PhotoDataset]):
     """A `VanillaDataManager` because `ns-render spiral` and the exporters take no other."""
 
     def __init__(
-        self, config: FsnerfDataManagerConfig, *args: Any, budget: Budget | None = None, **kwargs: Any
+        self,
+        config: FsnerfDataManagerConfig,
+        *args: Any,
+        max_pixels: int | None = None,
+        max_total_pixels: int | None = None,
+        **kwargs: Any,
     ) -> None:
-        """The dataparser works on a copy of its config. Without a budget, the photos' size is the config's."""
+        """The dataparser works on a copy of its config. The limits apply where that sets none."""
         parser = copy.copy(config.dataparser)
         if isinstance(parser, FsnerfDataParserConfig):
             parser.for_any_method = False
-            if budget is not None:
-                parser.max_pixels = parser.max_pixels or budget.photo_pixels
-                parser.max_total_pixels = parser.max_total_pixels or budget.total_pixels
+            parser.max_pixels = parser.max_pixels or max_pixels
+            parser.max_total_pixels = parser.max_total_pixels or max_total_pixels
         own = copy.copy(config)
         own.dataparser = parser
         super().__init__(own, *args, **kwargs)
@@ -89,33 +93,39 @@ class PhotoDataManager(VanillaDataManager[PhotoDataset]):
 class RayDataManager(PhotoDataManager):
     _pixels: PixelTable | None = None
 
-    def next_train(self, step: int) -> tuple[RayBundle, dict[str, Any]]:
+    def next_train(self, step: int, rays: int | None = None) -> tuple[RayBundle, dict[str, Any]]:
         if self._pixels is None:
             self._pixels = PixelTable(self.train_dataset, torch.device(self.device))
+        if rays is not None:
+            self.train_pixel_sampler.num_rays_per_batch = rays
         return self._pixels.sample(self.get_train_rays_per_batch())
 
 
 class ImageDataManager(PhotoDataManager):
     _last_size = 1
 
-    @cached_property
-    def _cameras(self) -> list[Cameras]:
-        cameras = [self.train_dataset.cameras[i : i + 1].to(self.device) for i in range(len(self.train_dataset))]
-        for index, camera in enumerate(cameras):
-            camera.metadata = {"cam_idx": index}
-        return cameras
+    def next_train(self, step: int, pixels: int | None = None) -> tuple[Cameras, dict[str, Any]]:
+        """Every photo once in each round, in an order that depends only on the step, so that a resumed run has it.
 
-    def next_train(self, step: int) -> tuple[Cameras, dict[str, Any]]:
-        """Every photo once in each round, in an order that depends only on the step, so that a resumed run has it."""
+        Of a photo with more than `pixels`, one row and one column in each `stride` are taken.
+        """
         round_number, position = divmod(step, len(self.train_dataset))
         index = int(np.random.default_rng(round_number).permutation(len(self.train_dataset))[position])
-        photo = self.train_dataset.photo(index)
+        lens = self.train_dataset.sources[index].ideal
+        stride = min(math.ceil(math.sqrt(math.prod(lens.size) / (pixels or math.inf))) or 1, *lens.size)
+        # Each photo has all of its pixels taken in turn.
+        top, left = divmod(int(np.random.default_rng(index).permutation(stride**2)[round_number % stride**2]), stride)
+        photo, lens = (
+            self.train_dataset.photo(index).thinned(left, top, stride),
+            lens.thinned(left, top, stride),
+        )
         image = photo.rgb if photo.alpha is None else torch.cat([photo.rgb, photo.alpha[..., None]], dim=-1)
-        batch = {"image_idx": index, "image": image.to(self.device).float().div_(255)}
+        batch = {"image_idx": index, "views": index, "image": image.to(self.device).float().div_(255)}
         if photo.mask is not None:
             batch["mask"] = photo.mask[..., None].to(self.device)
-        self._last_size = photo.rgb[..., 0].numel()
-        return self._cameras[index], batch
+        camera = to_cameras(self.train_dataset.cameras.camera_to_worlds[index : index + 1], [lens]).to(self.device)
+        camera.metadata, self._last_size = {"cam_idx": index, "stride": stride}, lens.width * lens.height
+        return camera, batch
 
     def get_train_rays_per_batch(self) -> int:
         return self._last_size

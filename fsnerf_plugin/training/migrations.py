@@ -3,6 +3,7 @@
 They name old keys and constants themselves, so that later changes to the models cannot change what they do.
 """
 
+import copy
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -42,6 +43,7 @@ def migrate_config(fields: State) -> State:
     return fields
 
 
+_EVERY_PIXEL = 10**10
 _GAUSSIAN_GROUPS_1 = ("means", "scales", "quats", "features_dc", "features_rest", "opacities")
 
 
@@ -50,6 +52,16 @@ def _state_from_1(state: State) -> State:
     model = {name.removeprefix("_model."): value for name, value in state.items() if name != RECORD}
     few_views = min(1.0, 3 / len(record["photos"]))
     model = (_nerf_from_1 if record["method"] == "fsnerf" else _splats_from_1)(model, few_views)
+    model |= {
+        "exposure.log_gains": torch.zeros(0, 3),
+        "empty_cells.cells": torch.zeros(0, dtype=torch.bool),
+        "empty_cells.shape": torch.ones(3, dtype=torch.long),
+        "empty_cells.path": torch.zeros(0, 3),
+        "empty_cells.corner": torch.zeros(3),
+        "empty_cells.cell_size": torch.ones(()),
+    }
+    view_flags = record["view_flags"] and record["view_flags"] | {"up": None}
+    record = record | {"view_flags": view_flags}
     return {f"_model.{name}": value for name, value in model.items()} | {RECORD: record | {"format": 2}}
 
 
@@ -84,11 +96,20 @@ def _training_from_1(checkpoint: State) -> State:
             for index, parts in optimizers[group]["state"].items()
         }
         optimizers[group] = optimizers[group] | {"state": moments}
-    return {"flags": checkpoint["flags"], "optimizers": optimizers}
+    return {
+        "flags": checkpoint["flags"]
+        | {"pipeline.auto_exposure": False, "pipeline.model.pixels_per_step": _EVERY_PIXEL},
+        "optimizers": optimizers,
+    }
 
 
 def _config_from_1(fields: State) -> State:
-    return fields
+    pipeline = copy.copy(fields["pipeline"])
+    pipeline.auto_exposure = False
+    if hasattr(pipeline.model, "max_gaussians"):
+        pipeline.model = copy.copy(pipeline.model)
+        pipeline.model.pixels_per_step = _EVERY_PIXEL
+    return fields | {"pipeline": pipeline}
 
 
 _MIGRATIONS = {1: Migration(_state_from_1, _training_from_1, _config_from_1)}

@@ -29,6 +29,8 @@ class FsnerfPipelineConfig(VanillaPipelineConfig):
     """Start from the depth or outlines in the training photos, or from points at random depths, for comparison."""
     extend_borders: bool = True
     """Carry the photos' borders outwards, blurred, so that what no photo saw is not a hole."""
+    auto_exposure: bool = True
+    """Learn each photo's exposure and white balance. The scene gets the photos' mean look."""
 
 
 class FsnerfPipeline(VanillaPipeline):
@@ -53,7 +55,12 @@ class FsnerfPipeline(VanillaPipeline):
             device = torch.device("cpu")
         self.budget = BUDGETS["standard"][device.type]
         self.datamanager = config.datamanager.setup(
-            device=device, test_mode=test_mode, world_size=world_size, local_rank=local_rank, budget=self.budget
+            device=device,
+            test_mode=test_mode,
+            world_size=world_size,
+            local_rank=local_rank,
+            max_pixels=self.budget.photo_pixels(config.model._target.method_name),
+            max_total_pixels=self.budget.total_pixels,
         )
         dataset = self.datamanager.train_dataset
         self.first_view = FirstView(dataset.cameras.camera_to_worlds.numpy())
@@ -66,7 +73,7 @@ class FsnerfPipeline(VanillaPipeline):
         from fsnerf_plugin.training.start import starting_geometry
 
         check_capture(self.datamanager.train_dataset, self.datamanager.eval_dataset)
-        geometry = starting_geometry(self.datamanager.train_dataset, self.config.start)
+        geometry = starting_geometry(self.datamanager.train_dataset, self.config.start, self.config.auto_exposure)
         device = self.device
         for name, value in self.budget.model_flags(self.model.method_name, geometry).items():
             if getattr(self.config.model, name) is None:
@@ -99,12 +106,12 @@ class FsnerfPipeline(VanillaPipeline):
         )
 
     def get_train_loss_dict(self, step: int) -> tuple[Outputs, dict[str, torch.Tensor], dict[str, Any]]:
-        if (rays := self.model.rays_wanted()) is not None:
-            self.datamanager.train_pixel_sampler.num_rays_per_batch = rays
-        inputs, batch = self.model.with_priors(*self.datamanager.next_train(step))
+        inputs, batch = self.model.with_priors(*self.datamanager.next_train(step, **self.model.batch_wanted()))
         outputs = self._model(inputs)
         metrics = self.model.get_metrics_dict(outputs, batch)
-        return outputs, self.model.get_loss_dict(outputs, batch, metrics), metrics
+        losses = self.model.get_loss_dict(outputs, batch, metrics)
+        self.model.learn_exposure(outputs, batch)
+        return outputs, losses, metrics
 
     def get_average_eval_image_metrics(
         self, step: int | None = None, output_path: Path | None = None, get_std: bool = False

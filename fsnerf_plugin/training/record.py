@@ -9,7 +9,7 @@ from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
 from fsnerf_plugin.capture.dataset import PhotoDataset
 from fsnerf_plugin.training.migrations import FORMAT
 
-VIEW_FLAGS = ("num_views", "downscale_factor", "train_on_all", "train_photos")
+VIEW_FLAGS = ("num_views", "downscale_factor", "train_on_all", "train_photos", "up")
 OTHER_SIZE = "photos of another size"
 
 

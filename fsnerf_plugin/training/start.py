@@ -17,13 +17,13 @@ from fsnerf_plugin.scene.cameras import to_viewmat
 _MIN_PARALLAX_IN_PIXELS = 2.0
 
 
-def starting_geometry(dataset: PhotoDataset, start: Literal["photos", "random"]) -> Geometry:
+def starting_geometry(dataset: PhotoDataset, start: Literal["photos", "random"], auto_exposure: bool) -> Geometry:
     views, metadata, cloud = training_views(dataset), dataset.metadata, None
     if start == "photos" and (positions := metadata.get("points3D_xyz")) is not None:
         colors = metadata.get("points3D_rgb")
         colors = np.full(positions.shape, 0.5) if colors is None or len(colors) != len(positions) else colors / 255
         cloud = np.asarray(positions, np.float64), np.asarray(colors, np.float64)
-    return estimate_geometry(views, cloud, lambda: _landmarks(dataset, views), start)
+    return estimate_geometry(views, cloud, lambda: _landmarks(dataset, views), start, auto_exposure)
 
 
 def training_views(dataset: PhotoDataset) -> list[View]:

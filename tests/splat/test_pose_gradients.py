@@ -8,7 +8,7 @@ def test_the_gradient_of_a_pose_correction_matches_finite_differences(start):
     model, (camera, batch) = pipeline.model, pipeline.datamanager.next_train(0)
     correction = model.camera_optimizer.pose_adjustment
     # Gaussians so large that their cut-offs, which have no gradient, lie outside the picture.
-    model.means.data.mul_(0.2), model.scales.data.fill_(-0.3)
+    model.gauss_params["means"].data.mul_(0.2), model.gauss_params["scales"].data.fill_(-0.3)
     weights = torch.linspace(-1, 1, 64)[:, None] + torch.linspace(-0.5, 1, 48)[:, None, None]
 
     def loss():

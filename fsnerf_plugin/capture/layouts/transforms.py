@@ -20,6 +20,7 @@ from fsnerf_plugin.console import warn
 from fsnerf_plugin.errors import FsnerfError
 
 MAX_BLENDER_TEST_VIEWS = 25
+ORIENTATIONS = ("none", "up", "vertical", "pca")
 
 
 def read_transforms(path: Path) -> Capture:
@@ -29,6 +30,7 @@ def read_transforms(path: Path) -> Capture:
     capture = Capture("transforms.json", path.parent, path, views, warnings=warnings + report_unposed(views, path))
     capture.own_split = _listed_split(contents, path, finder, views)
     capture.read_points = _points_reader(contents, path, finder)
+    capture.orientation = _orientation(contents, path)
     if "applied_transform" in contents:
         what = f'{path}: "applied_transform"'
         capture.applied_transform = read_matrix(contents["applied_transform"], what)
@@ -46,6 +48,7 @@ def read_blender(path: Path) -> Capture:
     views, warnings = _read_views(contents, path, finder)
     capture = Capture("Blender", path.parent, path, views, warnings=warnings)
     capture.read_points = _points_reader(contents, path, finder)
+    capture.orientation = _orientation(contents, path)
     test_path = finder.find("transforms_test.json") or finder.find("transforms_val.json")
     if test_path is not None:
         test_contents = _read_contents(test_path)
@@ -57,6 +60,17 @@ def read_blender(path: Path) -> Capture:
         count = min(len(test), MAX_BLENDER_TEST_VIEWS)
         capture.own_split = [view.name for view in views], [test[i * len(test) // count] for i in range(count)]
     return capture
+
+
+def _orientation(contents: Entry, path: Path) -> str | None:
+    if "orientation_override" not in contents:
+        return None
+    if (method := str(contents["orientation_override"]).strip().lower()) not in ORIENTATIONS:
+        raise FsnerfError(
+            f'{path}: "orientation_override" is {contents["orientation_override"]!r:.60}. '
+            f"Give one of {', '.join(ORIENTATIONS)}, or remove it."
+        )
+    return method
 
 
 def _read_contents(path: Path) -> Entry:

@@ -1,7 +1,7 @@
 """Projects 3D Gaussians to the screen, by the rules of gsplat 1.4.0.
 
 With p the mean and m_k the three scaled axes in camera space, and J the Jacobian of the projection at p, axis k
-lands on the screen at (u_k, v_k) = J m_k. The 2D covariance is then [[u.u, u.v], [u.v, v.v]], plus a fixed blur.
+lands on the screen at (u_k, v_k) = J m_k. The 2D covariance is then [[u.u, u.v], [u.v, v.v]], plus a blur.
 """
 
 from typing import Any
@@ -31,11 +31,10 @@ from fsnerf_plugin.ops.cpu.simd import (
 from fsnerf_plugin.ops.cpu.threads import run_parallel, thread_count
 from fsnerf_plugin.ops.cpu.triples import Triple, add, dot, gather3, only, scatter3, times
 
-BLUR = 0.3
 FAR_PLANE = 1e10
 MAX_RADIUS = 1e9  # fits an int32
 Quaternion = tuple[Vec, Vec, Vec, Vec]
-Lens = tuple[float, float, float, float, float, float]  # fx, fy, cx, cy, width, height
+Lens = tuple[float, float, float, float, float, float, float]  # fx, fy, cx, cy, width, height, blur
 
 
 @inline
@@ -87,7 +86,7 @@ def _footprint(
     mean: Triple, axes: tuple[Triple, Triple, Triple], scale: Triple, view: Float[np.ndarray, "4 4"], lens: Lens
 ) -> tuple[Vec, tuple[Vec, Vec], tuple[Vec, Vec], Triple, Triple, Triple]:
     """Depth, the slopes x/z and y/z free and clamped, u, v, and the z components of the scaled axes."""
-    fx, fy, cx, cy, width, height = lens
+    fx, fy, cx, cy, width, height, _ = lens
     x, y, z = _rotate(view, mean)
     z += view[2, 3]
     slope_x, slope_y = (x + view[0, 3]) / z, (y + view[1, 3]) / z
@@ -104,11 +103,11 @@ def _footprint(
 
 
 @inline
-def _covariance(u: Triple, v: Triple) -> tuple[Vec, Vec, Vec, Vec, Vec]:
+def _covariance(u: Triple, v: Triple, blur: float) -> tuple[Vec, Vec, Vec, Vec, Vec]:
     """The blurred entries a, b, c, their determinant, and the determinant before the blur over that after it."""
     a, b, c = dot(u, u), dot(u, v), dot(v, v)
-    determinant = (a + BLUR) * (c + BLUR) - b * b
-    return a + BLUR, b, c + BLUR, determinant, maximum((a * c - b * b) / determinant, 0.0)
+    determinant = (a + blur) * (c + blur) - b * b
+    return a + blur, b, c + blur, determinant, maximum((a * c - b * b) / determinant, 0.0)
 
 
 @kernel
@@ -126,12 +125,12 @@ def _project(
     part: int,
     parts: int,
 ) -> None:
-    fx, fy, cx, cy, width, height = lens
+    fx, fy, cx, cy, width, height, blur = lens
     first, last = share((len(means) + LANES - 1) // LANES, part, parts)
     for row in range(first * LANES, last * LANES, LANES):
         axes = _axes(_unit_quaternion(quats, row)[0])
         z, slopes, _, u, v, _ = _footprint(gather3(means, row, 0), axes, gather3(scales, row, 0), view, lens)
-        a, b, c, determinant, shrinkage = _covariance(u, v)
+        a, b, c, determinant, shrinkage = _covariance(u, v, blur)
         x, y = slopes[0] * fx + cx, slopes[1] * fy + cy
         half_trace = 0.5 * (a + c)
         radius = ceil(3.0 * sqrt(half_trace + sqrt(maximum(half_trace * half_trace - determinant, 0.01))))
@@ -147,17 +146,19 @@ def _project(
 
 
 @inline
-def _covariance_gradient(u: Triple, v: Triple, g_conic: Triple, g_compensation: Vec) -> tuple[Triple, Triple]:
+def _covariance_gradient(
+    u: Triple, v: Triple, blur: float, g_conic: Triple, g_compensation: Vec
+) -> tuple[Triple, Triple]:
     """The gradients of u and v."""
-    a, b, c, determinant, shrinkage = _covariance(u, v)
+    a, b, c, determinant, shrinkage = _covariance(u, v, blur)
     inverse = 1.0 / determinant
     p, q, r = times((c, -b, a), inverse)
     # An opacity that is not finite is not drawn, but still turns its compensation's zero gradient into NaN.
     usable = (shrinkage > 0.0) & (abs(g_compensation) < np.inf)
     g_shrinkage = where(usable, 0.5 * g_compensation / (sqrt(shrinkage) + 1e-6) * inverse, 0.0)
-    g_a = g_shrinkage * (c - BLUR - shrinkage * c) - dot(g_conic, (p * p, p * q, q * q))
+    g_a = g_shrinkage * (c - blur - shrinkage * c) - dot(g_conic, (p * p, p * q, q * q))
     g_b = g_shrinkage * 2.0 * b * (shrinkage - 1.0) - dot(g_conic, (2.0 * p * q, p * r + q * q, 2.0 * q * r))
-    g_c = g_shrinkage * (a - BLUR - shrinkage * a) - dot(g_conic, (q * q, q * r, r * r))
+    g_c = g_shrinkage * (a - blur - shrinkage * a) - dot(g_conic, (q * q, q * r, r * r))
     return add(times(u, 2.0 * g_a), times(v, g_b)), add(times(v, 2.0 * g_c), times(u, g_b))
 
 
@@ -199,7 +200,7 @@ def _project_backward(
         quaternion, inverse_length = _unit_quaternion(quats, row)
         axes = _axes(quaternion)
         z, slopes, held, u, v, along_z = _footprint(mean, axes, scale, view, lens)
-        g_u, g_v = _covariance_gradient(u, v, gather3(g_conics, row, 0), gather(g_compensations, row, 0))
+        g_u, g_v = _covariance_gradient(u, v, lens[6], gather3(g_conics, row, 0), gather(g_compensations, row, 0))
 
         # The gradients of the scaled axes in camera space, one component of all three at a time.
         g_mx, g_my = times(g_u, fx / z), times(g_v, fy / z)

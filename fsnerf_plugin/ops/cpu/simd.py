@@ -110,6 +110,7 @@ minimum = _binary(_new_function(), lambda builder, a, b: builder.select(builder.
 maximum = _binary(_new_function(), lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 sqrt = _unary(_new_function(), lambda builder, a: _llvm(builder, "sqrt", a.type, a))
 ceil = _unary(_new_function(), lambda builder, a: _llvm(builder, "ceil", a.type, a))
+floor = _unary(_new_function(), lambda builder, a: _llvm(builder, "floor", a.type, a))
 
 
 @_primitive(lambda mask, a, b: _vec_among(mask), _VecType, types.Any, types.Any)
@@ -229,6 +230,24 @@ def scatter(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     for lane, address in reversed(list(enumerate(_column_addresses(context, builder, signature, values)))):
         builder.store(builder.extract_element(values[3], _INT(lane)), address)
     return context.get_dummy_value()
+
+
+@_primitive(lambda words, indices: types.UniTuple(indices, 4), types.Array, _VecType)
+def bytes_at(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """bytes_at(words, indices): from a flat int32 array, the four bytes of each lane's word, lowest first."""
+    words, floats = context.make_array(signature.args[0])(context, builder, values[0]), values[1].type
+    integers = ir.VectorType(_INT, floats.count)
+    indices, found = builder.fptosi(values[1], integers), ir.Constant(integers, ir.Undefined)
+    for lane in range(floats.count):
+        index = builder.zext(builder.extract_element(indices, _INT(lane)), words.nitems.type)
+        if context.enable_boundscheck:
+            cgutils.do_boundscheck(context, builder, index, words.nitems)
+        found = builder.insert_element(found, builder.load(builder.gep(words.data, [index])), _INT(lane))
+    shifted = (builder.lshr(found, ir.Constant(integers, [bits] * floats.count)) for bits in (0, 8, 16, 24))
+    parts = [
+        builder.sitofp(builder.and_(part, ir.Constant(integers, [255] * floats.count)), floats) for part in shifted
+    ]
+    return context.make_tuple(builder, signature.return_type, parts)
 
 
 @_primitive(lambda counter: types.int64, types.Array)

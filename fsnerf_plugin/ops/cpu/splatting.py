@@ -78,7 +78,7 @@ def rasterize(
     if camera.width < 1 or camera.height < 1:
         raise ValueError(f"cannot draw an image of {camera.width}x{camera.height} pixels")
     (fx, _, cx), (_, fy, cy), _ = camera.intrinsics.float().tolist()
-    lens = fx, fy, cx, cy, float(camera.width), float(camera.height)
+    lens = fx, fy, cx, cy, float(camera.width), float(camera.height), float(camera.blur)
     viewmat = camera.viewmat.float()
     means2d, depths, conics, compensations, radii = Project.apply(
         splats.means, splats.quats, splats.scales, viewmat, lens

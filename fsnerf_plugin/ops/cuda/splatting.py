@@ -54,6 +54,7 @@ def rasterize(
             width=camera.width,
             height=camera.height,
             near_plane=NEAR_PLANE,
+            eps2d=camera.blur,
             sh_degree=math.isqrt(coefficients.shape[1]) - 1,
             packed=False,
             backgrounds=background.detach().float()[None],

@@ -1,18 +1,29 @@
 """The `fsnerf` command. Each subcommand imports what is slow only when it runs, so that --help is quick."""
 
+import warnings
 from collections.abc import Callable, Sequence
 
 import tyro
 
 from fsnerf_plugin.cli.demo import Demo
 from fsnerf_plugin.cli.doctor import Doctor
+from fsnerf_plugin.cli.export import Export
 from fsnerf_plugin.cli.prepare import Prepare
+from fsnerf_plugin.console import say
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    commands: dict[str, Callable] = {"demo": Demo, "doctor": Doctor, "prepare": Prepare}
+    commands: dict[str, Callable] = {"demo": Demo, "doctor": Doctor, "export": Export, "prepare": Prepare}
     description = "Turn a handful of photos into a 3D scene. Train with ns-train fsnerf or ns-train fsnerf-splat."
-    tyro.extras.subcommand_cli_from_dict(commands, prog="fsnerf", description=description, args=argv).main()
+    command = tyro.extras.subcommand_cli_from_dict(commands, prog="fsnerf", description=description, args=argv)
+    with warnings.catch_warnings():
+        # They are about nerfstudio's use of torch, which a user can do nothing about.
+        warnings.simplefilter("ignore", FutureWarning)
+        try:
+            command.main()
+        except KeyboardInterrupt:
+            say("interrupted")
+            raise SystemExit(130) from None
 
 
 if __name__ == "__main__":

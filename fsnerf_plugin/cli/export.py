@@ -1,0 +1,34 @@
+"""`fsnerf export`: a run to a file that others can open."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+
+from fsnerf_plugin.console import progress, say, warn
+from fsnerf_plugin.export.destination import check_destination
+from fsnerf_plugin.export.options import ExportOptions
+
+
+@dataclass
+class Export:
+    """Write a trained scene as a web page, a video or a file of splats."""
+
+    run: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="RUN")]
+    """A run's folder, or its config.yml."""
+    file: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="FILE")]
+    """Its suffix chooses: .html opens in any browser, .mp4 is a loop, and .spz and .ply are for splat viewers."""
+    options: Annotated[ExportOptions, tyro.conf.arg(name="")] = field(default_factory=ExportOptions)
+
+    def main(self) -> None:
+        self.options.check(self.file)
+        check_destination(self.file)
+        say("loading nerfstudio ...")
+        from fsnerf_plugin.export.files import export
+        from fsnerf_plugin.export.run import open_run
+
+        exported = export(open_run(self.run), self.file, self.options, progress)
+        for warning in exported.warnings:
+            warn(warning)
+        say(f"wrote {self.file}: {exported.contents}, {self.file.stat().st_size / 1e6:.2f} MB")

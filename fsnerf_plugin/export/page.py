@@ -1,0 +1,83 @@
+"""One HTML file with a scene and the viewer in viewer/."""
+
+import base64
+import html
+import io
+import json
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from importlib.resources import files
+from string import Template
+
+import numpy as np
+from jaxtyping import Float, UInt8
+from PIL import Image
+from torch import Tensor
+
+from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.export.destination import SIGNATURE
+from fsnerf_plugin.export.selection import rows_of
+from fsnerf_plugin.export.spz import encode_spz
+from fsnerf_plugin.export.viewpoints import Tour
+from fsnerf_plugin.ops.contracts import Splats
+
+_SOURCES = {
+    "style": ["page.css"],
+    "vertex_shader": ["splat.vert"],
+    "fragment_shader": ["splat.frag"],
+    "worker": ["spz.js", "sort.js", "worker.js"],
+    "script": ["camera.js", "controls.js", "renderer.js", "viewer.js", "main.js"],
+}
+_FEWEST_GAUSSIANS = 100
+
+
+@dataclass(frozen=True)
+class PageContent:
+    title: str
+    splats: Splats
+    """In the run's world."""
+    antialiased: bool
+    background: list[float]
+    tour: Tour
+    still: UInt8[np.ndarray, "height width 3"]
+    """Shown until the scene is drawn, and wherever it cannot be."""
+
+
+def encode_page(content: PageContent) -> bytes:
+    still = io.BytesIO()
+    Image.fromarray(content.still).save(still, "JPEG", quality=85)
+    page = Template(_source("page.html")).substitute(
+        {place: "\n".join(map(_source, names)) for place, names in _SOURCES.items()},
+        signature=SIGNATURE,
+        title=html.escape(content.title),
+        settings=html.escape(json.dumps(asdict(content.tour) | {"background": content.background})),
+        still=base64.b64encode(still.getvalue()).decode(),
+        spz=base64.b64encode(encode_spz(content.splats, content.antialiased)).decode(),
+    )
+    # A file's name need not be valid Unicode.
+    return page.encode(errors="replace")
+
+
+def fit_page(
+    content: PageContent, megabytes: float, importance: Callable[[], Float[Tensor, " n"]]
+) -> tuple[bytes, Splats]:
+    """The page, and the Gaussians in it. To fit, it loses harmonics above degree 1, then the least important."""
+    limit, page, splats = 1e6 * megabytes, encode_page(content), content.splats
+    if len(page) > limit and splats.sh_rest.shape[1] > 3:
+        splats = splats._replace(sh_rest=splats.sh_rest[:, :3])
+        page = encode_page(replace(content, splats=splats))
+    if len(page) <= limit:
+        return page, splats
+    ranking, kept = importance().argsort(descending=True, stable=True), splats
+    without_scene = len(encode_page(replace(content, splats=rows_of(splats, ranking[:1]))))
+    while len(page) > limit:
+        count = int(0.99 * len(kept.means) * (limit - without_scene) / max(len(page) - without_scene, 1))
+        if count < _FEWEST_GAUSSIANS:
+            raise FsnerfError(f"--max-megabytes is {megabytes:g}, which leaves no room for the scene. Give 1 or more.")
+        kept = rows_of(splats, ranking[:count].sort().values)
+        page = encode_page(replace(content, splats=kept))
+    return page, kept
+
+
+def _source(name: str) -> str:
+    return (files("fsnerf_plugin.export") / "viewer" / name).read_text(encoding="utf-8")

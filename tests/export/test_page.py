@@ -1,0 +1,243 @@
+"""The page in Chromium, opened from disk with no network, and judged by its pixels."""
+
+import io
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+
+from fsnerf_plugin.export.files import export
+from fsnerf_plugin.export.options import ExportOptions
+from fsnerf_plugin.export.page import PageContent, encode_page, fit_page
+from fsnerf_plugin.export.spz import encode_spz
+from fsnerf_plugin.export.viewpoints import Tour, Viewpoint
+from fsnerf_plugin.ops.contracts import Splats
+from fsnerf_plugin.scene.cameras import to_pinhole
+from tests.commands.test_viewer import BROWSER_FLAGS
+from tests.export.readers import drawn, psnr, read_spz
+from tests.reference.splatting import random_splats
+
+HOSTILE = '<b>"x&<!--'
+FRONT = Viewpoint("front", (0, 0, 0), 4, 0, 0, 0, 300, 300, 160, 150, 320, 300)
+# Red is at the pivot, green is nearer and above it, and blue is to its right.
+DOTS = Splats(
+    means=torch.tensor([[0.0, 0, 0], [0, -1, 0.5], [0.6, 0, 0]]),
+    quats=torch.eye(4)[:3],
+    scales=torch.full((3, 3), 0.04),
+    opacities=torch.ones(3),
+    sh_base=3.5 * torch.eye(3) - 1.75,
+    sh_rest=torch.zeros(3, 0, 3),
+)
+RED, GREEN, BLUE = range(3)
+
+
+def content_of(splats=DOTS, viewpoints=(FRONT,), antialiased=False, background=(0, 0, 0), title="dots"):
+    still = np.full((30, 32, 3), (200, 120, 40), np.uint8)
+    return PageContent(title, splats, antialiased, list(background), Tour(list(viewpoints), 0, False), still)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert path, "this test needs Chromium, which scripts/test installs"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=BROWSER_FLAGS)
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Opens a page's bytes. It must raise no error and ask for nothing."""
+    pages, faults = [], []
+
+    def show(encoded, size=(320, 300), before="", **options):
+        (tmp_path / "page.html").write_bytes(encoded)
+        options = {"offline": True, "reduced_motion": "reduce"} | options
+        pages.append(page := browser.new_page(viewport={"width": size[0], "height": size[1]}, **options))
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("request", lambda request: request.url.startswith(("file:", "blob:")) or faults.append(request.url))
+        page.add_init_script(before)
+        page.goto((tmp_path / "page.html").as_uri())
+        return page
+
+    yield show
+    for page in pages:
+        page.close()
+    assert faults == []
+
+
+def screenshot(page, **options):
+    return np.array(Image.open(io.BytesIO(page.screenshot(**options))).convert("RGB")) / 255
+
+
+def picture(page):
+    """Once the scene has come to rest, without the panels."""
+    # Input reaches the page with its next frame.
+    page.evaluate("new Promise(requestAnimationFrame)")
+    page.wait_for_selector("[data-state=live] #scene[aria-busy=false]", timeout=90_000)
+    return screenshot(page, style="h1, footer { opacity: 0 }")
+
+
+def dots(page):
+    """The x and y of each dot on the screen."""
+    light = picture(page) ** 4
+    rows, columns = np.indices(light.shape[:2]) + 0.5
+    return np.stack([np.einsum("hw,hwc->c", axis, light) for axis in (columns, rows)], 1) / light.sum((0, 1))[:, None]
+
+
+def drag(page, dx, dy, button="left"):
+    page.mouse.move(150, 120)
+    page.mouse.down(button=button)
+    page.mouse.move(150 + dx, 120 + dy, steps=2)
+    page.mouse.up(button=button)
+
+
+def touch(page, starts, ends):
+    session = page.context.new_cdp_session(page)
+    for kind, places in (("touchStart", starts), ("touchMove", ends), ("touchEnd", [])):
+        points = [{"x": x, "y": y, "id": finger} for finger, (x, y) in enumerate(places)]
+        session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+
+
+def assert_turned(before, after, direction):
+    np.testing.assert_allclose(after[RED], before[RED], atol=0.5)
+    assert (after[GREEN] - before[GREEN]) @ direction > 5
+
+
+def spread(found):
+    return np.linalg.norm(found[BLUE] - found[RED])
+
+
+def test_each_photos_viewpoint_shows_what_our_renderer_draws(splat_run, show, tmp_path):
+    page = show(export(splat_run, tmp_path / "scene.html").file.read_bytes(), size=(256, 192))
+    dataset, seen = splat_run.pipeline.datamanager.train_dataset, []
+    names = [path.name for path in dataset.image_filenames]
+    for _ in names:
+        shown = picture(page)
+        seen.append(names.index(page.locator("#photo").text_content()))
+        camera = dataset.cameras[seen[-1]].reshape((1,))
+        camera = replace(camera, fx=4 * camera.fx, fy=4 * camera.fy, cx=128.0, cy=96.0, width=256, height=192)
+        assert psnr(shown, splat_run.model.get_outputs_for_camera(camera)["rgb"]) > 32
+        page.get_by_label("Next photo").click()
+    assert seen in ([1, 2, 3, 0], [2, 3, 0, 1])
+    assert page.title() == "still-life"
+
+
+@pytest.mark.parametrize(
+    ("degree", "antialiased", "has_floats"), [(3, False, True), (2, True, True), (0, False, False)]
+)
+def test_so_do_other_harmonics_antialiasing_and_a_gpu_without_floats(show, degree, antialiased, has_floats):
+    splats = random_splats(300, 6, degree, size=0.02 if antialiased else 0.12)
+    view = Viewpoint("", (0.1, 0, 0.2), 3.5, 2.2, -0.6, 0.3, 90, 100, 55, 50, 120, 90)
+    before = "" if has_floats else "WebGL2RenderingContext.prototype.getExtension = () => null"
+    page = show(encode_page(content_of(splats, [view], antialiased, (0.2, 0.4, 0.6))), (120, 90), before)
+    stored, _ = read_spz(encode_spz(splats, antialiased))
+    expected = drawn(stored, to_pinhole(view.camera(), torch.device("cpu")), (0.2, 0.4, 0.6), antialiased)
+    assert psnr(picture(page), expected) > (50 if has_floats else 40)
+
+
+def test_the_mouse_and_the_keys_turn_pan_and_zoom(show):
+    page = show(encode_page(content_of()))
+    start = dots(page)
+    np.testing.assert_allclose(start, [[160, 150], [160, 100], [205, 150]], atol=0.5)
+    assert "scroll to zoom" in page.locator("#hint").inner_text()
+
+    def after(action):
+        page.keyboard.press("r")
+        action()
+        return dots(page)
+
+    assert_turned(start, after(lambda: drag(page, 40, 0)), (1, 0))
+    assert_turned(start, after(lambda: drag(page, 0, 40)), (0, 1))
+    assert_turned(start, after(lambda: page.keyboard.press("ArrowLeft")), (-1, 0))
+    np.testing.assert_allclose(after(lambda: drag(page, 30, -20, "right"))[RED], [190, 130], atol=0.5)
+    np.testing.assert_allclose(after(lambda: page.keyboard.press("Shift+ArrowDown"))[RED], [160, 165], atol=0.5)
+    assert spread(after(lambda: page.mouse.wheel(0, -200))) > 1.2 * spread(start)
+    assert spread(after(lambda: page.keyboard.press("-"))) < 0.9 * spread(start)
+    # A quarter of a turn or more would put blue over red, or to its left.
+    assert np.diff(after(lambda: drag(page, 600, 0))[[RED, BLUE], 0]) > 20
+
+
+def test_fingers_do_the_same_and_the_page_fits_a_phone(show):
+    content = content_of(viewpoints=[replace(FRONT, name="long" * 50)], title="long" * 50)
+    page = show(encode_page(content), size=(320, 568), has_touch=True, is_mobile=True)
+    start = dots(page)
+    assert "pinch" in page.locator("#hint").inner_text()
+    for part in page.locator("h1, #hint, button").all():
+        box = part.bounding_box()
+        assert 0 <= box["x"] <= 320 - box["width"] and 0 <= box["y"] <= 568 - box["height"]
+    touch(page, [(100, 200)], [(140, 200)])
+    assert_turned(start, dots(page), (1, 0))
+    page.get_by_label("Reset the view").tap()
+    touch(page, [(120, 200), (200, 200)], [(100, 200), (220, 200)])
+    pinched = dots(page)
+    assert spread(pinched) == pytest.approx(1.5 * spread(start), rel=0.02)
+    touch(page, [(100, 200), (220, 200)], [(100, 230), (220, 230)])
+    np.testing.assert_allclose(dots(page)[RED] - pinched[RED], [0, 30], atol=1)
+
+
+def test_the_buttons_step_reset_and_fill_the_screen(show):
+    views = [FRONT, replace(FRONT, pivot=(0.4, 0, 0)), replace(FRONT, pivot=(0, 0, 0.4))]
+    page = show(encode_page(content_of(viewpoints=views)), reduced_motion="no-preference")
+    for label, red, count in [("Next photo", [130, 150], 2), ("Reset", [160, 150], 1), ("Previous", [160, 180], 3)]:
+        page.get_by_label(label).click()
+        np.testing.assert_allclose(dots(page)[RED], red, atol=0.5)
+        assert page.locator("#count").text_content() == f"Photo {count} of 3"
+    for full in (1, 0):
+        page.get_by_label("Full screen").click()
+        expect(page.locator(":fullscreen")).to_have_count(full)
+
+
+def test_the_scene_comes_back_after_a_phone_took_its_context(show):
+    page = show(encode_page(content_of()))
+    before = dots(page)
+    page.evaluate("window.loss = scene.getContext('webgl2').getExtension('WEBGL_lose_context'); loss.loseContext()")
+    expect(page.locator("#still")).to_be_visible()
+    page.evaluate("loss.restoreContext()")
+    np.testing.assert_allclose(dots(page), before, atol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("options", "lost_bytes", "advice"),
+    [
+        ({"java_script_enabled": False}, 0, "JavaScript on"),
+        ({"before": "HTMLCanvasElement.prototype.getContext = () => null"}, 0, "WebGL2 on"),
+        ({}, 60, "ask for the file again"),
+    ],
+)
+def test_where_it_cannot_draw_it_shows_a_still_and_says_why(show, options, lost_bytes, advice):
+    page = show(encode_page(content_of())[: -lost_bytes or None], **options)
+    expect(page.locator("#note")).to_contain_text(advice)
+    assert page.locator("#note").is_visible() and not page.locator("nav").is_visible()
+    np.testing.assert_allclose(255 * screenshot(page)[100, 160], (200, 120, 40), atol=4)
+
+
+def test_names_stay_text(show):
+    title, photo = f"{HOSTILE} $spz </title></script>", f"{HOSTILE}'</script>\udcff.jpg"
+    page = show(encode_page(content_of(viewpoints=[replace(FRONT, name=photo)], title=title)))
+    assert spread(dots(page)) == pytest.approx(45, abs=1)
+    assert page.title() == page.locator("h1").inner_text() == page.locator("#still").get_attribute("alt") == title
+    assert page.locator("#photo").inner_text().startswith(f"{HOSTILE}'</script>")
+    assert page.locator("b").count() == 0
+
+
+def test_a_page_that_is_too_large_loses_high_harmonics_first_and_then_the_least_important():
+    content = content_of(random_splats(3000, 7, degree=3))
+    whole = len(encode_page(content))
+    page, kept = fit_page(content, (whole - 1000) / 1e6, lambda: pytest.fail("no Gaussian needs to go"))
+    assert kept.sh_rest.shape == (3000, 3, 3)
+    limit = len(page) - 40_000
+    page, kept = fit_page(content, limit / 1e6, lambda: torch.arange(3000.0))
+    assert 0.97 * limit < len(page) <= limit
+    assert torch.equal(kept.means, content.splats.means[-len(kept.means) :])
+
+
+def test_a_run_that_is_too_large_for_its_page_says_so_and_still_looks_right(splat_run, show, tmp_path):
+    whole = export(splat_run, tmp_path / "whole.html")
+    megabytes = 0.85 * whole.file.stat().st_size / 1e6
+    smaller = export(splat_run, tmp_path / "smaller.html", ExportOptions(max_megabytes=megabytes))
+    assert whole.warnings == () and "--max-megabytes" in smaller.warnings[0]
+    assert psnr(*(picture(show(one.file.read_bytes(), size=(64, 48))) for one in (whole, smaller))) > 30

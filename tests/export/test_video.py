@@ -1,0 +1,107 @@
+import json
+import subprocess
+
+import numpy as np
+import pytest
+import torch
+from nerfstudio.cameras.cameras import Cameras
+from scipy.spatial.transform import Rotation
+
+from fsnerf_plugin.export.files import export
+from fsnerf_plugin.export.loop import loop_through
+from fsnerf_plugin.export.options import ExportOptions
+from fsnerf_plugin.export.run import open_run
+from fsnerf_plugin.export.video import write_video
+from fsnerf_plugin.export.viewpoints import plan_tour, tour_of, viewpoint_of
+from tests.export.readers import psnr
+
+
+def camera_at(position, target=(0, 0, 0), roll=0):
+    back = np.subtract(position, target) / np.linalg.norm(np.subtract(position, target))
+    right = np.cross([0, 0, 1], back) / np.linalg.norm(back[:2])
+    axes = np.stack([right, np.cross(back, right), back], axis=1) @ Rotation.from_euler("z", roll, True).as_matrix()
+    return Cameras(torch.tensor(np.column_stack([axes, position])).float(), 50.0, 50.0, 32.0, 24.0, 64, 48)
+
+
+def on_ring(degrees, radius=3, height=1):
+    return np.array([radius * np.sin(np.radians(degrees)), radius * np.cos(np.radians(degrees)), height])
+
+
+def planned(cameras):
+    return plan_tour([viewpoint_of(camera, "") for camera in cameras], lambda viewpoint: 3.0)
+
+
+def poses_of_loop(cameras):
+    """Whatever the photos, a loop is level, and has no jolt, not even where it joins."""
+    poses = np.stack([view.camera().camera_to_worlds[0] for view in loop_through(planned(cameras), 120)])
+    assert np.abs(poses[:, 2, 0]).max() < 1e-6 and poses[:, 2, 1].min() > 0
+    steps = np.roll(poses, -1, axis=0) - poses
+    assert np.abs(np.roll(steps, -1, axis=0) - steps).max() <= 0.2 * np.abs(steps).max()
+    return poses
+
+
+def test_a_viewpoint_is_its_photos_camera():
+    camera = camera_at([1, -2, 3], target=[0.5, 0, 1], roll=17)
+    again = viewpoint_of(camera, "").with_distance(4).camera()
+    torch.testing.assert_close(again.camera_to_worlds[0], camera.camera_to_worlds)
+
+
+def test_photos_on_their_sides_are_stood_up_and_do_not_open_the_tour():
+    tour = planned([camera_at(on_ring(angle), roll=roll) for angle, roll in [(-20, 90), (0, -88), (10, 180), (25, 4)]])
+    assert [(view.width, view.roll) for view in tour.viewpoints[:3]] == [(48, 0), (48, 0), (64, 0)]
+    assert tour.opening == 3
+
+
+def test_a_walk_around_gets_a_full_turn_at_the_photos_distance_and_height():
+    angles = [10, 200, 50, 95, 170, 260, 330]
+    poses = poses_of_loop([camera_at(on_ring(a, 3 + i % 2 / 2, 1 + i % 3 / 4), roll=5) for i, a in enumerate(angles)])
+    x, y, z = poses[:, :, 3].T
+    assert np.degrees(np.ptp(np.unwrap(np.arctan2(x, y)))) == pytest.approx(357, abs=1)
+    assert 2.95 < np.hypot(x, y).min() < np.hypot(x, y).max() < 3.55 and 0.95 < z.min() < z.max() < 1.55
+    assert np.abs(np.cross(poses[:, :, 3], poses[:, :, 2])).max() < 1e-3
+
+
+@pytest.mark.parametrize("angles", [[-10, 10], [165, 180, 195], [-50, 0, 50], range(-90, 91, 10)])
+def test_an_arc_gets_a_gentle_sway_within_it(angles):
+    poses = poses_of_loop([camera_at(on_ring(angle)) for angle in angles])
+    x, y, _ = poses[:, :, 3].T
+    seen = (np.degrees(np.arctan2(x, y)) - min(angles)) % 360
+    assert seen.max() <= np.ptp(angles) and 12 < np.ptp(seen) < 60
+    np.testing.assert_allclose(np.hypot(x, y), 3, atol=0.1)
+
+
+def test_photos_that_face_one_way_get_a_sway_among_them():
+    places = [(x, 0, z) for x in (-0.4, 0, 0.4) for z in (-0.2, 0.2)]
+    positions = poses_of_loop([camera_at(place, np.add(place, [0, 1, 0])) for place in places])[:, :, 3]
+    assert (np.abs(positions).max(axis=0) <= [0.4, 1e-5, 0.2]).all() and np.ptp(positions[:, 0]) > 0.4
+
+
+def test_a_camera_that_turned_on_the_spot_stays_there():
+    poses = poses_of_loop([camera_at([0, 0, 1], on_ring(angle)) for angle in range(0, 360, 20)])
+    assert np.abs(poses[:, :, 3] - [0, 0, 1]).max() < 0.15 and np.ptp(poses[:, :, 2], axis=0).max() > 0.2
+
+
+def decoded(path):
+    """By the system's FFmpeg, which obeys the colour tags."""
+    probe = subprocess.check_output(["ffprobe", "-v", "error", "-show_streams", "-of", "json", path])
+    (stream,) = json.loads(probe)["streams"]
+    assert (stream["codec_name"], stream["pix_fmt"], stream["color_space"]) == ("h264", "yuv420p", "bt709")
+    raw = subprocess.check_output(["ffmpeg", "-v", "error", "-i", path, "-f", "rawvideo", "-pix_fmt", "rgb24", "-"])
+    return np.frombuffer(raw, np.uint8).reshape(-1, stream["height"], stream["width"], 3) / 255
+
+
+def test_strong_colours_survive_and_the_index_comes_first(tmp_path):
+    pictures = np.tile(np.uint8([[220, 30, 30], [30, 220, 30], [30, 30, 220]])[:, None, None], (1, 32, 32, 1))
+    write_video(tmp_path / "a.mp4", pictures, 32, 32)
+    np.testing.assert_allclose(decoded(tmp_path / "a.mp4"), pictures / 255, atol=0.025)
+    assert (tmp_path / "a.mp4").read_bytes().index(b"moov") < (tmp_path / "a.mp4").read_bytes().index(b"mdat")
+
+
+def test_both_methods_give_a_video_of_their_loop(stored, method, tmp_path):
+    run = open_run(stored / "runs" / method / "stored")
+    frames = decoded(export(run, tmp_path / "a.mp4", ExportOptions(seconds=1)).file)
+    views = loop_through(tour_of(run), 30)
+    assert len(frames) == 30
+    for index, other in ((7, 22), (22, 7)):
+        picture = run.picture(views[index].resized(frames.shape[2] / views[index].width).camera()) / 255
+        assert psnr(frames[index], picture) > max(28, psnr(frames[other], picture) + 1)

@@ -41,32 +41,36 @@ def content_of(splats=DOTS, viewpoints=(FRONT,), antialiased=False, background=(
 
 
 @pytest.fixture(scope="module")
-def browser():
+def tab():
+    """One for all tests, since a new one costs more than most of them."""
     path = shutil.which("chromium") or shutil.which("chromium-browser")
     assert path, "this test needs Chromium, which scripts/test installs"
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=BROWSER_FLAGS)
+        browser = playwright.chromium.launch(executable_path=path, args=[*BROWSER_FLAGS, "--disable-gpu-compositing"])
+        page = browser.new_page(offline=True)
+        page.devtools, page.faults = page.context.new_cdp_session(page), []
+        page.on("pageerror", lambda error: page.faults.append(error))
+        page.on("request", lambda sent: sent.url.startswith(("file:", "blob:")) or page.faults.append(sent.url))
+        yield page
+        browser.close()
 
 
 @pytest.fixture
-def show(browser, tmp_path):
-    """Opens a page's bytes. It must raise no error and ask for nothing."""
-    pages, faults = [], []
+def show(tab, tmp_path):
+    """Opens a page's bytes, after the script `before`. It must raise no error and ask for nothing."""
 
-    def show(encoded, size=(320, 300), before="", **options):
-        (tmp_path / "page.html").write_bytes(encoded)
-        options = {"offline": True, "reduced_motion": "reduce"} | options
-        pages.append(page := browser.new_page(viewport={"width": size[0], "height": size[1]}, **options))
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("request", lambda request: request.url.startswith(("file:", "blob:")) or faults.append(request.url))
-        page.add_init_script(before)
-        page.goto((tmp_path / "page.html").as_uri())
-        return page
+    def show(encoded, size=(320, 300), before="", scripts=True, phone=False, motion="reduce"):
+        (tmp_path / "page.html").write_bytes(encoded.replace(b"<head>", f"<head><script>{before}</script>".encode()))
+        tab.set_viewport_size({"width": size[0], "height": size[1]})
+        tab.emulate_media(reduced_motion=motion)
+        tab.devtools.send("Emulation.setScriptExecutionDisabled", {"value": not scripts})
+        tab.devtools.send("Emulation.setTouchEmulationEnabled", {"enabled": phone, "maxTouchPoints": 2})
+        tab.goto((tmp_path / "page.html").as_uri())
+        return tab
 
+    tab.faults.clear()
     yield show
-    for page in pages:
-        page.close()
-    assert faults == []
+    assert tab.faults == []
 
 
 def screenshot(page, **options):
@@ -96,10 +100,9 @@ def drag(page, dx, dy, button="left"):
 
 
 def touch(page, starts, ends):
-    session = page.context.new_cdp_session(page)
     for kind, places in (("touchStart", starts), ("touchMove", ends), ("touchEnd", [])):
         points = [{"x": x, "y": y, "id": finger} for finger, (x, y) in enumerate(places)]
-        session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+        page.devtools.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
 
 
 def assert_turned(before, after, direction):
@@ -163,7 +166,7 @@ def test_the_mouse_and_the_keys_turn_pan_and_zoom(show):
 
 def test_fingers_do_the_same_and_the_page_fits_a_phone(show):
     content = content_of(viewpoints=[replace(FRONT, name="long" * 50)], title="long" * 50)
-    page = show(encode_page(content), size=(320, 568), has_touch=True, is_mobile=True)
+    page = show(encode_page(content), size=(320, 568), phone=True)
     start = dots(page)
     assert "pinch" in page.locator("#hint").inner_text()
     for part in page.locator("h1, #hint, button").all():
@@ -171,7 +174,8 @@ def test_fingers_do_the_same_and_the_page_fits_a_phone(show):
         assert 0 <= box["x"] <= 320 - box["width"] and 0 <= box["y"] <= 568 - box["height"]
     touch(page, [(100, 200)], [(140, 200)])
     assert_turned(start, dots(page), (1, 0))
-    page.get_by_label("Reset the view").tap()
+    reset = page.get_by_label("Reset the view").bounding_box()
+    touch(page, *[[(reset["x"] + 20, reset["y"] + 20)]] * 2)
     touch(page, [(120, 200), (200, 200)], [(100, 200), (220, 200)])
     pinched = dots(page)
     assert spread(pinched) == pytest.approx(1.5 * spread(start), rel=0.02)
@@ -181,7 +185,7 @@ def test_fingers_do_the_same_and_the_page_fits_a_phone(show):
 
 def test_the_buttons_step_reset_and_fill_the_screen(show):
     views = [FRONT, replace(FRONT, pivot=(0.4, 0, 0)), replace(FRONT, pivot=(0, 0, 0.4))]
-    page = show(encode_page(content_of(viewpoints=views)), reduced_motion="no-preference")
+    page = show(encode_page(content_of(viewpoints=views)), motion="no-preference")
     for label, red, count in [("Next photo", [130, 150], 2), ("Reset", [160, 150], 1), ("Previous", [160, 180], 3)]:
         page.get_by_label(label).click()
         np.testing.assert_allclose(dots(page)[RED], red, atol=0.5)
@@ -203,7 +207,7 @@ def test_the_scene_comes_back_after_a_phone_took_its_context(show):
 @pytest.mark.parametrize(
     ("options", "lost_bytes", "advice"),
     [
-        ({"java_script_enabled": False}, 0, "JavaScript on"),
+        ({"scripts": False}, 0, "JavaScript on"),
         ({"before": "HTMLCanvasElement.prototype.getContext = () => null"}, 0, "WebGL2 on"),
         ({}, 60, "ask for the file again"),
     ],

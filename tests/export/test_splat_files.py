@@ -130,3 +130,9 @@ def test_a_contribution_is_the_light_that_a_gaussian_gives():
         lights.append(splatting.rasterize(lit, camera, torch.zeros(3), False).rgb.sum())
     found, expected = contributions(splats, [camera], False), torch.stack(lights).float()
     torch.testing.assert_close(found / found.sum(), expected / expected.sum(), atol=1e-3, rtol=0)
+
+
+def test_an_antialiased_run_is_flagged_in_an_spz_and_warned_of_for_a_ply(splat_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(splat_run.model.config, "rasterize_mode", "antialiased")
+    assert read_spz(export(splat_run, tmp_path / "a.spz").file.read_bytes())[1]
+    assert "antialiased" in export(splat_run, tmp_path / "a.ply").warnings[0]

@@ -50,7 +50,8 @@ def estimate_geometry(
             f"stereo found no depth that two photos agree on, so training starts from points at random depths"
             f"{from_capture}. Photos with more overlap and texture give a better result."
         )
-        return Geometry(views, Points.joined([guessed_points(views, landmarks, rng), shipped]), background)
+        guesses = guessed_points(views, landmarks, rng)
+        return Geometry(views, Points.joined([guesses, shipped]), background, confirmed_share=share)
     distance = np.median(np.concatenate([own.depths[own.confirmed] for own in maps.values()]))
     measured = np.concatenate(confirmed)[::3]
     free_space, backdrop = find_free_space(measured, distance, views), fit_backdrop(measured, views)
@@ -65,9 +66,9 @@ def estimate_geometry(
         background,
         borders,
         maps,
-        None,
-        free_space,
-        gains if even_exposure else None,
+        free_space=free_space,
+        confirmed_share=share,
+        log_gains=gains if even_exposure else None,
     )
 
 

@@ -159,6 +159,8 @@ class Geometry:
     hull: Points | None = None
     """For an object with silhouettes: the cells that it may fill. Everything else is empty."""
     free_space: FreeSpace = field(default_factory=FreeSpace)
+    confirmed_share: float | None = None
+    """Of the pixels that stereo looked at, if it ran."""
     log_gains: Float[ndarray, "photos 3"] | None = None
     """How each photo was exposed, if stereo could tell. The points and maps have the photos' mean look."""
 

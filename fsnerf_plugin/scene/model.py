@@ -66,6 +66,8 @@ class SceneModel(Model):
     """From the cameras to the nearest things that they show."""
     far_distance: Float[Tensor, ""]
     """The depth that empty pixels get."""
+    confirmed_share: Float[Tensor, ""]
+    """Of stereo's depth, the share that other photos confirmed. -1 if there was no stereo."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         Model.__init__(self, *args, **kwargs)
@@ -80,6 +82,7 @@ class SceneModel(Model):
         self.register_buffer("default_background", torch.ones(3))
         self.register_buffer("near_distance", torch.tensor(1.0))
         self.register_buffer("far_distance", torch.tensor(10.0))
+        self.register_buffer("confirmed_share", torch.tensor(-1.0))
 
     def warm_up(self) -> None:
         """Run every kernel once. The viewer can interrupt a render at any line, which a compile would not survive."""
@@ -98,6 +101,8 @@ class SceneModel(Model):
         self.empty_cells.start_from(geometry.free_space)
         if geometry.log_gains is not None:
             self.exposure.log_gains = torch.from_numpy(geometry.log_gains).float()
+        if geometry.confirmed_share is not None:
+            self.confirmed_share.fill_(geometry.confirmed_share)
         self.default_background.copy_(torch.from_numpy(geometry.background))
         near, far = np.percentile(geometry.distances(), [5, 99])
         self.near_distance.fill_(near)

@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -17,6 +18,8 @@ class Cost(NamedTuple):
     seconds: float
     peak_gigabytes: float
     """An upper bound: a child starts with the size of the process that launched it."""
+    cpu_seconds: float
+    """Of all threads. Unlike `seconds`, other programs hardly change it."""
 
 
 def command(name: str) -> str:
@@ -40,15 +43,29 @@ def training(method: str, data: Path, run: Path, *flags: object, vis: str = "ten
     return [str(word) for word in (command("ns-train"), method, "--data", data, *place, "--vis", vis, *flags)]
 
 
-def measured(arguments: Sequence[object], log: Path) -> Cost:
+def measured(arguments: Sequence[object], log: Path, source: Path | None = None) -> Cost:
+    """`source` is a folder with another version of the plugin to run."""
+    environment = os.environ | ({"PYTHONPATH": str(source.absolute())} if source else {})
     log.parent.mkdir(parents=True, exist_ok=True)
     started = time.perf_counter()
     with log.open("w") as file:
-        process = subprocess.Popen([str(word) for word in arguments], stdout=file, stderr=file)
+        process = subprocess.Popen([str(word) for word in arguments], stdout=file, stderr=file, env=environment)
         _, status, usage = os.wait4(process.pid, 0)
     if status != 0:
         raise SystemExit(f"{arguments[0]} failed: see {log}")
-    return Cost(time.perf_counter() - started, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9)
+    gigabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    return Cost(time.perf_counter() - started, gigabytes, usage.ru_utime + usage.ru_stime)
+
+
+def source_at(commit: str, work: Path) -> Path:
+    """A folder with the plugin as it was at that commit."""
+    archive, folder = work.absolute() / "source.zip", work / "source"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    line = ["git", "archive", "--output", str(archive), commit, "fsnerf_plugin"]
+    subprocess.run(line, cwd=Path(__file__).parents[1], check=True)
+    shutil.unpack_archive(archive, folder)
+    return folder
 
 
 def machine() -> dict[str, object]:

@@ -6,16 +6,21 @@ from pathlib import Path
 
 import tyro
 
-from benchmarks.commands import machine
+from benchmarks.commands import machine, source_at
 
 WORK = Path("outputs/benchmark")
 CONFIGS = Path(__file__).parents[1] / "configs"
 
 
 def quality(
-    scenes: Path, json: Path, protocol: Path = CONFIGS / "quality.yml", only: str = "", work: Path = WORK
+    scenes: Path,
+    json: Path,
+    protocol: Path = CONFIGS / "quality.yml",
+    only: str = "",
+    work: Path = WORK,
+    commit: str | None = None,
 ) -> None:
-    """Train and score through ns-train and ns-eval. Runs that are in the JSON file already are not repeated.
+    """Train with ns-train, and score at full size. Runs that are in the JSON file already are not repeated.
 
     Args:
         scenes: The folder of captures.
@@ -23,13 +28,17 @@ def quality(
         protocol: The runs to make.
         only: A regular expression for the names of the runs to make, such as fern-3/fsnerf-splat.
         work: Where runs, logs and contact sheets go.
+        commit: Train with the plugin as it was at this commit. Give it a JSON file of its own.
     """
     from benchmarks import quality
 
     rows = json_format.loads(json.read_text())["runs"] if json.exists() else []
+    # A file from before the protocol scored at full size has no worst view.
+    rows = [row for row in rows if "worst_psnr" in row]
+    source = None if commit is None else source_at(commit, work)
     for run in quality.planned(protocol, only):
         if run.name not in {row["name"] for row in rows}:
-            rows.append(quality.measure(run, scenes, work))
+            rows.append(quality.measure(run, scenes, work, source))
             _write(json, {"runs": rows})
     json.with_suffix(".md").write_text(quality.table(rows))
     print(quality.table(rows))

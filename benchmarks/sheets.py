@@ -1,26 +1,53 @@
-"""A run at a glance: held-out photos, their renders, depth and coverage, and an orbit that leaves the photos."""
+"""A run at a glance: held-out photos with their renders, and an orbit that leaves the photos."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
-from nerfstudio.utils.eval_utils import eval_setup
+from jaxtyping import Float
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-COLUMNS = 4
-ORBIT_DEGREES = (-30, -12, 12, 30)
+from benchmarks.scoring import held_out_view
+from fsnerf_plugin.training.pipeline import FsnerfPipeline
+
+SIDE = 400
+SWAY_DEGREES = (-30, -12, 12, 30)
+TURN_DEGREES = range(15, 360, 30)
+RAISED_DEGREES = 20
 
 
-def write_contact_sheet(config: Path, path: Path) -> None:
-    pipeline = eval_setup(config)[1]
-    model, loader, columns = pipeline.model, pipeline.datamanager.eval_dataloader, []
-    for index, degrees in zip(np.linspace(0, len(loader.cameras) - 1, COLUMNS).round().astype(int), ORBIT_DEGREES):
-        camera, batch = loader.get_camera(int(index))
-        images = model.get_image_metrics_and_images(model.get_outputs_for_camera(camera), batch)[1]
-        turn = torch.tensor(Rotation.from_euler("z", degrees, degrees=True).as_matrix())
-        camera.camera_to_worlds = turn.to(camera.camera_to_worlds) @ camera.camera_to_worlds
-        orbit = model.get_outputs_for_camera(camera)["rgb"]
-        columns.append(torch.cat([*images["img"].chunk(2, dim=1), images["depth"], images["coverage"], orbit]))
-    panels = [Image.fromarray((column * 255).round().byte().cpu().numpy()) for column in columns]
+def _picture(image: Float[torch.Tensor, "h w 3"]) -> Image.Image:
+    return Image.fromarray((image * 255).round().byte().cpu().numpy())
+
+
+def scored_panel(pipeline: FsnerfPipeline, index: int) -> tuple[dict[str, float], Image.Image]:
+    """A held-out view's scores, and its photo, render, depth and coverage one above the other."""
+    scores, images = held_out_view(pipeline, index)
+    panel = _picture(torch.cat([*images["img"].chunk(2, dim=1), images["depth"], images["coverage"]]))
+    panel.thumbnail((SIDE, 4 * SIDE))
+    return scores, panel
+
+
+def write_contact_sheet(worst_first: Sequence[Image.Image], path: Path) -> None:
+    """The two worst views, the median one and the best."""
+    panels = [worst_first[index % len(worst_first)] for index in (0, 1, len(worst_first) // 2, -1)]
     Image.fromarray(np.hstack([panel.resize(panels[0].size) for panel in panels])).save(path)
+
+
+def write_orbit(pipeline: FsnerfPipeline, full_turn: bool, path: Path) -> None:
+    """The training camera of median height, moved around the subject: at that height, and then higher."""
+    cameras = pipeline.datamanager.train_dataset.cameras
+    middle = int(cameras.camera_to_worlds[:, 2, 3].argsort()[len(cameras) // 2])
+    camera = cameras[middle : middle + 1].to(pipeline.device)
+    camera.rescale_output_resolution(SIDE / max(int(camera.width), int(camera.height)))
+    pose, frames = camera.camera_to_worlds, []
+    level_axis = np.cross(pose[0, :, 3].cpu().numpy(), [0, 0, 1])
+    for raised in (0, RAISED_DEGREES):
+        lift = Rotation.from_rotvec(raised * level_axis / np.linalg.norm(level_axis), degrees=True)
+        for degrees in TURN_DEGREES if full_turn else SWAY_DEGREES:
+            turn = Rotation.from_euler("z", degrees, degrees=True) * lift
+            camera.camera_to_worlds = torch.tensor(turn.as_matrix()).to(pose) @ pose
+            frames.append(pipeline.model.get_outputs_for_camera(camera)["rgb"])
+    _picture(torch.cat([torch.cat(frames[i : i + 4], dim=1) for i in range(0, len(frames), 4)])).save(path)

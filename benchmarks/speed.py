@@ -46,7 +46,7 @@ def splat_step(bench: Bench) -> dict:
     # Always the first step of a run, so that no refinement changes the points.
     photos = count()
     datamanager, next_train = trainer.pipeline.datamanager, trainer.pipeline.datamanager.next_train
-    datamanager.next_train = lambda step: next_train(next(photos))
+    datamanager.next_train = lambda step, **size: next_train(next(photos), **size)
     model = trainer.pipeline.model
     start = copy.deepcopy(model.state_dict())
 

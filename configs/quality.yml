@@ -1,6 +1,12 @@
 # The protocol of `scripts/benchmark quality`. Every run has default settings, apart from the flags given here.
 # `views` is --num-views; without it, a run has only --data. Flower and chair are for scoring, never for tuning.
+# Runs are scored at the size of the photos on disk. `turn` draws a full turn around the subject.
 runs:
+  - {scene: bonsai, views: 12, turn: true}
+  - {scene: bonsai, views: 24, method: fsnerf-splat, turn: true}
+  - {scene: bonsai, method: fsnerf-splat, turn: true}
+  - {scene: church, method: fsnerf-splat}
+  - {scene: buddha, method: fsnerf-splat, turn: true}
   - {scene: fern, views: 3}
   - {scene: room, views: 3}
   - {scene: lego, views: 8}

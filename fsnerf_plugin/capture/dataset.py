@@ -11,7 +11,7 @@ from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.data.datasets.base_dataset import InputDataset
 
-from fsnerf_plugin.capture.outputs import sources_of, to_cameras
+from fsnerf_plugin.capture.outputs import CaptureOutputs, sources_of, to_cameras
 from fsnerf_plugin.capture.photos import Photo, read_photo
 from fsnerf_plugin.errors import FsnerfError
 
@@ -31,6 +31,7 @@ class PhotoDataset(InputDataset):
             raise FsnerfError(f"--pipeline.datamanager.camera-res-scale-factor is {scale_factor:g}. Give 0 to 8.")
         super().__init__(dataparser_outputs)
         self.scale_factor = scale_factor
+        self.is_from_fsnerf_data = isinstance(dataparser_outputs, CaptureOutputs)
         self.sources = [replace(s, lens=s.lens.shrunk(1 / scale_factor)) for s in sources_of(dataparser_outputs)]
         given = self.cameras
         self.cameras = to_cameras(given.camera_to_worlds[..., :3, :], [source.ideal for source in self.sources])

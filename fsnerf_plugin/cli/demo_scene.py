@@ -87,8 +87,10 @@ class Paint:
         return (_column(self.dark) * (1 - blend) + _column(self.light) * blend) * brightness
 
 
+Surfaces = list[tuple[Ball | Block, Paint]]
+
 _PLASTER = Paint((0.30, 0.50, 0.62), (0.86, 0.92, 0.90), 4.5)
-_OBJECTS: list[tuple[Ball | Block, Paint]] = [
+_OBJECTS: Surfaces = [
     (Ball((-0.05, 0.1, 0.45), 0.45), Paint((0.80, 0.10, 0.08), (1.0, 0.82, 0.25), 9)),
     (Block((-0.85, 0.35, 0.45), (0.22, 0.22, 0.45), 30), Paint((0.10, 0.20, 0.70), (0.55, 0.85, 1.0), 9)),
     (Block((0.78, 0.05, 0.22), (0.28, 0.28, 0.22), -25), Paint((0.08, 0.42, 0.20), (0.75, 0.95, 0.40), 9)),
@@ -96,13 +98,12 @@ _OBJECTS: list[tuple[Ball | Block, Paint]] = [
     (Ball((-0.5, -0.6, 0.18), 0.18), Paint((0.0, 0.45, 0.48), (0.90, 1.0, 0.95), 13)),
     (Block((0.3, -0.65, 0.1), (0.16, 0.11, 0.1), 40), Paint((0.90, 0.38, 0.05), (1.0, 0.95, 0.75), 13)),
 ]
-_ROOM: list[tuple[Ball | Block, Paint]] = [
+_ROOM: Surfaces = [
     (Block((0, 0, -1), (30, 30, 1)), Paint((0.52, 0.36, 0.24), (0.98, 0.90, 0.74), 6)),
     (Block((0, 2.3, 0), (30, 1, 30)), _PLASTER),
     (Block((-3.3, 0, 0), (1, 30, 30)), _PLASTER),
     (Block((3.3, 0, 0), (1, 30, 30)), _PLASTER),
 ]
-_SURFACES = _OBJECTS + _ROOM
 
 
 def _noise(points: Vectors) -> Values:
@@ -130,13 +131,13 @@ def _pixel_directions(width: int, height: int) -> Vectors:
     return (directions / np.linalg.norm(directions, axis=0)).astype(np.float32)
 
 
-def demo_colours(origin: Float[ndarray, "3"], directions: Vectors) -> Vectors:
+def demo_colours(origin: Float[ndarray, "3"], directions: Vectors, room: Surfaces = _ROOM) -> Vectors:
     """What is seen from `origin` along unit directions in the world, from 0 to 1."""
     origins, directions = origin.astype(np.float32)[:, None], directions.astype(np.float32)
-    distances = np.stack([shape.distance(origins, directions) for shape, _ in _SURFACES])
+    distances = np.stack([shape.distance(origins, directions) for shape, _ in _OBJECTS + room])
     nearest, points = distances.argmin(0), origins + directions * distances.min(0)
     colours, normals = np.empty_like(points), np.empty_like(points)
-    for index, (shape, paint) in enumerate(_SURFACES):
+    for index, (shape, paint) in enumerate(_OBJECTS + room):
         hits = np.flatnonzero(nearest == index)
         on_surface = points.take(hits, axis=1)
         colours[:, hits], normals[:, hits] = paint.colours(on_surface), shape.normals(on_surface)
@@ -146,16 +147,20 @@ def demo_colours(origin: Float[ndarray, "3"], directions: Vectors) -> Vectors:
     return np.clip(colours * light, 0, 1)
 
 
-def demo_photo(pose: Float[ndarray, "4 4"], width: int, height: int) -> UInt8[ndarray, "height width 3"]:
+def demo_photo(
+    pose: Float[ndarray, "4 4"], width: int, height: int, room: Surfaces = _ROOM
+) -> UInt8[ndarray, "height width 3"]:
     directions = pose[:3, :3] @ _pixel_directions(width * SAMPLES_PER_SIDE, height * SAMPLES_PER_SIDE)
-    samples = demo_colours(pose[:3, 3], directions).reshape(3, height, SAMPLES_PER_SIDE, width, SAMPLES_PER_SIDE)
+    samples = demo_colours(pose[:3, 3], directions, room).reshape(3, height, SAMPLES_PER_SIDE, width, SAMPLES_PER_SIDE)
     return np.round(255 * samples.mean((2, 4))).astype(np.uint8).transpose(1, 2, 0).copy()
 
 
-def demo_depth(pose: Float[ndarray, "4 4"], width: int, height: int) -> Float[ndarray, "height width"]:
+def demo_depth(
+    pose: Float[ndarray, "4 4"], width: int, height: int, room: Surfaces = _ROOM
+) -> Float[ndarray, "height width"]:
     """True camera z at each pixel's centre, in the capture's units: multiply by `dataparser_scale` for a run's."""
     local = _pixel_directions(width, height)
-    distances = np.min([shape.distance(pose[:3, 3:], pose[:3, :3] @ local) for shape, _ in _SURFACES], axis=0)
+    distances = np.min([shape.distance(pose[:3, 3:], pose[:3, :3] @ local) for shape, _ in _OBJECTS + room], axis=0)
     return (distances * -local[2]).reshape(height, width).astype(np.float32)
 
 

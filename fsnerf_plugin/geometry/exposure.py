@@ -6,6 +6,8 @@ import cv2
 import numpy as np
 from jaxtyping import Float
 from numpy import ndarray
+from scipy.linalg import null_space
+from scipy.spatial.distance import pdist, squareform
 
 from fsnerf_plugin.geometry.records import DepthMap, View
 
@@ -16,6 +18,13 @@ MIN_SHARED_POINTS = 20
 DARKEST, BRIGHTEST = 12, 248
 # Towards no gain, as a share of one good pair's weight. It decides for photos that share nothing with the rest.
 _RIDGE = 0.01
+# Shine alone makes the gains of a locked exposure scatter by about this much.
+NOISE = 0.02
+# As a log likelihood ratio. Random gains reach it about one time in thirty.
+MIN_EVIDENCE_OF_SMOOTHNESS = 2.0
+# How far smooth light carries, in the usual gap between neighbouring photos.
+LENGTHS_IN_GAPS = (2, 4, 8, 16, 32)
+_VARIANCES = np.geomspace(0.003, 1, 30) ** 2
 
 
 def log_gains(views: Sequence[View], maps: Mapping[int, DepthMap]) -> Float[ndarray, "photos 3"]:
@@ -46,3 +55,29 @@ def log_gains(views: Sequence[View], maps: Mapping[int, DepthMap]) -> Float[ndar
                 normal[np.ix_([index, other], [index, other])] += weight * np.array([[1, -1], [-1, 1]])
                 sums[[index, other]] += weight * np.stack([ratio, -ratio])
     return np.linalg.solve(normal, sums)
+
+
+def abrupt_part(gains: Float[ndarray, "photos 3"], views: Sequence[View]) -> Float[ndarray, "photos 3"]:
+    """What of the gains the scene cannot show: neither light that changes smoothly with the viewpoint, nor noise.
+
+    Gains are modelled as a Gaussian process over the poses plus a jump for each photo. The likeliest such model splits
+    them, unless jumps alone explain them nearly as well.
+    """
+    positions, headings = np.stack([view.position for view in views]), np.stack([view.viewmat[2, :3] for view in views])
+    spread = np.sqrt(positions.var(axis=0).sum()) + 1e-30
+    gaps = squareform(pdist(np.hstack([positions / spread * min(headings.std(axis=0).sum(), 1), headings])))
+    usual_gap = np.median(np.sort(gaps, axis=1)[:, min(1, len(views) - 1)]) + 1e-9
+    contrasts = null_space(np.ones((1, len(views))))
+    jumps = _VARIANCES[:, None, None] + NOISE**2
+    smooth = np.concatenate([[0.0], _VARIANCES])[None, :, None]
+    fits = []
+    for length in usual_gap * np.array(LENGTHS_IN_GAPS):
+        scaled = np.sqrt(3) * gaps / length
+        strengths, modes = np.linalg.eigh(contrasts.T @ ((1 + scaled) * np.exp(-scaled)) @ contrasts)
+        modes, variances = contrasts @ modes, jumps + smooth * strengths
+        amounts = modes.T @ gains
+        likelihoods = -0.5 * (amounts.mean(axis=1) ** 2 / variances + np.log(variances)).sum(axis=2)
+        likelihoods[:, 1:] -= MIN_EVIDENCE_OF_SMOOTHNESS
+        best = np.unravel_index(likelihoods.argmax(), likelihoods.shape)
+        fits.append((likelihoods[best], modes @ (amounts * (_VARIANCES[best[0]] / variances[best])[:, None])))
+    return max(fits, key=lambda fit: fit[0])[1]

@@ -2,9 +2,13 @@
 
 import torch
 from jaxtyping import Bool, Float
+from nerfstudio.model_components.lib_bilagrid import color_correct
 from torch import Tensor
 
 from fsnerf_plugin.ops.plain import ssim_map
+
+# The colour fit takes seconds for each million pixels, and this many give the same score to a few hundredths of a dB.
+_PIXELS_IN_COLOR_FIT = 200_000
 
 
 def on_background(image: Float[Tensor, "*batch channels"], background: Float[Tensor, "*#batch 3"]) -> Tensor:
@@ -29,3 +33,14 @@ def score(
         "psnr": float(psnr((image - target).square().sum() / (3 * mask.sum()).clamp(min=1))),
         "ssim": float((similarity[centres] if centres.any() else similarity).mean()),
     }
+
+
+def psnr_after_color_fit(image: Float[Tensor, "pixels 3"], target: Float[Tensor, "pixels 3"]) -> float:
+    """splatfacto's `cc_psnr`. Its fit ignores clipped pixels and can spoil them; then the image stands as it is."""
+    rows = torch.randperm(len(image), generator=torch.Generator().manual_seed(0))[:_PIXELS_IN_COLOR_FIT]
+    # On a GPU, least squares fails where the colours do not span all three channels, as in a grey photo.
+    image, target = image.cpu(), target.cpu()
+    errors = [(image - target).square().sum() / max(image.numel(), 1)]
+    if len(rows):
+        errors.append((color_correct(image[rows].nan_to_num(), target[rows]) - target[rows]).square().mean())
+    return float(psnr(min(errors)))

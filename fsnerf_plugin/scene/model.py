@@ -22,7 +22,7 @@ from fsnerf_plugin.scene.coverage import Coverage
 from fsnerf_plugin.scene.empty_cells import EmptyCells
 from fsnerf_plugin.scene.exposure import Exposure
 from fsnerf_plugin.scene.lpips import lpips
-from fsnerf_plugin.scene.metrics import on_background, score
+from fsnerf_plugin.scene.metrics import on_background, psnr_after_color_fit, score
 from fsnerf_plugin.scene.schedule import Progress
 
 Outputs = dict[str, Any]
@@ -100,7 +100,7 @@ class SceneModel(Model):
         self.coverage.start_from(geometry.views)
         self.empty_cells.start_from(geometry.free_space)
         if geometry.log_gains is not None:
-            self.exposure.log_gains = torch.from_numpy(geometry.log_gains).float()
+            self.exposure.start_from(geometry.log_gains, geometry.views)
         if geometry.confirmed_share is not None:
             self.confirmed_share.fill_(geometry.confirmed_share)
         self.default_background.copy_(torch.from_numpy(geometry.background))
@@ -139,7 +139,7 @@ class SceneModel(Model):
         render = (sample(outputs["rgb"]) - (1 - opacity) * background) / opacity
         usable = (opacity[:, 0] > 0.8) & (photo[:, 3:] == 1).all(dim=1)
         usable &= sample(batch["mask"])[:, 0] if "mask" in batch else True
-        self.exposure.learn(photo[:, :3], views, render, usable, _EXPOSURE_PIXELS // 4)
+        self.exposure.learn(photo[:, :3], views, render, usable, _EXPOSURE_PIXELS // 4, self.progress.fraction)
 
     def begin_step(self, progress: Progress) -> None:
         self.progress = progress
@@ -189,6 +189,7 @@ class SceneModel(Model):
         target = on_background(batch["image"].to(image.device), self.background())
         mask = batch["mask"].to(image.device) if "mask" in batch else torch.ones_like(image[..., :1], dtype=torch.bool)
         metrics = score(image, target, mask)
+        metrics["cc_psnr"] = psnr_after_color_fit(image[mask[..., 0]], target[mask[..., 0]])
         if (perceptual := lpips(torch.where(mask, image, target), target)) is not None:
             metrics["lpips"] = perceptual
         images = {

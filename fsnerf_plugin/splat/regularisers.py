@@ -53,10 +53,5 @@ def size_on_screen(log_scales: Float[Tensor, "n 3"], raster: Raster) -> Float[Te
     first, second, third = log_scales.detach().unbind(dim=1)
     longest = torch.maximum(torch.maximum(first, second), third)
     # A radius is about three times the longest axis.
-    pixels = (
-        raster.radii
-        * (raster.radii > 2)
-        * ((x > 0) & (x < width) & (y > 0) & (y < height))
-        / (3 * height * width)
-    )
+    pixels = raster.radii * (raster.radii > 2) * ((x > 0) & (x < width) & (y > 0) & (y < height)) / (3 * height * width)
     return torch.dot(pixels, (log_scales - longest[:, None]).exp().sum(dim=1))

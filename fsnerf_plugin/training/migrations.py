@@ -54,7 +54,7 @@ def _state_from_1(state: State) -> State:
     model = (_nerf_from_1 if record["method"] == "fsnerf" else _splats_from_1)(model, few_views)
     model |= {
         "confirmed_share": torch.tensor(-1.0),
-        "exposure.log_gains": torch.zeros(0, 3),
+        **{f"exposure.{name}": torch.zeros(0, 3) for name in ("log_gains", "at_start", "abrupt")},
         "empty_cells.cells": torch.zeros(0, dtype=torch.bool),
         "empty_cells.shape": torch.ones(3, dtype=torch.long),
         "empty_cells.path": torch.zeros(0, 3),

@@ -1,5 +1,7 @@
 """From a dataset of training photos to the geometry that a fresh run starts with."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import Literal
 
 import numpy as np
@@ -8,7 +10,9 @@ from numpy import ndarray
 
 from fsnerf_plugin.capture.dataset import PhotoDataset
 from fsnerf_plugin.capture.features import detect, landmarks, neighbour_pairs
-from fsnerf_plugin.geometry.estimate import estimate_geometry
+from fsnerf_plugin.capture.hints import CLOUD_CURE, fault_of_cloud
+from fsnerf_plugin.console import warn
+from fsnerf_plugin.geometry.estimate import Cloud, estimate_geometry
 from fsnerf_plugin.geometry.planning import spread_views
 from fsnerf_plugin.geometry.records import Geometry, View
 from fsnerf_plugin.geometry.stereo import MAX_MAPS
@@ -18,12 +22,26 @@ _MIN_PARALLAX_IN_PIXELS = 2.0
 
 
 def starting_geometry(dataset: PhotoDataset, start: Literal["photos", "random"], auto_exposure: bool) -> Geometry:
-    views, metadata, cloud = training_views(dataset), dataset.metadata, None
-    if start == "photos" and (positions := metadata.get("points3D_xyz")) is not None:
-        colors = metadata.get("points3D_rgb")
-        colors = np.full(positions.shape, 0.5) if colors is None or len(colors) != len(positions) else colors / 255
-        cloud = np.asarray(positions, np.float64), np.asarray(colors, np.float64)
-    return estimate_geometry(views, cloud, lambda: _landmarks(dataset, views), start, auto_exposure)
+    views = training_views(dataset)
+    find_landmarks = cache(lambda: _landmarks(dataset, views))
+    cloud = _shipped_cloud(dataset, find_landmarks) if start == "photos" else None
+    return estimate_geometry(views, cloud, find_landmarks, start, auto_exposure)
+
+
+def _shipped_cloud(dataset: PhotoDataset, find_landmarks: Callable[[], Float[ndarray, "n 3"]]) -> Cloud | None:
+    positions, colors = dataset.metadata.get("points3D_xyz"), dataset.metadata.get("points3D_rgb")
+    if positions is None:
+        return None
+    positions = np.asarray(positions, np.float64)
+    # fsnerf-data has checked its points already, before it fitted the world to them.
+    if not dataset.is_from_fsnerf_data:
+        poses = dataset.cameras.camera_to_worlds.double().numpy()
+        cameras = [(pose, source.ideal) for pose, source in zip(poses, dataset.sources)]
+        if fault := fault_of_cloud(positions[np.isfinite(positions).all(axis=1)], cameras, find_landmarks()):
+            warn(f"the capture's points {fault}; going on without them. {CLOUD_CURE}")
+            return None
+    colors = np.full(positions.shape, 0.5) if colors is None or len(colors) != len(positions) else colors / 255
+    return positions, np.asarray(colors, np.float64)
 
 
 def training_views(dataset: PhotoDataset) -> list[View]:

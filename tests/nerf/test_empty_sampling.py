@@ -92,10 +92,10 @@ def test_a_nan_from_the_field_costs_one_step_and_the_run_learns(start):
 
 def test_the_ray_count_is_bounded_and_an_empty_step_leaves_it_alone(start):
     model = start("fsnerf").pipeline.model
-    counts = [model.rays_wanted()]
+    counts = [model.batch_wanted()["rays"]]
     for samples in [0] + [1] * 30:
         model._adjust_batch(samples)
-        counts.append(model.rays_wanted())
+        counts.append(model.batch_wanted()["rays"])
     assert counts[0] == counts[1]
     assert max(after / before for before, after in pairwise(counts)) <= 1.5
     assert counts[-1] == 3000

@@ -13,8 +13,8 @@ def spoil(trainer, monkeypatch, fault, from_step):
     """From that step on, the cameras see nothing, or the photos or only the gradients hold a NaN."""
     datamanager, next_train = trainer.pipeline.datamanager, trainer.pipeline.datamanager.next_train
 
-    def spoiled(step):
-        inputs, batch = next_train(step)
+    def spoiled(step, **size):
+        inputs, batch = next_train(step, **size)
         if step >= from_step and fault == "loss":
             batch["image"] = batch["image"] * torch.nan
         elif step >= from_step and fault == "gradient":

@@ -46,7 +46,7 @@ def test_a_step_and_a_render_leave_no_tensor_on_the_host(start, method, monkeypa
     model, datamanager = trainer.pipeline.model, trainer.pipeline.datamanager
     # The datamanager starts on the host, as it does on a GPU, and hands its batches over by naming the device.
     batch = datamanager.next_train(0)
-    monkeypatch.setattr(datamanager, "next_train", lambda step: batch)
+    monkeypatch.setattr(datamanager, "next_train", lambda step, **size: batch)
     camera = datamanager.eval_dataset.cameras[:1]
     run_steps(trainer, 0, 1)
     with forbid_strays():

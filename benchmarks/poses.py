@@ -15,7 +15,7 @@ from scipy.spatial.transform import Rotation
 
 from fsnerf_plugin.capture.images import read_header
 from fsnerf_plugin.capture.layouts.detect import read_capture
-from fsnerf_plugin.capture.records import Capture, View
+from fsnerf_plugin.capture.records import Capture, Shot
 from fsnerf_plugin.capture.split import choose_split
 
 PROTOCOL = Path(__file__).parents[1] / "configs" / "poses.yml"
@@ -31,7 +31,7 @@ def run(scenes: Path, work: Path) -> list[dict]:
     return rows
 
 
-def choose_photos(capture: Capture, count: int) -> list[View]:
+def choose_photos(capture: Capture, count: int) -> list[Shot]:
     if capture.layout == "LLFF":
         names, _ = choose_split(capture, count, train_on_all=False, train_photos=())
         return [view for view in capture.views if view.name in names]
@@ -39,7 +39,7 @@ def choose_photos(capture: Capture, count: int) -> list[View]:
     return [views[round(position)] for position in np.linspace(0, len(views) - 1, count)]
 
 
-def measure(known: list[View], out: Path) -> dict:
+def measure(known: list[Shot], out: Path) -> dict:
     """Times are those of the whole command, from starting Python to the finished capture."""
     photos = out.with_name(f"{out.name}-photos")
     for folder in (photos, out):
@@ -78,7 +78,7 @@ def relative_rotation_errors(
     return np.degrees(Rotation.from_matrix(differences).magnitude())
 
 
-def _focal_length(view: View) -> float:
+def _focal_length(view: Shot) -> float:
     return view.calibration.lens_for(view.path, read_header(view.path).stored_size).fx
 
 

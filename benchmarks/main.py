@@ -78,18 +78,32 @@ def endurance(json: Path, steps: int = 2000, kills: int = 20, only: str = "", wo
     _add(json, endurance.parts(work.absolute() / "endurance", steps, kills, only))
 
 
-def poses(scenes: Path, json: Path, work: Path = WORK) -> None:
-    """Compare the poses that `fsnerf prepare` finds with known ones.
+def poses(
+    scenes: Path,
+    json: Path,
+    only: str = "",
+    work: Path = WORK,
+    commit: str | None = None,
+    baseline: Path | None = None,
+) -> None:
+    """Compare the poses that `fsnerf prepare` finds with known ones. Runs in the JSON file already are not repeated.
 
     Args:
         scenes: The folder of captures.
         json: Where the results go.
-        work: Where the prepared captures go.
+        only: A regular expression for the names of the runs to make, such as buddha-13, subset or video.
+        work: Where the prepared captures and the logs go.
+        commit: Prepare with the plugin as it was at this commit. Give it a JSON file of its own.
+        baseline: The JSON file of such a run, to count how many of its right cameras are still placed.
     """
     from benchmarks import poses
 
-    _write(json, {"runs": poses.run(scenes, work / "poses")})
-    print(json.read_text())
+    rows, earlier = (json_format.loads(p.read_text())["runs"] if p and p.exists() else [] for p in (json, baseline))
+    source = None if commit is None else source_at(commit, work)
+    for row in poses.run(scenes, work / "poses", only, {row["name"] for row in rows}, source):
+        rows.append(row)
+        _write(json, {"runs": rows, "summary": poses.summary(rows, earlier)})
+    print(json_format.dumps(poses.summary(rows, earlier), indent=2))
 
 
 def _add(path: Path, parts: Iterable[dict]) -> None:

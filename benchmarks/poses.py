@@ -1,11 +1,14 @@
 """How close `fsnerf prepare` comes to known poses, and how long it takes."""
 
 import itertools
+import os
+import re
 import resource
 import shutil
 import subprocess
-import sys
 import time
+from collections.abc import Collection, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -13,59 +16,88 @@ import yaml
 from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
+from benchmarks.commands import command
 from fsnerf_plugin.capture.images import read_header
 from fsnerf_plugin.capture.layouts.detect import read_capture
-from fsnerf_plugin.capture.records import Capture, Shot
+from fsnerf_plugin.capture.records import Shot
 from fsnerf_plugin.capture.split import choose_split
 
-PROTOCOL = Path(__file__).parents[1] / "configs" / "poses.yml"
+PROTOCOL = yaml.safe_load((Path(__file__).parents[1] / "configs" / "poses.yml").read_text())
+# Finding the largest group of right cameras tries every group.
+_MOST_TO_SEARCH = 16
 
 
-def run(scenes: Path, work: Path) -> list[dict]:
-    """One row for each scene and number of photos. The captures are left in `work`, as SCENE-COUNT."""
-    rows = []
-    for scene, counts in yaml.safe_load(PROTOCOL.read_text())["scenes"].items():
+def run(scenes: Path, work: Path, only: str, done: Collection[str], source: Path | None) -> Iterator[dict]:
+    """One row for each run whose name matches `only`. Its capture and its log are left in `work`."""
+    for name, known in photo_sets(scenes):
+        if re.search(only, name) and name not in done:
+            yield {"name": name, **measure_photos(known, work / name, source)}
+
+
+def photo_sets(scenes: Path) -> Iterator[tuple[str, list[Shot]]]:
+    @cache
+    def views_of(scene: str) -> list[Shot]:
+        return sorted(read_capture(scenes / scene, prefer_llff=True).views, key=lambda view: view.name)
+
+    for scene, counts in PROTOCOL["spread"].items():
+        views = views_of(scene)
+        for count in counts:
+            yield f"{scene}-{count}", [views[round(place)] for place in np.linspace(0, len(views) - 1, count)]
+    for scene, counts in PROTOCOL["training_views"].items():
         capture = read_capture(scenes / scene, prefer_llff=True)
         for count in counts:
-            rows.append({"scene": scene, **measure(choose_photos(capture, count), work / f"{scene}-{count}")})
-    return rows
+            names, _ = choose_split(capture, count, train_on_all=False, train_photos=())
+            yield f"{scene}-{count}", [view for view in capture.views if view.name in names]
+    subsets = PROTOCOL["subsets"]
+    # RandomState's stream is frozen, so the subsets are the same under every numpy.
+    random = np.random.RandomState(subsets["seed"])
+    for index, scene in zip(range(subsets["count"]), itertools.cycle(subsets["scenes"])):
+        views = views_of(scene)
+        drawn = random.choice(len(views), random.randint(subsets["fewest"], subsets["most"] + 1), replace=False)
+        yield f"subset-{index:02d}-{scene}", [views[place] for place in sorted(drawn)]
 
 
-def choose_photos(capture: Capture, count: int) -> list[Shot]:
-    if capture.layout == "LLFF":
-        names, _ = choose_split(capture, count, train_on_all=False, train_photos=())
-        return [view for view in capture.views if view.name in names]
-    views = sorted(capture.views, key=lambda view: view.name)
-    return [views[round(position)] for position in np.linspace(0, len(views) - 1, count)]
-
-
-def measure(known: list[Shot], out: Path) -> dict:
-    """Times are those of the whole command, from starting Python to the finished capture."""
+def measure_photos(known: list[Shot], out: Path, source: Path | None) -> dict:
     photos = out.with_name(f"{out.name}-photos")
-    for folder in (photos, out):
-        shutil.rmtree(folder, ignore_errors=True)
+    shutil.rmtree(photos, ignore_errors=True)
     photos.mkdir(parents=True)
     for view in known:
         shutil.copy(view.path, photos)
-    wall, cpu = time.perf_counter(), _children_cpu_seconds()
-    status = subprocess.run([sys.executable, "-m", "fsnerf_plugin.cli.main", "prepare", photos, out]).returncode
-    row = {
-        "photos": len(known),
-        "placed": 0,
-        "wall_seconds": time.perf_counter() - wall,
-        "cpu_seconds": _children_cpu_seconds() - cpu,
-    }
-    if status != 0:
-        return row
+    row = {"photos": len(known), **timed_prepare(photos, out, source)}
+    if not out.exists():
+        return row | {"placed": [], "right": []}
     found = read_capture(out, prefer_llff=False).views
     by_stem = {view.path.stem: view for view in known}
     truth = [by_stem[view.path.stem] for view in found]
-    errors = relative_rotation_errors(*(np.stack([view.pose[:, :3] for view in views]) for views in (found, truth)))
-    return row | {
-        "placed": len(found),
+    return row | compare(found, np.stack([view.pose for view in truth]), np.array([*map(focal_length, truth)]))
+
+
+def timed_prepare(given: Path, out: Path, source: Path | None) -> dict:
+    """Times are those of the whole command. `source` is a folder with another version of the plugin to run."""
+    shutil.rmtree(out, ignore_errors=True)
+    environment = os.environ | ({"PYTHONPATH": str(source.absolute())} if source else {})
+    wall, cpu = time.perf_counter(), _children_cpu_seconds()
+    with out.with_suffix(".log").open("w") as log:
+        subprocess.run([command("fsnerf"), "prepare", given, out], stdout=log, stderr=log, env=environment)
+    return {
+        "wall_seconds": time.perf_counter() - wall,
+        "cpu_seconds": _children_cpu_seconds() - cpu,
+        "crashed": any(sign in out.with_suffix(".log").read_text() for sign in ("Traceback", "*** Aborted")),
+    }
+
+
+def compare(
+    found: Sequence[Shot], poses: Float[np.ndarray, "photos 3 4"], focal_lengths: Float[np.ndarray, "photos"]
+) -> dict:
+    errors = relative_rotation_errors(np.stack([view.pose[:, :3] for view in found]), poses[:, :3, :3])
+    focal_errors = 100 * (np.array([*map(focal_length, found)]) / focal_lengths - 1)
+    return {
+        "placed": [view.path.stem for view in found],
+        "right": [found[index].path.stem for index in right_cameras(errors, focal_errors)],
         "median_rotation_degrees": float(np.median(errors)),
         "max_rotation_degrees": float(errors.max()),
-        "focal_error_percent": 100 * (_focal_length(found[0]) / _focal_length(truth[0]) - 1),
+        "max_position_percent": 100 * position_error(np.stack([view.pose for view in found]), poses),
+        "focal_error_percent": float(max(focal_errors, key=abs)),
     }
 
 
@@ -78,7 +110,40 @@ def relative_rotation_errors(
     return np.degrees(Rotation.from_matrix(differences).magnitude())
 
 
-def _focal_length(view: Shot) -> float:
+def position_error(found: Float[np.ndarray, "photos 3 4"], truth: Float[np.ndarray, "photos 3 4"]) -> float:
+    """The worst camera's, as a share of the distance across all, once the orientations have aligned the worlds."""
+    turn = Rotation.from_matrix(truth[:, :3, :3] @ found[:, :3, :3].transpose(0, 2, 1)).mean()
+    ours, theirs = (places - places.mean(axis=0) for places in (turn.apply(found[:, :3, 3]), truth[:, :3, 3]))
+    misses = ours * np.linalg.norm(theirs) / np.linalg.norm(ours) - theirs
+    return float(np.linalg.norm(misses, axis=1).max() / np.linalg.norm(theirs[:, None] - theirs, axis=2).max())
+
+
+def right_cameras(errors: Float[np.ndarray, "pairs"], focal_errors: Float[np.ndarray, "photos"]) -> tuple[int, ...]:
+    """The largest group in which every focal length, and the rotation between every two, is right."""
+    limits, count = PROTOCOL["right"], len(focal_errors)
+    wrong = {pair for pair, error in zip(itertools.combinations(range(count), 2), errors) if error > limits["degrees"]}
+    candidates = np.flatnonzero(np.abs(focal_errors) <= limits["focal_percent"]).tolist()
+    if count > _MOST_TO_SEARCH:
+        return tuple(index for index in candidates if not any(index in pair for pair in wrong))
+    groups = (group for size in range(count, 1, -1) for group in itertools.combinations(candidates, size))
+    return next((group for group in groups if wrong.isdisjoint(itertools.combinations(group, 2))), ())
+
+
+def summary(rows: list[dict], baseline: list[dict]) -> dict:
+    """Of the subsets. `baseline` holds the rows of another version."""
+    subsets = {row["name"]: row for row in rows if row["name"].startswith("subset")}
+    earlier = [(row["name"], photo) for row in baseline if row["name"] in subsets for photo in row["right"]]
+    return {
+        "subsets": len(subsets),
+        "written": sum(bool(row["placed"]) for row in subsets.values()),
+        "written_with_a_wrong_camera": sum(row["placed"] != row["right"] for row in subsets.values()),
+        "right_cameras": sum(len(row["right"]) for row in subsets.values()),
+        "right_in_baseline": len(earlier),
+        "of_those_still_placed": sum(photo in subsets[name]["placed"] for name, photo in earlier),
+    }
+
+
+def focal_length(view: Shot) -> float:
     return view.calibration.lens_for(view.path, read_header(view.path).stored_size).fx
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Bool
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from fsnerf_plugin.capture.color_profile import to_srgb
 from fsnerf_plugin.capture.limits import MAX_PHOTO_PIXELS
 from fsnerf_plugin.errors import FsnerfError
 
@@ -58,7 +59,7 @@ def read_header(path: Path) -> Header:
         return header
 
 
-def open_photo(path: Path, upright: bool = True, may_shrink_by: float = 1) -> Image.Image:
+def open_photo(path: Path, upright: bool = True, may_shrink_by: float = 1, by_profile: bool = False) -> Image.Image:
     """An 8-bit RGB or RGBA image, with its orientation tag applied unless `upright` is false.
 
     A caller that will scale it down says by how much, which lets a large JPEG decode several times faster.
@@ -69,7 +70,8 @@ def open_photo(path: Path, upright: bool = True, may_shrink_by: float = 1) -> Im
         step = max(s for s in (1, 2, 4, 8) if s == 1 or (s <= may_shrink_by and width % s == 0 and height % s == 0))
         if step > 1:
             image.draft(None, (width // step, height // step))
-        return _to_8_bit(_decode(image, header, upright))
+        decoded = _decode(image, header, upright)
+        return _to_8_bit(to_srgb(decoded) if by_profile else decoded)
 
 
 def open_mask(path: Path, upright: bool) -> Bool[np.ndarray, "height width"]:

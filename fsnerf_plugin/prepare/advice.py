@@ -19,7 +19,7 @@ def retake_advice(photo: StagedPhoto, neighbours: list[StagedPhoto], database: P
         if opened.num_keypoints_for_image(own_id) < _FEW_FEATURES:
             return "It has almost no detail. Retake it sharp and well lit, with more in view than blank surfaces."
         shared = {
-            other.original.name: len(opened.read_two_view_geometry(own_id, ids[other.small.name]).inlier_matches)
+            other.name: len(opened.read_two_view_geometry(own_id, ids[other.small.name]).inlier_matches)
             for other in neighbours
             if other is not photo and opened.exists_two_view_geometry(own_id, ids[other.small.name])
         }

@@ -15,6 +15,8 @@ from fsnerf_plugin.prepare.photos import StagedPhoto
 # transforms.json comes last: without it, nothing takes the folder for a capture.
 _PARTS = ("images", "points.ply", "transforms.json")
 _OPENCV_TO_OPENGL = np.diag([1.0, -1.0, -1.0, 1.0])
+# In a copy that is turned to the left, the photo's right points up and its top points left.
+_QUARTER_TURN = np.array([[0.0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
 
 
 def check_destination(out: Path, originals: list[Path], overwrite: bool) -> None:
@@ -67,15 +69,19 @@ def _frame(photo: StagedPhoto, scene: pycolmap.Reconstruction) -> dict[str, obje
     image = scene.find_image_with_name(photo.small.name)
     assert image is not None
     camera = scene.camera(image.camera_id)
-    width, height = photo.camera.width, photo.camera.height
+    width, height = photo.camera.long_side, photo.camera.short_side
     small_focal, _, _, k1 = camera.params
     camera_to_world = np.vstack([image.cam_from_world().inverse().matrix(), [0, 0, 0, 1]]) @ _OPENCV_TO_OPENGL
+    focal_x, focal_y = small_focal * width / camera.width, small_focal * height / camera.height
+    if photo.portrait:
+        width, height, focal_x, focal_y = height, width, focal_y, focal_x
+        camera_to_world = camera_to_world @ _QUARTER_TURN
     return {
         "file_path": f"images/{photo.copy.name}",
         "w": width,
         "h": height,
-        "fl_x": small_focal * width / camera.width,
-        "fl_y": small_focal * height / camera.height,
+        "fl_x": focal_x,
+        "fl_y": focal_y,
         "cx": width / 2,
         "cy": height / 2,
         "k1": k1,

@@ -68,7 +68,7 @@ def place_photos(photos: list[StagedPhoto], database: Path) -> pycolmap.Reconstr
 
 def _small_exif_focal(photo: StagedPhoto) -> float | None:
     camera = photo.camera
-    return camera.exif_focal and camera.exif_focal * max(photo.small_size) / max(camera.width, camera.height)
+    return camera.exif_focal and camera.exif_focal * max(photo.small_size) / camera.long_side
 
 
 def _write_cameras(photos: list[StagedPhoto], database: Path) -> dict[Camera, int]:

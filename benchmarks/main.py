@@ -1,6 +1,8 @@
 """`scripts/benchmark`: where every published figure comes from."""
 
+import functools
 import json as json_format
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -96,13 +98,16 @@ def poses(
         commit: Prepare with the plugin as it was at this commit. Give it a JSON file of its own.
         baseline: The JSON file of such a run, to count how many of its right cameras are still placed.
     """
-    from benchmarks import poses
+    from benchmarks import poses, video_poses
 
     rows, earlier = (json_format.loads(p.read_text())["runs"] if p and p.exists() else [] for p in (json, baseline))
     source = None if commit is None else source_at(commit, work)
-    for row in poses.run(scenes, work / "poses", only, {row["name"] for row in rows}, source):
-        rows.append(row)
-        _write(json, {"runs": rows, "summary": poses.summary(rows, earlier)})
+    runs = {name: functools.partial(poses.measure, name, known) for name, known in poses.photo_sets(scenes)}
+    runs |= {name: functools.partial(video_poses.measure, name, scenes) for name in video_poses.NAMES}
+    for name, measure in runs.items():
+        if re.search(only, name) and name not in {row["name"] for row in rows}:
+            rows.append(measure(work / "poses", source))
+            _write(json, {"runs": rows, "summary": poses.summary(rows, earlier)})
     print(json_format.dumps(poses.summary(rows, earlier), indent=2))
 
 

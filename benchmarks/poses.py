@@ -2,12 +2,11 @@
 
 import itertools
 import os
-import re
 import resource
 import shutil
 import subprocess
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -25,13 +24,6 @@ from fsnerf_plugin.capture.split import choose_split
 PROTOCOL = yaml.safe_load((Path(__file__).parents[1] / "configs" / "poses.yml").read_text())
 # Finding the largest group of right cameras tries every group.
 _MOST_TO_SEARCH = 16
-
-
-def run(scenes: Path, work: Path, only: str, done: Collection[str], source: Path | None) -> Iterator[dict]:
-    """One row for each run whose name matches `only`. Its capture and its log are left in `work`."""
-    for name, known in photo_sets(scenes):
-        if re.search(only, name) and name not in done:
-            yield {"name": name, **measure_photos(known, work / name, source)}
 
 
 def photo_sets(scenes: Path) -> Iterator[tuple[str, list[Shot]]]:
@@ -57,13 +49,14 @@ def photo_sets(scenes: Path) -> Iterator[tuple[str, list[Shot]]]:
         yield f"subset-{index:02d}-{scene}", [views[place] for place in sorted(drawn)]
 
 
-def measure_photos(known: list[Shot], out: Path, source: Path | None) -> dict:
-    photos = out.with_name(f"{out.name}-photos")
+def measure(name: str, known: list[Shot], work: Path, source: Path | None) -> dict:
+    """The capture and the log are left in `work`."""
+    out, photos = work / name, work / f"{name}-photos"
     shutil.rmtree(photos, ignore_errors=True)
     photos.mkdir(parents=True)
     for view in known:
         shutil.copy(view.path, photos)
-    row = {"photos": len(known), **timed_prepare(photos, out, source)}
+    row = {"name": name, "photos": len(known), **timed_prepare(photos, out, source)}
     if not out.exists():
         return row | {"placed": [], "right": []}
     found = read_capture(out, prefer_llff=False).views

@@ -25,3 +25,11 @@ subsets:
 right:
   degrees: 3
   focal_percent: 10
+
+# Each video's capture is trained briefly with fsnerf-splat, and scored on its held-out frames.
+videos:
+  files: [colosseum/video.mp4]
+  flags: --max-num-iterations 400
+  longest_side: 320
+  # Made by the benchmark: 10-bit HDR, stored on its side, at an uneven pace and frame rate, three frames in five blurred.
+  portrait: {frames: 100, degrees: 80, width: 360, height: 640, focal: 520}

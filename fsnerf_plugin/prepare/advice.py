@@ -1,34 +1,40 @@
 """Why a photo could not be placed, and what to retake."""
 
-from pathlib import Path
+from collections.abc import Collection
 
-import pycolmap
+from fsnerf_plugin.prepare.graph import MatchGraph
+from fsnerf_plugin.prepare.trust import Doubt
 
-from fsnerf_plugin.prepare.photos import StagedPhoto
-
-_FEW_FEATURES = 150
+STILL_BACKGROUND = (
+    "the background stays still while the subject turns, as on a turntable, and no scene fits both. "
+    "Walk around the subject instead, or put a plain backdrop behind it, or give cut-outs as PNGs with transparency."
+)
+_FEW_SPOTS = 120
 # A pair that shares this many features overlaps well, so something else kept it apart.
 _MANY_MATCHES = 100
 
 
-def retake_advice(photo: StagedPhoto, neighbours: list[StagedPhoto], database: Path) -> str:
+def retake_advice(photo: int, neighbours: Collection[int], graph: MatchGraph, doubt: Doubt | None) -> str:
     """`neighbours` are the photos that it should have joined."""
-    with pycolmap.Database.open(database) as opened:
-        ids = {image.name: image.image_id for image in opened.read_all_images()}
-        own_id = ids[photo.small.name]
-        if opened.num_keypoints_for_image(own_id) < _FEW_FEATURES:
-            return "It has almost no detail. Retake it sharp and well lit, with more in view than blank surfaces."
-        shared = {
-            other.name: len(opened.read_two_view_geometry(own_id, ids[other.small.name]).inlier_matches)
-            for other in neighbours
-            if other is not photo and opened.exists_two_view_geometry(own_id, ids[other.small.name])
-        }
-    if not any(shared.values()):
+    nearest = max((other for other in neighbours if other != photo), key=lambda other: graph.shared(photo, other))
+    shared, name = graph.shared(photo, nearest), graph.photos[nearest].name
+    if not shared and len(graph.features[photo].spots) < _FEW_SPOTS:
+        return "It has almost no detail. Retake it sharp and well lit, with more in view than blank surfaces."
+    if not shared:
         return "It shares nothing with the rest. Add photos that lead from it to them, each overlapping the last."
-    nearest = max(shared, key=shared.__getitem__)
-    if shared[nearest] < _MANY_MATCHES:
-        return f"It shares only {shared[nearest]} features with {nearest}. Add a photo from halfway between the two."
+    if doubt is Doubt.CONTRADICTED:
+        return (
+            "Its matches contradict each other, as when a pattern repeats, the zoom changed or something moved. "
+            f"Add photos between it and {name}, with the same zoom."
+        )
+    if shared < _MANY_MATCHES:
+        return f"It shares only {shared} features with {name}. Add a photo from halfway between the two."
+    if doubt is Doubt.FOCAL_LENGTH:
+        return (
+            f"It overlaps {name}, but the photos leave its focal length open. "
+            "Use the files as the camera wrote them, with their EXIF, or add photos from higher up and lower down."
+        )
     return (
-        f"It overlaps {nearest}, but that does not fix its depth. "
+        f"It overlaps {name}, but that does not fix its depth. "
         "Step sideways between photos instead of turning on the spot, and keep each part in view of three."
     )

@@ -7,7 +7,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from fsnerf_plugin.console import say, warn
+from fsnerf_plugin.console import warn
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.prepare.folder import MOST_PHOTOS, find_photos
 from fsnerf_plugin.prepare.signals import terminate_as_interrupt
@@ -54,11 +54,13 @@ def _check_source(source: Path, num_frames: int | None) -> None:
 
 
 def _prepare(source: Path, originals: list[Path], out: Path, num_frames: int | None, work: Path) -> Prepared:
-    from fsnerf_plugin.prepare.advice import retake_advice
+    from fsnerf_plugin.prepare.advice import STILL_BACKGROUND, retake_advice
     from fsnerf_plugin.prepare.frames import read_frames
+    from fsnerf_plugin.prepare.graph import MatchGraph
     from fsnerf_plugin.prepare.output import write_capture
     from fsnerf_plugin.prepare.photos import Stage, read_photos
-    from fsnerf_plugin.prepare.poses import match_photos, place_photos
+    from fsnerf_plugin.prepare.poses import place_photos
+    from fsnerf_plugin.prepare.verdict import give_verdict, name_left_out
 
     stage, unusable = Stage(work), {}
     if source.is_dir():
@@ -69,21 +71,19 @@ def _prepare(source: Path, originals: list[Path], out: Path, num_frames: int | N
     if len(photos) < 2:
         raise FsnerfError(f"{source} holds {len(photos)} readable JPEG, PNG or HEIC photos. Take 3 or more.")
 
-    database = work / "matches.db"
-    match_photos(photos, database)
-    scene = place_photos(photos, database)
-    placed_names = {scene.image(image_id).name for image_id in scene.reg_image_ids()} if scene else set()
-    placed = [photo for photo in photos if photo.small.name in placed_names]
-    left_out = {
-        photo.name: retake_advice(photo, placed or photos, database) for photo in photos if photo not in placed
-    }
-    for name, advice in left_out.items():
-        warn(f"{name} was not placed. {advice}")
-    if scene is None:
-        raise FsnerfError(f"no two photos in {source} could be placed, so nothing was written. See above.")
+    graph = MatchGraph(photos)
+    search = place_photos(graph, work)
+    neighbours = search.best.photos if search.best else search.left_over
+    advice = {photos[i].name: retake_advice(i, neighbours, graph, search.doubts.get(i)) for i in search.left_over}
+    if search.best is None and graph.has_still_background:
+        raise FsnerfError(f"nothing was written: in {source}, {STILL_BACKGROUND}")
+    name_left_out(advice)
+    noun = "photos" if source.is_dir() else "frames"
+    if search.best is None:
+        raise FsnerfError(f"no two {noun} in {source} could be placed reliably, so nothing was written. See above.")
 
-    write_capture(out, placed, scene)
-    say(f"placed {len(placed)} of {len(photos) + len(unusable)} photos, with {scene.num_points3D()} points, in {out}")
-    if len(placed) == 2:
-        warn("two photos give a rough scene at best. Add a third from between them or beside them.")
-    return Prepared(out, tuple(photo.name for photo in placed), unusable | left_out, scene.num_points3D())
+    plan = write_capture(out, [photos[i] for i in search.best.photos], search.best.fit.scene)
+    give_verdict(search.best, plan, len(photos) + len(unusable), noun, out)
+    if graph.has_still_background:
+        warn(f"the cameras follow the subject, but expect fog around it: {STILL_BACKGROUND}")
+    return Prepared(out, tuple(plan.names), unusable | advice, len(plan.points))

@@ -1,5 +1,6 @@
 """Choose a video's frames: sharp ones, evenly spread along the camera's way."""
 
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -72,7 +73,7 @@ def _report_faults(video: Video, moments: list[Moment]) -> None:
             f"{video.path} is a single picture, or has no two frames with detail in them. "
             "Give a folder of photos, or a well-lit video of a walk around the subject."
         )
-    cuts = [clock(moment.seconds) for moment in moments if moment.follows_cut]
+    cuts = [clock(last.seconds) for last, moment in itertools.pairwise(moments) if moment.follows_cut]
     if moments[-1].travel - len(cuts) * CUT_TRAVEL < _MIN_TRAVEL:
         raise FsnerfError(
             f"the camera does not move in {video.path}, so it shows no depth. Walk around the subject as you film. "
@@ -80,6 +81,6 @@ def _report_faults(video: Video, moments: list[Moment]) -> None:
         )
     if cuts:
         warn(
-            f"{video.path} has a cut, or moves too quickly to follow, just before {some_of(cuts)}. "
+            f"{video.path} has a cut, or moves too quickly to follow, after {some_of(cuts)}. "
             "The parts are joined if they show the same things; otherwise the largest is used."
         )

@@ -11,9 +11,11 @@ import pycolmap
 
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.prepare.photos import StagedPhoto
+from fsnerf_plugin.prepare.plan import Plan
 
+PICTURE = "cameras.png"
 # transforms.json comes last: without it, nothing takes the folder for a capture.
-_PARTS = ("images", "points.ply", "transforms.json")
+_PARTS = ("images", "points.ply", PICTURE, "transforms.json")
 _OPENCV_TO_OPENGL = np.diag([1.0, -1.0, -1.0, 1.0])
 # In a copy that is turned to the left, the photo's right points up and its top points left.
 _QUARTER_TURN = np.array([[0.0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
@@ -31,8 +33,16 @@ def check_destination(out: Path, originals: list[Path], overwrite: bool) -> None
         raise FsnerfError(f"{out} is not empty. Choose another OUT, or replace the capture in it with --overwrite.")
 
 
-def write_capture(out: Path, placed: list[StagedPhoto], scene: pycolmap.Reconstruction) -> None:
-    is_new = not out.exists()
+def write_capture(out: Path, placed: list[StagedPhoto], scene: pycolmap.Reconstruction) -> Plan:
+    scene.extract_colors_for_all_images(placed[0].small.parent)
+    frames, points = [_frame(photo, scene) for photo in placed], list(scene.points3D.values())
+    plan = Plan(
+        [photo.name for photo in placed],
+        np.array([frame["transform_matrix"] for frame in frames]),
+        np.array([point.xyz for point in points]),
+        np.array([point.color for point in points]),
+    )
+    new_folders = [folder for folder in (out, *out.parents) if not folder.exists()]
     out.mkdir(parents=True, exist_ok=True)
     try:
         # Inside OUT, so that the finished parts move into place by renaming.
@@ -42,13 +52,15 @@ def write_capture(out: Path, placed: list[StagedPhoto], scene: pycolmap.Reconstr
             for photo in placed:
                 shutil.move(photo.copy, staging / "images")
             scene.export_PLY(staging / "points.ply")
-            frames = [_frame(photo, scene) for photo in placed]
+            plan.draw(staging / PICTURE)
             transforms = {"camera_model": "OPENCV", "ply_file_path": "points.ply", "frames": frames}
             (staging / "transforms.json").write_text(json.dumps(transforms, indent=2), encoding="utf-8")
             _swap_in(staging, out)
     finally:
-        if is_new and not any(out.iterdir()):
-            out.rmdir()
+        for folder in new_folders:
+            if not any(folder.iterdir()):
+                folder.rmdir()
+    return plan
 
 
 def _swap_in(staging: Path, out: Path) -> None:

@@ -1,6 +1,6 @@
 """Tell photos that were all taken from one spot. COLMAP can place those, with a made-up focal length and depth."""
 
-from pathlib import Path
+import itertools
 
 import numpy as np
 import pycolmap
@@ -8,27 +8,33 @@ from jaxtyping import Float
 from scipy.optimize import minimize_scalar
 from scipy.spatial.transform import Rotation
 
+from fsnerf_plugin.prepare.graph import MIN_MATCHES, MatchGraph
+from fsnerf_plugin.prepare.mapping import placed_in
+from fsnerf_plugin.prepare.pairs import Pair
+
 # Features are located to about a third of this.
 _MIN_PARALLAX_PIXELS = 1.0
 # The focal lengths found for such photos may be wrong by any factor in this range.
 _FOCAL_FACTORS = (0.3, 3.0)
 
 
-def has_parallax(scene: pycolmap.Reconstruction, database: Path) -> bool:
+def has_parallax(scene: pycolmap.Reconstruction, graph: MatchGraph) -> bool:
     """Whether any two of the placed photos differ by more than a turn of the camera."""
-    with pycolmap.Database.open(database) as opened:
-        for pair_id, geometry in zip(*opened.read_two_view_geometries()):
-            image_ids = pycolmap.pair_id_to_image_pair(pair_id)
-            if len(geometry.inlier_matches) == 0 or not set(image_ids) <= set(scene.reg_image_ids()):
-                continue
-            cameras = [scene.camera(scene.image(image_id).camera_id) for image_id in image_ids]
-            first, second = (
-                camera.cam_from_img(opened.read_keypoints(image_id)[matched, :2].astype(float))
-                for image_id, camera, matched in zip(image_ids, cameras, geometry.inlier_matches.T)
-            )
-            if _unexplained_by_turning(first, second) * cameras[0].focal_length > _MIN_PARALLAX_PIXELS:
+    for pair in itertools.combinations(placed_in(scene), 2):
+        if graph.shared(*pair):
+            first, second = undistorted_matches(scene, graph, pair)
+            focal = scene.image(pair[0] + 1).camera.focal_length
+            if len(first) >= MIN_MATCHES and _unexplained_by_turning(first, second) * focal > _MIN_PARALLAX_PIXELS:
                 return True
     return False
+
+
+def undistorted_matches(
+    scene: pycolmap.Reconstruction, graph: MatchGraph, pair: Pair
+) -> Float[np.ndarray, "2 matches 2"]:
+    """In focal lengths from the centre. A wild distortion leaves some spots without a ray, and those are dropped."""
+    flat = np.stack([scene.image(photo + 1).camera.cam_from_img(at) for photo, at in zip(pair, graph.places(pair))])
+    return flat[:, np.isfinite(flat).all(axis=(0, 2))]
 
 
 def _unexplained_by_turning(first: Float[np.ndarray, "matches 2"], second: Float[np.ndarray, "matches 2"]) -> float:

@@ -96,4 +96,4 @@ def _is_360_degrees(image: Image.Image) -> bool:
     # Each of the outermost rows shows a single spot, straight up or straight down.
     along_poles, along_equator = (np.abs(np.diff(grey[rows])).mean() for rows in ([0, -1], slice(48, 80)))
     # Before a plain backdrop, both edges are blank and prove nothing.
-    return 0.5 < beside_seam and across_seam < 1.6 * beside_seam and along_poles < 0.5 * along_equator
+    return beside_seam > 0.5 and across_seam < 1.6 * beside_seam and along_poles < 0.5 * along_equator

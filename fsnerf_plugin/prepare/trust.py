@@ -1,0 +1,123 @@
+"""Keep only the cameras that the photos bear out. A wrong camera spoils a scene; a missing one leaves a gap."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+import pycolmap
+from jaxtyping import Float
+
+from fsnerf_plugin.prepare.graph import MatchGraph
+from fsnerf_plugin.prepare.mapping import Fit, adjusted, exif_focal, placed_in, remove
+from fsnerf_plugin.prepare.parallax import has_parallax, undistorted_matches
+from fsnerf_plugin.prepare.uncertainty import Uncertainty, measure_uncertainty
+
+# Standard deviations, in the units of `Uncertainty`.
+_MAX_DEGREES, _MAX_POSITION, _MAX_FOCAL = 1.2, 0.05, 0.05
+_MIN_POINTS = 20
+_MIN_AGREEMENT, _AGREEMENT_PIXELS = 0.7, 4
+# As a multiple of the long side, from an action camera's lens to a long telephoto.
+_POSSIBLE_FOCAL = (0.25, 10.0)
+# A lens gets a further free value only if that lowers the error by this share.
+_WORTH_FREEING = 0.02
+_MANY_PHOTOS = 20
+
+
+class Doubt(Enum):
+    NO_PARALLAX = auto()
+    FOCAL_LENGTH = auto()
+    CONTRADICTED = auto()
+    LOOSE = auto()
+
+
+@dataclass(frozen=True)
+class Placement:
+    fit: Fit
+    uncertainty: Uncertainty
+
+    @property
+    def photos(self) -> list[int]:
+        return placed_in(self.fit.scene)
+
+
+def vet(scene: pycolmap.Reconstruction, graph: MatchGraph) -> tuple[Placement | None, dict[int, Doubt]]:
+    """What is left once the doubtful cameras are taken out, the worst first, and why each of those was."""
+    doubts: dict[int, Doubt] = {}
+    while len(photos := placed_in(scene)) >= 2:
+        if bare := [photo for photo in photos if scene.image(photo + 1).num_points3D < _MIN_POINTS]:
+            found = {min(bare, key=lambda photo: scene.image(photo + 1).num_points3D): Doubt.LOOSE}
+        elif not has_parallax(scene, graph):
+            found = dict.fromkeys(photos, Doubt.NO_PARALLAX)
+        else:
+            placement = _settle_lenses(scene, graph)
+            scene, found = placement.fit.scene, _most_doubtful(placement, graph)
+            if not found:
+                return placement, doubts
+        doubts |= found
+        remove(scene, found)
+    return None, doubts | dict.fromkeys(photos, next(reversed(doubts.values()), Doubt.LOOSE))
+
+
+def _settle_lenses(scene: pycolmap.Reconstruction, graph: MatchGraph) -> Placement:
+    """A few photos fit a range of lenses equally well. Then EXIF knows better, and no distortion is the best guess.
+
+    EXIF is not simply trusted, since it is rounded, and wrong after a crop.
+    """
+    photos = placed_in(scene)
+    # Among few points, any further value lowers the error a little.
+    gain = 1 + _WORTH_FREEING + 4 / scene.num_points3D()
+    if len(photos) >= _MANY_PHOTOS:
+        free = adjusted(scene, {}, free_distortion=True)
+    else:
+        plain = adjusted(scene, {}, free_distortion=False)
+        distorted = adjusted(plain.scene, {}, free_distortion=True)
+        free = distorted if gain * distorted.error < plain.error else plain
+    estimated = Placement(free, measure_uncertainty(free))
+
+    lenses = [scene.image(photo + 1).camera_id for photo in photos]
+    exif = {lens: focal for lens, photo in zip(lenses, photos) if (focal := exif_focal(graph.photos[photo]))}
+    if not exif:
+        return estimated
+    held = adjusted(scene, exif, free.free_distortion)
+    is_contradicted = gain * free.error < held.error and any(
+        abs(free.scene.camera(lens).focal_length / exif[lens] - 1) > 2 * deviation
+        for lens, deviation in zip(lenses, estimated.uncertainty.focal)
+        if lens in exif
+    )
+    return estimated if is_contradicted else Placement(held, measure_uncertainty(held))
+
+
+def _most_doubtful(placement: Placement, graph: MatchGraph) -> dict[int, Doubt]:
+    scene, uncertainty, photos = placement.fit.scene, placement.uncertainty, np.array(placement.photos)
+    cameras = [scene.image(photo + 1).camera for photo in photos]
+    focal = np.array([camera.focal_length / camera.width for camera in cameras])
+    is_possible = (_POSSIBLE_FOCAL[0] < focal) & (focal < _POSSIBLE_FOCAL[1])
+    # Each is over 1 where the camera fails.
+    measures = {
+        Doubt.CONTRADICTED: (1 - _agreement(scene, graph)) / (1 - _MIN_AGREEMENT),
+        Doubt.FOCAL_LENGTH: np.where(is_possible, uncertainty.focal / _MAX_FOCAL, np.inf),
+        Doubt.LOOSE: np.maximum(uncertainty.degrees / _MAX_DEGREES, uncertainty.position / _MAX_POSITION),
+    }
+    for doubt, measure in measures.items():
+        measure = np.nan_to_num(measure, nan=np.inf, posinf=np.inf)
+        if measure.max() > 1:
+            # One bad camera makes its neighbours look bad. Only among many is it too slow to go one by one.
+            at_once = len(photos) >= _MANY_PHOTOS or doubt is Doubt.FOCAL_LENGTH
+            return dict.fromkeys(photos[measure > 1 if at_once else [measure.argmax()]].tolist(), doubt)
+    return {}
+
+
+def _agreement(scene: pycolmap.Reconstruction, graph: MatchGraph) -> Float[np.ndarray, "placed"]:
+    """For each camera, the share of its matches with the other placed photos that the two poses explain."""
+    photos = placed_in(scene)
+    agreeing, total = np.zeros((2, len(graph.photos)))
+    for pair in graph.matches:
+        if graph.shared(*pair) and set(pair) <= set(photos):
+            first, second = (scene.image(photo + 1) for photo in pair)
+            essential = pycolmap.essential_matrix_from_pose(second.cam_from_world() * first.cam_from_world().inverse())
+            here, there = np.insert(undistorted_matches(scene, graph, pair), 2, 1, axis=2)
+            lines, other_lines = here @ essential.T, there @ essential
+            slack = np.linalg.norm([lines[:, :2], other_lines[:, :2]], axis=(0, 2)) / first.camera.focal_length
+            agreeing[list(pair)] += np.count_nonzero(np.abs((lines * there).sum(axis=1)) < _AGREEMENT_PIXELS * slack)
+            total[list(pair)] += graph.shared(*pair)
+    return agreeing[photos] / np.maximum(total[photos], 1)

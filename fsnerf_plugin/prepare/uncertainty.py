@@ -1,0 +1,125 @@
+"""How far the cameras could be moved and still fit their points: the covariance of the bundle adjustment."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pycolmap
+from jaxtyping import Bool, Float, Int
+from numpy import ndarray
+from scipy import sparse
+
+from fsnerf_plugin.prepare.mapping import Fit, placed_in
+
+# What is held fixed in the adjustment is not exact, by these standard deviations: EXIF's focal length as a share of
+# itself, the distortion as a share of the distance to the corner, and the optical centre as a share of the long side.
+_HELD_FOCAL, _HELD_DISTORTION, _HELD_CENTRE = 0.01, 0.005, 0.01
+_MIN_NOISE_PIXELS = 0.15
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """Standard deviations, for each placed photo. Poses are relative to the camera that sees the most."""
+
+    degrees: Float[ndarray, "placed"]
+    position: Float[ndarray, "placed"]
+    """As a share of the distance to what the camera sees, or to that first camera if it is farther."""
+    focal: Float[ndarray, "placed"]
+    """As a share of itself."""
+
+
+@dataclass(frozen=True)
+class _Sightings:
+    photo: Int[ndarray, "sightings"]
+    point: Int[ndarray, "sightings"]
+    xyz: Float[ndarray, "sightings 3"]
+    pixel: Float[ndarray, "sightings 2"]
+
+
+def measure_uncertainty(fit: Fit) -> Uncertainty:
+    scene = fit.scene
+    images = [scene.image(photo + 1) for photo in placed_in(scene)]
+    seen, count = _sightings(scene, images), len(images)
+    lenses, lens_of = np.unique([image.camera_id for image in images], return_inverse=True)
+    centres = np.stack([image.projection_center() for image in images])
+    by_cameras, by_points, misses = _derivatives(images, lens_of, seen)
+
+    # The points are eliminated, which leaves what the sightings tell about the cameras.
+    of_points = (by_points.T @ by_points).tobsr((3, 3))
+    of_points.data = np.linalg.pinv(of_points.data, hermitian=True)
+    coupling = by_cameras.T @ by_points
+    information = (by_cameras.T @ by_cameras - coupling @ of_points.tocsr() @ coupling.T).toarray()
+    spare = max(misses.size - by_points.shape[1] - 6 * count, 1)
+    information /= max(np.square(misses).sum() / spare, _MIN_NOISE_PIXELS**2)
+
+    # One camera fixes the world's place, and its distance from a close partner fixes the scale.
+    anchor = int(np.bincount(seen.photo).argmax())
+    apart = np.linalg.norm(centres - centres[anchor], axis=1)
+    shared = np.bincount(seen.photo[np.isin(seen.point, seen.point[seen.photo == anchor])], minlength=count)
+    partner = int((shared * apart).argmax())
+    along, place = (centres[partner] - centres[anchor]) / apart[partner] ** 2, slice(6 * partner + 3, 6 * partner + 6)
+    information[place, place] += 1e8 * np.outer(along, along)
+
+    free_in_lenses = [(lens not in fit.held_lenses, fit.free_distortion, False, False) for lens in lenses]
+    is_free = np.r_[np.repeat(np.arange(count) != anchor, 6), np.ravel(free_in_lenses)]
+    held = np.r_[np.zeros(6 * count), [_HELD_FOCAL, _HELD_DISTORTION, _HELD_CENTRE, _HELD_CENTRE] * len(lenses)]
+    variances = _variances(information, is_free, held)
+    poses, focal = variances[: 6 * count].reshape(count, 2, 3).sum(axis=2), variances[6 * count :: 4]
+    distances = np.linalg.norm(seen.xyz - centres[seen.photo], axis=1)
+    reach = np.maximum([np.median(distances[seen.photo == photo]) for photo in range(count)], apart)
+    return Uncertainty(np.degrees(np.sqrt(poses[:, 0])), np.sqrt(poses[:, 1]) / reach, np.sqrt(focal[lens_of]))
+
+
+def _variances(
+    information: Float[ndarray, "values values"], is_free: Bool[ndarray, "values"], held: Float[ndarray, "values"]
+) -> Float[ndarray, "values"]:
+    """The noise of the sightings, plus what the errors `held` in the fixed values do to the free ones."""
+    free = information[np.ix_(is_free, is_free)]
+    # The ridge gives a direction that nothing fixes a huge variance instead of an error.
+    covariance = np.linalg.inv(free + np.diag(1e-10 * np.abs(np.diag(free)) + 1e-9))
+    dragged = covariance @ information[np.ix_(is_free, ~is_free)] * held[~is_free]
+    variances = held**2
+    variances[is_free] = np.abs(np.diag(covariance)) + np.square(dragged).sum(axis=1)
+    return variances
+
+
+def _sightings(scene: pycolmap.Reconstruction, images: list[pycolmap.Image]) -> _Sightings:
+    rows = np.array(
+        [
+            (photo, spot.point3D_id, *spot.xy)
+            for photo, image in enumerate(images)
+            for spot in image.get_observation_points2D()
+        ]
+    )
+    ids, point = np.unique(rows[:, 1].astype(int), return_inverse=True)
+    xyz = np.array([scene.point3D(point_id).xyz for point_id in ids])
+    return _Sightings(rows[:, 0].astype(int), point, xyz[point], rows[:, 2:])
+
+
+def _derivatives(
+    images: list[pycolmap.Image], lens_of: Int[ndarray, "placed"], seen: _Sightings
+) -> tuple[sparse.csr_array, sparse.csr_array, Float[ndarray, "sightings 2"]]:
+    """Of the projected pixels, by the cameras' values and by the points; and how far those pixels miss.
+
+    Each photo has three values for its rotation and three for its position. Then each lens has one for its focal
+    length, one for its distortion and two for its centre.
+    """
+    rotations = np.stack([image.cam_from_world().rotation.matrix() for image in images])[seen.photo]
+    offsets = seen.xyz - np.stack([image.projection_center() for image in images])[seen.photo]
+    focal, centre, distortion = np.split(np.stack([image.camera.params for image in images])[seen.photo], [1, 3], 1)
+    local = np.einsum("nij,nj->ni", rotations, offsets)
+    flat = local[:, :2] / local[:, 2:]
+    radius_squared = np.square(flat).sum(axis=1, keepdims=True)
+    pixels = focal * flat * (1 + distortion * radius_squared)
+
+    # Distortion is left out here: it changes these slopes by a few percent.
+    across = np.concatenate([np.broadcast_to(np.eye(2), (len(flat), 2, 2)), -flat[..., None]], axis=2)
+    by_point = (focal / local[:, 2:])[..., None] * across @ rotations
+    by_pose = np.concatenate([np.cross(by_point, offsets[:, None]), -by_point], axis=2)
+    by_distortion = pixels * np.square(pixels).sum(axis=1, keepdims=True) / np.square(centre).sum(axis=1, keepdims=True)
+    by_lens = np.dstack([pixels, by_distortion, 2 * centre[:, :1, None] * np.eye(2)])
+    by_cameras = sparse.hstack([_blocks(by_pose, seen.photo), _blocks(by_lens, lens_of[seen.photo])], format="csr")
+    return by_cameras, _blocks(by_point, seen.point), pixels + centre - seen.pixel
+
+
+def _blocks(values: Float[ndarray, "sightings 2 width"], columns: Int[ndarray, "sightings"]) -> sparse.csr_array:
+    return sparse.bsr_array((values, columns, np.arange(len(values) + 1))).tocsr()

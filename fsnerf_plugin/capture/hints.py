@@ -25,6 +25,8 @@ DEPTH_TOLERANCE = 0.07
 NEIGHBOURS, MAX_GAP_IN_RADIANS = 4, 0.06
 MIN_SHARE_AGREEING = 0.55
 MIN_SHARE_IN_VIEW = 0.01
+# Of the landmarks' spread. Such a cloud covers too few of them to be compared.
+MIN_SPREAD = 0.03
 _MAX_CAMERAS, _MAX_POINTS = 12, 50_000
 
 
@@ -62,7 +64,13 @@ def fault_of_cloud(cloud: Positions, cameras: Sequence[Camera], landmarks: Posit
         return "lie outside the photos"
     if compared >= MIN_MATCHES and agreeing < MIN_SHARE_AGREEING * compared:
         return "do not lie on what the photos show"
+    if compared < MIN_MATCHES <= len(landmarks) and _spread(cloud) < MIN_SPREAD * _spread(landmarks):
+        return "fill next to none of what the photos show"
     return None
+
+
+def _spread(points: Positions) -> float:
+    return float(np.median(np.linalg.norm(points - np.median(points, axis=0), axis=1)))
 
 
 def _in_view(pose: Pose, lens: Lens, points: Positions) -> Float[ndarray, "seen 3"]:

@@ -63,7 +63,7 @@ class FsnerfModelConfig(SceneModelConfig):
     step_size: float = 0.02
     """The gap between samples, as a share of their distance, or of a sixth of an object's size if it is cut out."""
     samples_per_batch: int | None = None
-    """Samples in a training step. By default 32,768 on a CPU and 131,072 on a GPU, and twice that for cut-outs."""
+    """Samples in a training step. By default it suits --quality and the device, and is twice that for cut-outs."""
     train_rays_per_chunk: int | None = None
     """Render this many rays at a time with gradient checkpointing: the same gradients in less memory and more time."""
     eval_num_rays_per_chunk: int = 32768

@@ -2,13 +2,14 @@
 
 import torch
 from jaxtyping import Bool, Float
-from nerfstudio.model_components.lib_bilagrid import color_correct
 from torch import Tensor
 
 from fsnerf_plugin.ops.plain import ssim_map
 
-# The colour fit takes seconds for each million pixels, and this many give the same score to a few hundredths of a dB.
+# The colour fit takes a second for each million pixels, and this many give the same score to a few hundredths of a dB.
 _PIXELS_IN_COLOR_FIT = 200_000
+_COLOR_FIT_ROUNDS = 5
+_CLIPPED_WITHIN = 0.5 / 255
 
 
 def on_background(image: Float[Tensor, "*batch channels"], background: Float[Tensor, "*#batch 3"]) -> Tensor:
@@ -36,11 +37,28 @@ def score(
 
 
 def psnr_after_color_fit(image: Float[Tensor, "pixels 3"], target: Float[Tensor, "pixels 3"]) -> float:
-    """splatfacto's `cc_psnr`. Its fit ignores clipped pixels and can spoil them; then the image stands as it is."""
+    """splatfacto's `cc_psnr`. The fit ignores clipped pixels and can spoil them; then the image stands as it is."""
     rows = torch.randperm(len(image), generator=torch.Generator().manual_seed(0))[:_PIXELS_IN_COLOR_FIT]
-    # On a GPU, least squares fails where the colours do not span all three channels, as in a grey photo.
     image, target = image.cpu(), target.cpu()
     errors = [(image - target).square().sum() / max(image.numel(), 1)]
     if len(rows):
-        errors.append((color_correct(image[rows].nan_to_num(), target[rows]) - target[rows]).square().mean())
+        errors.append((_color_fitted(image[rows].nan_to_num(), target[rows]) - target[rows]).square().mean())
     return float(psnr(min(errors)))
+
+
+def _color_fitted(image: Float[Tensor, "pixels 3"], target: Float[Tensor, "pixels 3"]) -> Float[Tensor, "pixels 3"]:
+    """The quadratic fit of Mip-NeRF 360. nerfstudio's raises an error where colours hardly vary, as in fog."""
+
+    def unclipped(colors: Float[Tensor, "pixels 3"]) -> Bool[Tensor, "pixels 3"]:
+        return (colors - 0.5).abs() <= 0.5 - _CLIPPED_WITHIN
+
+    fitted, usable = image.double(), unclipped(image) & unclipped(target)
+    first, second = torch.triu_indices(4, 4)
+    for _ in range(_COLOR_FIT_ROUNDS):
+        padded = torch.nn.functional.pad(fitted, (0, 1), value=1.0)
+        terms, channels = padded[:, first] * padded[:, second], []
+        for kept, wanted in zip((usable & unclipped(fitted)).T, target.double().T):
+            weighted = terms.T * kept
+            channels.append(terms @ (torch.linalg.pinv(weighted @ terms, rtol=1e-12) @ (weighted @ wanted)))
+        fitted = torch.stack(channels, dim=1).clamp(0, 1)
+    return fitted.float()

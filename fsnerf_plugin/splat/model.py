@@ -47,7 +47,10 @@ DEPTH_OVERSAMPLING = 5
 # A hull has no stereo to say where its surface is.
 SMOOTHNESS_IN_HULL = 9
 MOST_IN_BORDERS = 0.15
-MOST_AT_START = 1.0
+# Of the budget. Many photos show better than stereo where Gaussians are needed, so they start with fewer.
+LEAST_AT_START = 0.4
+# With many photos, the sizes' learning rate starts this many times higher, and ends as many times lower.
+SCALES_RATE_SWING = 2
 
 
 @dataclass
@@ -60,7 +63,7 @@ class FsnerfSplatModelConfig(SceneModelConfig):
     rasterize_mode: Literal["classic", "antialiased"] = "classic"
     """antialiased looks better at other sizes than the photos', but many PLY viewers only know classic."""
     max_gaussians: int | None = None
-    """The most Gaussians. By default a fifth of the training pixels, up to 150,000 (CPU) or 1,000,000 (GPU)."""
+    """The most Gaussians. By default a fifth of the training pixels, up to a limit that --quality sets."""
     pixels_per_step: int | None = None
     """The most pixels that a step draws. Of a larger photo it takes an even grid, a different one each time."""
     densify: bool = True
@@ -106,18 +109,18 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         self.gauss_params = gaussians_at(Points(), self.config.sh_degree)
         self.densifier = Densifier()
         self.borders = FrozenGaussians(gaussians_at(Points(), self.config.sh_degree))
-        self.strengths = Strengths("dropout", "opacity_decay", "smoothness", "size")
+        self.strengths = Strengths("dropout", "opacity_decay", "smoothness", "size", "scales_swing")
 
     def start_from(self, geometry: Geometry) -> None:
         super().start_from(geometry)
         budget = self.config.max_gaussians or sys.maxsize
         borders = thinned(geometry.borders, int(MOST_IN_BORDERS * budget))
         self.borders = FrozenGaussians(gaussians_at(borders, self.config.sh_degree))
-        self.gauss_params = gaussians_at(
-            thinned(geometry.surface, int(MOST_AT_START * (budget - len(borders)))), self.config.sh_degree
-        )
-        self.densifier.reset(self.gauss_params["means"])
         few_views, in_hull = few_view_strength(len(geometry.views)), geometry.hull is not None
+        share = max(few_views, LEAST_AT_START) if self.config.densify and not in_hull else 1
+        surface = thinned(geometry.surface, int(share * (budget - len(borders))))
+        self.gauss_params = gaussians_at(surface, self.config.sh_degree)
+        self.densifier.reset(self.gauss_params["means"])
         if self.empty_cells:
             clear_veils(dict(self.borders.named_buffers()), self.empty_cells)
         self.strengths.choose(
@@ -125,6 +128,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
             opacity_decay=few_views**0.75,
             smoothness=few_views**0.5 * (SMOOTHNESS_IN_HULL if in_hull else 1),
             size=float(not in_hull),
+            scales_swing=(1 - few_views) * (not in_hull),
         )
 
     def warm_up(self) -> None:
@@ -183,6 +187,8 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         return groups
 
     def learning_rate_unit(self, group: str) -> float:
+        if group == "scales":
+            return SCALES_RATE_SWING ** (self.strengths["scales_swing"] * (1 - 2 * self.progress.fraction))
         return float(self.near_distance) if group == "means" else 1.0
 
     def batch_wanted(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What a run may spend on each device. These fill in the flags that are left at None, once, at the start."""
+"""What a run may spend, by quality and device. These fill in the flags that are left at None, once, at the start."""
 
 import math
 from typing import Literal, NamedTuple
@@ -7,10 +7,11 @@ import numpy as np
 
 from fsnerf_plugin.geometry.records import Geometry
 
-Quality = Literal["standard"]
+Quality = Literal["draft", "standard", "best"]
+ByPhotos = tuple[int, int, int, int]
 
-# Budgets give steps for these numbers of photos, and are interpolated between them.
-PHOTO_COUNTS = (3, 8, 40)
+# A `ByPhotos` has a value for each of these numbers of photos, and is interpolated between them.
+PHOTO_COUNTS = (3, 9, 20, 200)
 PIXELS_PER_GAUSSIAN = 5
 FEWEST_GAUSSIANS = 10_000
 # A cut-out's samples lie closer together, so it needs more of them for as many rays.
@@ -23,10 +24,11 @@ class Budget(NamedTuple):
     """The most in one photo."""
     total_pixels: int
     """The most in all training photos, which stay in memory."""
-    splat_steps: tuple[int, int, int]
-    step_pixels: tuple[int, int, int]
+    splat_steps: ByPhotos
+    step_pixels: ByPhotos
+    """In one step of the splats. The more photos there are, the more it pays to see each often."""
     gaussians: int
-    nerf_steps: tuple[int, int, int]
+    nerf_steps: ByPhotos
     samples: int
     """In one step of the NeRF."""
 
@@ -40,35 +42,55 @@ class Budget(NamedTuple):
         if method == "fsnerf":
             return {"samples_per_batch": self.samples * (1 if geometry.hull is None else MORE_SAMPLES_IN_HULL)}
         pixels = sum(math.prod(view.size) for view in geometry.views)
+        # Most of a cut-out's pixels are empty, and cost nothing to draw.
+        photos = len(geometry.views) if geometry.hull is None else 0
         return {
             "max_gaussians": int(np.clip(pixels // PIXELS_PER_GAUSSIAN, FEWEST_GAUSSIANS, self.gaussians)),
-            "pixels_per_step": int(
-                np.interp(len(geometry.views) * (geometry.hull is None), PHOTO_COUNTS, self.step_pixels)
-            ),
+            "pixels_per_step": int(np.interp(photos, PHOTO_COUNTS, self.step_pixels)),
         }
 
 
+_CPU = Budget(
+    splat_pixels=2_100_000,
+    nerf_pixels=200_000,
+    total_pixels=300_000_000,
+    splat_steps=(1700, 2000, 2200, 4000),
+    step_pixels=(200_000, 200_000, 70_000, 70_000),
+    gaussians=150_000,
+    nerf_steps=(4000, 4500, 6000, 6000),
+    samples=2**15,
+)
+_CUDA = Budget(
+    splat_pixels=2_100_000,
+    nerf_pixels=1_000_000,
+    total_pixels=1_500_000_000,
+    splat_steps=(3400, 4000, 4400, 8000),
+    step_pixels=(1_000_000, 1_000_000, 1_000_000, 1_000_000),
+    gaussians=1_000_000,
+    nerf_steps=(4000, 4500, 5100, 6000),
+    samples=2**17,
+)
+
 BUDGETS: dict[Quality, dict[str, Budget]] = {
-    "standard": {
-        "cpu": Budget(
-            2_100_000,
-            200_000,
-            300_000_000,
-            (1700, 2000, 2200),
-            (200_000, 100_000, 100_000),
-            150_000,
-            (4000, 4500, 6000),
-            2**15,
+    "draft": {
+        "cpu": _CPU._replace(
+            splat_steps=(500, 600, 700, 1000),
+            step_pixels=(200_000, 70_000, 50_000, 50_000),
+            gaussians=60_000,
+            nerf_steps=(1000, 1100, 1200, 1200),
         ),
-        "cuda": Budget(
-            2_100_000,
-            1_000_000,
-            1_500_000_000,
-            (3400, 4000, 4400),
-            (1_000_000,) * 3,
-            1_000_000,
-            (4000, 4500, 6000),
-            2**17,
+        "cuda": _CUDA._replace(splat_steps=(1000, 1200, 1400, 2000), nerf_steps=(1000, 1100, 1200, 1200)),
+    },
+    "standard": {"cpu": _CPU, "cuda": _CUDA},
+    "best": {
+        "cpu": _CPU._replace(
+            nerf_pixels=600_000,
+            splat_steps=(4000, 6000, 8000, 12_000),
+            step_pixels=(600_000, 600_000, 300_000, 300_000),
+            gaussians=500_000,
+            nerf_steps=(12_000, 16_000, 20_000, 24_000),
+            samples=2**16,
         ),
+        "cuda": _CUDA._replace(splat_steps=(7000, 12_000, 20_000, 30_000), nerf_steps=(12_000, 16_000, 20_000, 24_000)),
     },
 }

@@ -81,7 +81,11 @@ def _splats_from_1(model: State, few_views: float) -> State:
     model |= {name: rows[count:] for name, rows in model.items() if name.startswith("densifier.")}
     smoothness = few_views**0.5 * (9 if from_hull else 1)
     return model | _strengths(
-        dropout=few_views**0.5, opacity_decay=few_views**0.75, smoothness=smoothness, size=float(not from_hull)
+        dropout=few_views**0.5,
+        opacity_decay=few_views**0.75,
+        smoothness=smoothness,
+        size=float(not from_hull),
+        scales_swing=0,
     )
 
 
@@ -99,7 +103,7 @@ def _training_from_1(checkpoint: State) -> State:
         optimizers[group] = optimizers[group] | {"state": moments}
     return {
         "flags": checkpoint["flags"]
-        | {"pipeline.auto_exposure": False, "pipeline.model.pixels_per_step": _EVERY_PIXEL},
+        | {"quality": "standard", "pipeline.auto_exposure": False, "pipeline.model.pixels_per_step": _EVERY_PIXEL},
         "optimizers": optimizers,
     }
 

@@ -7,12 +7,13 @@ from typing import Any, Literal
 import torch
 from nerfstudio.pipelines.base_pipeline import Pipeline, VanillaPipeline, VanillaPipelineConfig
 from torch.nn.parallel import DistributedDataParallel
+from tyro.conf import Suppress
 
 from fsnerf_plugin.console import say, warn, while_slow
 from fsnerf_plugin.geometry.records import Points
 from fsnerf_plugin.scene.model import Outputs, SceneModel
 from fsnerf_plugin.training import checkpoints
-from fsnerf_plugin.training.budgets import BUDGETS
+from fsnerf_plugin.training.budgets import BUDGETS, Quality
 from fsnerf_plugin.training.datamanagers import PhotoDataManager
 from fsnerf_plugin.training.device import choose_device
 from fsnerf_plugin.training.first_view import FirstView
@@ -31,6 +32,9 @@ class FsnerfPipelineConfig(VanillaPipelineConfig):
     """Carry the photos' borders outwards, blurred, so that what no photo saw is not a hole."""
     auto_exposure: bool = True
     """Learn each photo's exposure and white balance. The scene gets the photos' mean look."""
+
+    quality: Suppress[Quality] = "standard"
+    """The trainer copies --quality here, since commands that open a run build only the pipeline."""
 
 
 class FsnerfPipeline(VanillaPipeline):
@@ -53,7 +57,7 @@ class FsnerfPipeline(VanillaPipeline):
         device = torch.device(device)
         if device.type != "cpu" and choose_device("auto", config.model._target.cuda_extension) == "cpu":
             device = torch.device("cpu")
-        self.budget = BUDGETS["standard"][device.type]
+        self.budget = BUDGETS[config.quality][device.type]
         self.datamanager = config.datamanager.setup(
             device=device,
             test_mode=test_mode,

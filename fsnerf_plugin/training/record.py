@@ -7,6 +7,7 @@ from nerfstudio.engine.trainer import TrainerConfig
 
 from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
 from fsnerf_plugin.capture.dataset import PhotoDataset
+from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.training.migrations import FORMAT
 
 VIEW_FLAGS = ("num_views", "downscale_factor", "train_on_all", "train_photos", "up")
@@ -55,6 +56,7 @@ def _flag_owners(config: TrainerConfig) -> dict[str, Any]:
     parts["pipeline.model.camera_optimizer"] = pipeline.model.camera_optimizer
     parts |= {f"optimizers.{group}.optimizer": found["optimizer"] for group, found in config.optimizers.items()}
     return {
+        "quality": config,
         "max_num_iterations": config,
         "machine.seed": config.machine,
         "pipeline.datamanager.camera_res_scale_factor": pipeline.datamanager,
@@ -76,6 +78,11 @@ def adopt_flags(config: TrainerConfig, stored: dict[str, Any]) -> None:
     from nerfstudio.configs.method_configs import all_methods
 
     given, unset = training_flags(config), training_flags(all_methods[config.pipeline.model._target.method_name])
+    if given["quality"] not in (stored["quality"], unset["quality"]):
+        raise FsnerfError(
+            f"--quality is {given['quality']}, but a resumed run keeps its quality, which is {stored['quality']}. "
+            "Leave out --quality, or start a new run."
+        )
     for name, owner in _flag_owners(config).items():
         if name in stored and given[name] == unset.get(name):
             setattr(owner, name.rpartition(".")[2], stored[name])

@@ -14,6 +14,7 @@ from tyro.conf import Suppress
 
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.training import checkpoints
+from fsnerf_plugin.training.budgets import Quality
 from fsnerf_plugin.training.migrations import FORMAT, migrate_config
 
 
@@ -21,6 +22,8 @@ from fsnerf_plugin.training.migrations import FORMAT, migrate_config
 class RunFlags(TrainerConfig):
     """All of `FsnerfTrainerConfig` that the trainer reads."""
 
+    quality: Quality = "standard"
+    """How much time to spend. It sets the steps, pixels, Gaussians and samples that no other flag gives."""
     max_num_iterations: int | None = None
     """The step to end at, also when resuming. Schedules stretch to it. By default it suits the photos and device."""
     load_step: int | None = None

@@ -60,6 +60,7 @@ class FsnerfTrainer(Trainer):
             if self._start_step >= (self.config.max_num_iterations or 0):
                 raise FsnerfError(f"{path} has done {self._start_step} steps. Give a larger --max-num-iterations.")
         self._last_step = self._start_step - 1
+        self.config.pipeline.quality = self.config.quality
         super().setup(test_mode)
 
     def setup_optimizers(self) -> Optimizers:

@@ -29,7 +29,7 @@ def scene():
 
 def test_stereo_finds_the_true_depth_and_knows_where_it_has(scene):
     views, truths = scene
-    found = stereo.stereo_depth(views, NO_POINTS)[2]
+    found = stereo.stereo_depth(views, NO_POINTS).maps[2]
     errors = np.abs(found.depths / truths[2] - 1)
     assert found.confirmed.mean() > 0.6
     assert np.median(errors[found.confirmed]) < 0.01

@@ -54,6 +54,18 @@ def test_ctrl_c_saves_and_resuming_ends_with_the_uninterrupted_runs_bits(
     assert not differing(model_state(resumed), uninterrupted)
 
 
+def test_quality_sets_what_no_flag_gives_and_a_resumed_run_keeps_it(start):
+    draft, best = (start("fsnerf-splat", "--quality", quality) for quality in ("draft", "best"))
+    assert draft.total_steps < 1000 < 4000 < best.total_steps
+    assert draft.config.pipeline.model.max_gaussians == best.config.pipeline.model.max_gaussians == 4000
+    draft.train_iteration(0)
+    draft.save_checkpoint(0)
+    resumed = start("fsnerf-splat", "--load-dir", draft.base_dir)
+    assert (stored_config(resumed.base_dir).quality, resumed.total_steps) == ("draft", draft.total_steps)
+    with pytest.raises(FsnerfError, match=r"--quality is best.*draft"):
+        start("fsnerf-splat", "--load-dir", draft.base_dir, "--quality", "best")
+
+
 def test_a_finished_run_can_be_extended_in_place(copied, capture, method, tmp_path):
     run = copied(method)
     before, flags = model_state(run), ["--load-checkpoint", checkpoints_of(run)[-1]]

@@ -78,8 +78,8 @@ def _read_header(path: Path, size: int) -> tuple[str, list[_Element], int]:
                 raise FsnerfError(f"{path}, line {line_number}: {line!r:.60} holds a control character. {_CURE}")
             case ["format", name, _] if name == "ascii" or name in _BYTE_ORDERS:
                 encoding = name
-            case ["element", name, size] if size.isdecimal() and len(size) < 19:
-                elements.append(_Element(name, int(size)))
+            case ["element", name, rows] if rows.isdecimal() and len(rows) < 19:
+                elements.append(_Element(name, int(rows)))
             case ["property", "list", _, _, _] if elements:
                 elements[-1].has_lists = True
             case ["property", kind, name] if elements and kind in _TYPES and name not in elements[-1].types:

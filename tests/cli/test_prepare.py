@@ -79,7 +79,7 @@ def test_the_command_finds_the_true_poses_quietly_and_ends_with_the_next_line(ph
     assert done.stdout.endswith(f"ns-train fsnerf-splat --data '{out}'\n")
     assert done.stderr == ""
     assert contents(photos) == originals
-    assert sorted(path.name for path in out.iterdir()) == ["images", "points.ply", "transforms.json"]
+    assert sorted(path.name for path in out.iterdir()) == ["cameras.png", "images", "points.ply", "transforms.json"]
     assert len(frames(out)) == 3
     assert_true_poses(out)
 
@@ -172,7 +172,7 @@ def test_an_interrupt_while_writing_leaves_no_folder(photos, out, monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(shutil, "move", interrupt)
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(SystemExit, match="130"):
         prepare(photos, out)
     assert not out.exists()
 
@@ -190,8 +190,11 @@ def test_not_even_overwrite_replaces_the_originals(photos, out, through_links):
 def test_bad_paths_are_named(photos, out, tmp_path):
     with pytest.raises(FsnerfError, match="absent is not a folder"):
         prepare(tmp_path / "absent", out)
-    with pytest.raises(FsnerfError, match=r"holds 0 readable .*subfolders"):
-        prepare(tmp_path, out)
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(FsnerfError, match="empty holds 0 readable"):
+        prepare(tmp_path / "empty", out)
+    with pytest.raises(FsnerfError, match="--num-frames is for a video"):
+        prepare(photos, out, "--num-frames", 5)
     with pytest.raises(FsnerfError, match=r"0\.png is not a folder that you can write to"):
         prepare(photos, photos / "0.png" / "scene")
 

@@ -2,23 +2,22 @@
 
 from collections.abc import Collection, Sequence
 
-import cv2
 import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
 from fsnerf_plugin.console import progress
+from fsnerf_plugin.prepare.epipolar import Chosen, Places, explained
 from fsnerf_plugin.prepare.features import Grey, find_features, with_tilted_copies
-from fsnerf_plugin.prepare.matching import SpotPairs, match_spots
+from fsnerf_plugin.prepare.matching import SpotPairs, find_twins, match_spots
 from fsnerf_plugin.prepare.pairs import Pair, choose_pairs, measure_likeness, most_alike, ordered
 from fsnerf_plugin.prepare.photos import StagedPhoto
+from fsnerf_plugin.prepare.repeats import find_repeats
 
-MIN_MATCHES = 12
-# Wide enough for a lens whose distortion is not known yet.
-_EPIPOLAR_PIXELS = 3.0
 _STILL_PIXELS = 1.0
-# More than a date stamp or a logo covers, as a share of the cells of a coarse grid.
-_STILL_GRID, _STILL_BACKGROUND = 8, 0.25
+_GRID = 8
+# As shares of that grid's cells: more than a date stamp or a logo covers, and more than a rug does.
+_STILL_BACKGROUND, _WHOLE_VIEW = 0.25, 0.7
 _MORE_PARTNERS, _TILTED_PARTNERS, _FEWEST_TILTED_PAIRS = 16, 4, 24
 # Tilted copies add nothing to a pair that has this many.
 _PLENTY = 400
@@ -29,9 +28,15 @@ class MatchGraph:
 
     def __init__(self, photos: Sequence[StagedPhoto]) -> None:
         self.photos = photos
-        self.features = [find_features(self._grey(index)) for index in progress(range(len(photos)), "finding features")]
+        self.features, self._twins = [], []
+        for photo in progress(range(len(photos)), "finding features"):
+            self.features.append(find_features(self._grey(photo)))
+            self._twins.append(find_twins(self.features[photo]))
         self.matches: dict[Pair, SpotPairs] = {}
         """For each pair that was tried."""
+        self.on_patterns: set[Pair] = set()
+        """The pairs that are linked by nothing but a repeating pattern, and so count as not linked."""
+        self._alike: dict[Pair, SpotPairs] = {}
         self._still: dict[Pair, bool] = {}
         self._likeness = measure_likeness(self.features)
         pairs = choose_pairs(self._likeness)
@@ -40,7 +45,7 @@ class MatchGraph:
     def shared(self, first: int, second: int) -> int:
         return len(self.matches.get(ordered(first, second), ()))
 
-    def places(self, pair: Pair, matches: SpotPairs | None = None) -> Float[np.ndarray, "2 matches 2"]:
+    def places(self, pair: Pair, matches: SpotPairs | None = None) -> Places:
         matches = self.matches[pair] if matches is None else matches
         return np.stack([self.features[photo].spots[spots] for photo, spots in zip(pair, matches.T)])
 
@@ -73,22 +78,36 @@ class MatchGraph:
             return np.asarray(image.convert("L"))
 
     def _match(self, pairs: Sequence[Pair], description: str) -> None:
-        for pair in progress(pairs, description) if pairs else ():
+        if not pairs:
+            return
+        for pair in progress(pairs, description):
             matches = match_spots(*(self.features[photo] for photo in pair))
             here, there = self.places(pair, matches)
             # What stays in place is a stamp, dirt on the lens or a turntable's background, and would pin the cameras.
             moves = np.linalg.norm(here - there, axis=1) > _STILL_PIXELS
-            cells = np.unique((here[~moves] / self.photos[pair[0]].small_size * _STILL_GRID).astype(int), axis=0)
-            self._still[pair] = len(cells) > _STILL_BACKGROUND * _STILL_GRID**2
-            verified = matches[moves][_on_epipolar_lines(here[moves], there[moves])]
+            self._still[pair] = self._cells(pair[0], here[~moves]) > _STILL_BACKGROUND * _GRID**2
+            self._alike[pair] = matches[moves]
+        repeats = find_repeats(self.features, self._twins, self._alike)
+        for pair in pairs:
+            matches = self._alike[pair]
+            verified = self._verified(pair, repeats[pair[0]][matches[:, 0]] | repeats[pair[1]][matches[:, 1]])
             if len(verified) >= self.shared(*pair):
                 self.matches[pair] = verified
 
+    def _verified(self, pair: Pair, on_pattern: Chosen) -> SpotPairs:
+        matches = self._alike[pair]
+        places = self.places(pair, matches)
+        chosen = explained(places, on_pattern)
+        if chosen.any() or not on_pattern.any():
+            return matches[chosen]
+        # Where the pattern is all there is, and the photos match all over, nothing speaks against the match.
+        chosen = explained(places, np.zeros_like(on_pattern))
+        for photo, matched in zip(pair, places[:, chosen]):
+            with_detail = self._cells(photo, self.features[photo].spots)
+            if 0 < self._cells(photo, matched) < _WHOLE_VIEW * with_detail:
+                self.on_patterns.add(pair)
+                return matches[:0]
+        return matches[chosen]
 
-def _on_epipolar_lines(here: Float[np.ndarray, "matches 2"], there: Float[np.ndarray, "matches 2"]) -> np.ndarray:
-    """The indices of the matches that one fundamental matrix explains, if they are enough to mean something."""
-    if len(here) >= MIN_MATCHES:
-        inliers = cv2.findFundamentalMat(here, there, cv2.USAC_DEFAULT, _EPIPOLAR_PIXELS, 0.999, 2000)[1]
-        if inliers is not None and np.count_nonzero(inliers) >= MIN_MATCHES:
-            return np.flatnonzero(inliers)
-    return np.zeros(0, int)
+    def _cells(self, photo: int, places: Float[np.ndarray, "places 2"]) -> int:
+        return len(np.unique((places / self.photos[photo].small_size * _GRID).astype(int), axis=0))

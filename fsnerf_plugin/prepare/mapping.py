@@ -11,8 +11,9 @@ from pathlib import Path
 import numpy as np
 import pycolmap
 
+from fsnerf_plugin.prepare.epipolar import MIN_MATCHES
 from fsnerf_plugin.prepare.exif import Camera
-from fsnerf_plugin.prepare.graph import MIN_MATCHES, MatchGraph
+from fsnerf_plugin.prepare.graph import MatchGraph
 from fsnerf_plugin.prepare.photos import StagedPhoto
 
 # More matches than this make the adjustment slower and hardly better. The few pairs of a small set keep all.

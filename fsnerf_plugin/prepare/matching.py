@@ -13,6 +13,7 @@ from fsnerf_plugin.prepare.features import OVERLAP_PIXELS, PhotoFeatures
 _MAX_RATIO = 0.9
 _NEIGHBOURS, _MIN_SUPPORT = 24, 3
 _ROWS_AT_ONCE = 512
+_TWIN_PIXELS = 24
 
 SpotPairs = Int[ndarray, "matches 2"]
 Allowed = Callable[[slice], Bool[ndarray, "rows features"]]
@@ -31,6 +32,16 @@ def match_spots(first: PhotoFeatures, second: PhotoFeatures, allowed: Allowed | 
     ours, theirs = ours[kept], theirs[kept]
     warps = second.shapes[theirs] @ np.linalg.inv(first.shapes[ours])
     return pairs[kept][_has_support(first.places[ours], second.places[theirs], warps)]
+
+
+def find_twins(features: PhotoFeatures) -> Bool[ndarray, "spots"]:
+    """The spots that match another of the same photo."""
+    x, y = features.places.T.astype(np.float32)
+
+    def is_elsewhere(rows: slice) -> Bool[ndarray, "rows features"]:
+        return (np.abs(x[rows, None] - x) > _TWIN_PIXELS) | (np.abs(y[rows, None] - y) > _TWIN_PIXELS)
+
+    return np.isin(np.arange(len(features.spots)), match_spots(features, features, is_elsewhere))
 
 
 def _most_alike(

@@ -8,7 +8,8 @@ from jaxtyping import Float
 from scipy.optimize import minimize_scalar
 from scipy.spatial.transform import Rotation
 
-from fsnerf_plugin.prepare.graph import MIN_MATCHES, MatchGraph
+from fsnerf_plugin.prepare.epipolar import MIN_MATCHES
+from fsnerf_plugin.prepare.graph import MatchGraph
 from fsnerf_plugin.prepare.mapping import placed_in
 from fsnerf_plugin.prepare.pairs import Pair
 

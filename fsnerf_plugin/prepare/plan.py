@@ -10,7 +10,6 @@ from PIL import Image, ImageDraw
 
 _SIDE, _MARGIN = 640, 50
 _PAPER, _INK, _GAP = (250, 250, 248), (20, 90, 200), (215, 50, 40)
-_MOST_LABELS = 24
 # Stereo finds little between views that are farther apart than this.
 _WIDE_STEP_DEGREES = 45
 
@@ -58,12 +57,15 @@ class Plan:
             pen.rectangle((x - 0.5, y - 0.5, x + 0.5, y + 0.5), tuple(colour.astype(int).tolist()))
         for gap in self.gaps():
             pen.line([*cameras[gap.first], *cameras[gap.second]], _GAP, 2)
-        for index, (place, ahead) in enumerate(zip(cameras, -self.poses[:, :3, 2] @ ground.T * [1, -1])):
+        labelled = np.zeros((0, 2))
+        for name, place, ahead in zip(self.names, cameras, -self.poses[:, :3, 2] @ ground.T * [1, -1]):
             ahead = 16 * ahead / max(np.linalg.norm(ahead), 0.3)
             across = 0.5 * ahead[::-1] * [1, -1]
             pen.polygon([*place, *(place + ahead + across), *(place + ahead - across)], outline=_INK, width=2)
-            if index % -(-len(cameras) // _MOST_LABELS) == 0:
-                pen.text(tuple(place - [0, np.copysign(10, ahead[1])]), Path(self.names[index]).stem, _INK, anchor="mm")
+            label, beside = Path(name).stem, place - [0, np.copysign(10, ahead[1])]
+            if (np.abs(labelled - beside) > [pen.textlength(label) + 8, 14]).any(axis=1).all():
+                pen.text(tuple(beside), label, _INK, anchor="mm")
+                labelled = np.vstack([labelled, beside])
         pen.text((8, 8), "Cameras and points from above. A red line marks a gap that needs a photo.", (90, 90, 90))
         image.save(path)
 

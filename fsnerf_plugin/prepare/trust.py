@@ -7,6 +7,7 @@ import numpy as np
 import pycolmap
 from jaxtyping import Float
 
+from fsnerf_plugin.prepare.epipolar import epipolar_distances
 from fsnerf_plugin.prepare.graph import MatchGraph
 from fsnerf_plugin.prepare.mapping import Fit, adjusted, exif_focal, placed_in, remove
 from fsnerf_plugin.prepare.parallax import has_parallax, undistorted_matches
@@ -115,9 +116,7 @@ def _agreement(scene: pycolmap.Reconstruction, graph: MatchGraph) -> Float[np.nd
         if graph.shared(*pair) and set(pair) <= set(photos):
             first, second = (scene.image(photo + 1) for photo in pair)
             essential = pycolmap.essential_matrix_from_pose(second.cam_from_world() * first.cam_from_world().inverse())
-            here, there = np.insert(undistorted_matches(scene, graph, pair), 2, 1, axis=2)
-            lines, other_lines = here @ essential.T, there @ essential
-            slack = np.linalg.norm([lines[:, :2], other_lines[:, :2]], axis=(0, 2)) / first.camera.focal_length
-            agreeing[list(pair)] += np.count_nonzero(np.abs((lines * there).sum(axis=1)) < _AGREEMENT_PIXELS * slack)
+            misses = epipolar_distances(essential, undistorted_matches(scene, graph, pair))
+            agreeing[list(pair)] += np.count_nonzero(misses * first.camera.focal_length < _AGREEMENT_PIXELS)
             total[list(pair)] += graph.shared(*pair)
     return agreeing[photos] / np.maximum(total[photos], 1)

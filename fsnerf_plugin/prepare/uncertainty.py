@@ -116,7 +116,9 @@ def _derivatives(
     by_point = (focal / local[:, 2:])[..., None] * across @ rotations
     by_pose = np.concatenate([np.cross(by_point, offsets[:, None]), -by_point], axis=2)
     by_distortion = pixels * np.square(pixels).sum(axis=1, keepdims=True) / np.square(centre).sum(axis=1, keepdims=True)
-    by_lens = np.dstack([pixels, by_distortion, 2 * centre[:, :1, None] * np.eye(2)])
+    # A shifted centre is nearly a turn of the camera, which does no harm. This is what the turn leaves over.
+    by_centre = 2 * centre[:, :1, None] * flat[:, :, None] * flat[:, None]
+    by_lens = np.dstack([pixels, by_distortion, by_centre])
     by_cameras = sparse.hstack([_blocks(by_pose, seen.photo), _blocks(by_lens, lens_of[seen.photo])], format="csr")
     return by_cameras, _blocks(by_point, seen.point), pixels + centre - seen.pixel
 

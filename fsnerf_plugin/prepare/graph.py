@@ -81,7 +81,7 @@ class MatchGraph:
         if not pairs:
             return
         for pair in progress(pairs, description):
-            matches = match_spots(*(self.features[photo] for photo in pair))
+            matches = match_spots(self.features[pair[0]], self.features[pair[1]])
             here, there = self.places(pair, matches)
             # What stays in place is a stamp, dirt on the lens or a turntable's background, and would pin the cameras.
             moves = np.linalg.norm(here - there, axis=1) > _STILL_PIXELS

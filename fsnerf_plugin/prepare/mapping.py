@@ -42,6 +42,10 @@ def placed_in(scene: pycolmap.Reconstruction) -> list[int]:
     return sorted(image_id - 1 for image_id in scene.reg_image_ids())
 
 
+def lens_of(scene: pycolmap.Reconstruction, photo: int) -> pycolmap.Camera:
+    return scene.camera(scene.image(photo + 1).camera_id)
+
+
 def map_groups(graph: MatchGraph, focal: float, hold_focal: bool, work: Path) -> Iterator[pycolmap.Reconstruction]:
     """Groups of photos that fit together. Where EXIF is silent, `focal` is assumed, as a multiple of the long side."""
     pycolmap.set_random_seed(0)

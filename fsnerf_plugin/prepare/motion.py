@@ -61,6 +61,13 @@ def follow(frames: Iterable[tuple[float, av.VideoFrame]]) -> Iterator[Moment]:
 
 
 class _Tracker:
+    _grey: Grey
+    _corners: Corners
+    _origins: Corners
+    """Where those corners were in the anchor frame."""
+    _anchor_travel: float
+    _anchor_count: int
+
     def __init__(self, grey: Grey, travel: float) -> None:
         self.travel = travel
         self._anchor(grey)

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from fsnerf_plugin.prepare.epipolar import MIN_MATCHES
 from fsnerf_plugin.prepare.graph import MatchGraph
-from fsnerf_plugin.prepare.mapping import placed_in
+from fsnerf_plugin.prepare.mapping import lens_of, placed_in
 from fsnerf_plugin.prepare.pairs import Pair
 
 # Features are located to about a third of this.
@@ -24,7 +24,7 @@ def has_parallax(scene: pycolmap.Reconstruction, graph: MatchGraph) -> bool:
     for pair in itertools.combinations(placed_in(scene), 2):
         if graph.shared(*pair):
             first, second = undistorted_matches(scene, graph, pair)
-            focal = scene.image(pair[0] + 1).camera.focal_length
+            focal = lens_of(scene, pair[0]).focal_length
             if len(first) >= MIN_MATCHES and _unexplained_by_turning(first, second) * focal > _MIN_PARALLAX_PIXELS:
                 return True
     return False
@@ -34,7 +34,7 @@ def undistorted_matches(
     scene: pycolmap.Reconstruction, graph: MatchGraph, pair: Pair
 ) -> Float[np.ndarray, "2 matches 2"]:
     """In focal lengths from the centre. A wild distortion leaves some spots without a ray, and those are dropped."""
-    flat = np.stack([scene.image(photo + 1).camera.cam_from_img(at) for photo, at in zip(pair, graph.places(pair))])
+    flat = np.stack([lens_of(scene, photo).cam_from_img(at) for photo, at in zip(pair, graph.places(pair))])
     return flat[:, np.isfinite(flat).all(axis=(0, 2))]
 
 

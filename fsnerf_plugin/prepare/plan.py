@@ -41,7 +41,8 @@ class Plan:
         bearings = np.degrees(np.arctan2(y, x))
         order = bearings.argsort()
         steps = np.diff(bearings[order], append=bearings.min() + 360)
-        found = [Gap(*sorted((int(a), int(b))), float(step)) for a, b, step in zip(order, np.roll(order, -1), steps)]
+        ends = np.sort([order, np.roll(order, -1)], axis=0).T.tolist()
+        found = [Gap(first, second, float(step)) for (first, second), step in zip(ends, steps)]
         return sorted((gap for gap in found if _WIDE_STEP_DEGREES < gap.degrees < 180), key=lambda gap: -gap.degrees)
 
     def draw(self, path: Path) -> None:

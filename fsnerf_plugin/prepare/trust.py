@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from fsnerf_plugin.prepare.epipolar import epipolar_distances
 from fsnerf_plugin.prepare.graph import MatchGraph
-from fsnerf_plugin.prepare.mapping import Fit, adjusted, exif_focal, placed_in, remove
+from fsnerf_plugin.prepare.mapping import Fit, adjusted, exif_focal, lens_of, placed_in, remove
 from fsnerf_plugin.prepare.parallax import has_parallax, undistorted_matches
 from fsnerf_plugin.prepare.uncertainty import Uncertainty, measure_uncertainty
 
@@ -90,7 +90,7 @@ def _settle_lenses(scene: pycolmap.Reconstruction, graph: MatchGraph) -> Placeme
 
 def _most_doubtful(placement: Placement, graph: MatchGraph) -> dict[int, Doubt]:
     scene, uncertainty, photos = placement.fit.scene, placement.uncertainty, np.array(placement.photos)
-    cameras = [scene.image(photo + 1).camera for photo in photos]
+    cameras = [lens_of(scene, photo) for photo in photos]
     focal = np.array([camera.focal_length / camera.width for camera in cameras])
     is_possible = (_POSSIBLE_FOCAL[0] < focal) & (focal < _POSSIBLE_FOCAL[1])
     # Each is over 1 where the camera fails.
@@ -117,6 +117,6 @@ def _agreement(scene: pycolmap.Reconstruction, graph: MatchGraph) -> Float[np.nd
             first, second = (scene.image(photo + 1) for photo in pair)
             essential = pycolmap.essential_matrix_from_pose(second.cam_from_world() * first.cam_from_world().inverse())
             misses = epipolar_distances(essential, undistorted_matches(scene, graph, pair))
-            agreeing[list(pair)] += np.count_nonzero(misses * first.camera.focal_length < _AGREEMENT_PIXELS)
+            agreeing[list(pair)] += np.count_nonzero(misses * lens_of(scene, pair[0]).focal_length < _AGREEMENT_PIXELS)
             total[list(pair)] += graph.shared(*pair)
     return agreeing[photos] / np.maximum(total[photos], 1)

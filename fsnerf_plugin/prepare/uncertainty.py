@@ -40,8 +40,9 @@ def measure_uncertainty(fit: Fit) -> Uncertainty:
     images = [scene.image(photo + 1) for photo in placed_in(scene)]
     seen, count = _sightings(scene, images), len(images)
     lenses, lens_of = np.unique([image.camera_id for image in images], return_inverse=True)
+    values = np.stack([scene.camera(image.camera_id).params for image in images])
     centres = np.stack([image.projection_center() for image in images])
-    by_cameras, by_points, misses = _derivatives(images, lens_of, seen)
+    by_cameras, by_points, misses = _derivatives(images, lens_of, values, seen)
 
     # The points are eliminated, which leaves what the sightings tell about the cameras.
     of_points = (by_points.T @ by_points).tobsr((3, 3))
@@ -96,7 +97,10 @@ def _sightings(scene: pycolmap.Reconstruction, images: list[pycolmap.Image]) -> 
 
 
 def _derivatives(
-    images: list[pycolmap.Image], lens_of: Int[ndarray, "placed"], seen: _Sightings
+    images: list[pycolmap.Image],
+    lens_of: Int[ndarray, "placed"],
+    lens_values: Float[ndarray, "placed 4"],
+    seen: _Sightings,
 ) -> tuple[sparse.csr_array, sparse.csr_array, Float[ndarray, "sightings 2"]]:
     """Of the projected pixels, by the cameras' values and by the points; and how far those pixels miss.
 
@@ -105,7 +109,7 @@ def _derivatives(
     """
     rotations = np.stack([image.cam_from_world().rotation.matrix() for image in images])[seen.photo]
     offsets = seen.xyz - np.stack([image.projection_center() for image in images])[seen.photo]
-    focal, centre, distortion = np.split(np.stack([image.camera.params for image in images])[seen.photo], [1, 3], 1)
+    focal, centre, distortion = np.split(lens_values[seen.photo], [1, 3], 1)
     local = np.einsum("nij,nj->ni", rotations, offsets)
     flat = local[:, :2] / local[:, 2:]
     radius_squared = np.square(flat).sum(axis=1, keepdims=True)

@@ -3,7 +3,7 @@
 import io
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, UInt, UInt8
 from numpy import ndarray
 from PIL import Image, ImageCms
 
@@ -19,6 +19,8 @@ _D65 = (0.3127, 0.3290)
 _WHITE_NITS = 203
 # Light above this share of white is squeezed, to leave room for HDR's highlights.
 _KNEE = 0.6
+# A whole 8K frame in floats would take gigabytes.
+_ROWS_AT_ONCE = 64
 
 
 def to_srgb(image: Image.Image) -> Image.Image:
@@ -32,7 +34,7 @@ def to_srgb(image: Image.Image) -> Image.Image:
         primaries, transfer = codes["color_primaries"], codes["transfer_characteristics"]
         if not differs_from_srgb(primaries, transfer):
             return image
-        converted = signal_to_srgb(np.asarray(image.convert("RGB"), np.float32) / 255, primaries, transfer)
+        converted = signal_to_srgb(np.asarray(image.convert("RGB")), primaries, transfer)
     else:
         return image
     if converted is None:
@@ -48,15 +50,23 @@ def differs_from_srgb(primaries: int, transfer: int) -> bool:
     return transfer in (_PQ, _HLG) or (primaries != _BT709 and primaries in _PRIMARIES)
 
 
-def signal_to_srgb(signal: Float[ndarray, "height width 3"], primaries: int, transfer: int) -> Image.Image:
-    """`signal` runs from 0 to 1. HDR is mapped by one fixed curve, so that a surface looks alike in every frame."""
+def signal_to_srgb(signal: UInt[ndarray, "height width 3"], primaries: int, transfer: int) -> Image.Image:
+    """`signal` fills 8 or 16 bits. HDR is mapped by one fixed curve, so that a surface looks alike in every frame."""
+    strips = np.split(signal, range(_ROWS_AT_ONCE, len(signal), _ROWS_AT_ONCE))
+    full = np.float32(np.iinfo(signal.dtype).max)
+    return Image.fromarray(np.concatenate([_strip_to_srgb(strip / full, primaries, transfer) for strip in strips]))
+
+
+def _strip_to_srgb(
+    signal: Float[ndarray, "rows width 3"], primaries: int, transfer: int
+) -> UInt8[ndarray, "rows width 3"]:
     to_bt709 = np.linalg.solve(_to_xyz(_BT709), _to_xyz(primaries)).astype(np.float32)
     light = np.maximum(_light(signal, transfer) @ to_bt709.T, 0)
     if transfer in (_PQ, _HLG):
         peak = np.maximum(light.max(axis=2, keepdims=True), _KNEE)
         light *= (1 - (1 - _KNEE) ** 2 / (peak + 1 - 2 * _KNEE)) / peak
     encoded = np.where(light < 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)
-    return Image.fromarray(np.round(255 * encoded.clip(0, 1)).astype(np.uint8))
+    return np.round(255 * encoded.clip(0, 1)).astype(np.uint8)
 
 
 def _by_icc_profile(image: Image.Image, profile: bytes) -> Image.Image | None:

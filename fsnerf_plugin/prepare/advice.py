@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from fsnerf_plugin.prepare.graph import MatchGraph
+from fsnerf_plugin.prepare.pairs import ordered
 from fsnerf_plugin.prepare.trust import Doubt
 
 STILL_BACKGROUND = (
@@ -20,6 +21,11 @@ def retake_advice(photo: int, neighbours: Collection[int], graph: MatchGraph, do
     shared, name = graph.shared(photo, nearest), graph.photos[nearest].name
     if not shared and len(graph.features[photo].spots) < _FEW_SPOTS:
         return "It has almost no detail. Retake it sharp and well lit, with more in view than blank surfaces."
+    if not shared and any(ordered(photo, other) in graph.on_patterns for other in neighbours):
+        return (
+            "All that it shares with the rest is a pattern that repeats, such as a rug or tiles, which fixes no place. "
+            "Add photos that lead from it to them, each overlapping the last."
+        )
     if not shared:
         return "It shares nothing with the rest. Add photos that lead from it to them, each overlapping the last."
     if doubt is Doubt.CONTRADICTED:

@@ -68,7 +68,7 @@ class Video:
         exact = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
         if differs_from_srgb(frame.color_primaries, frame.color_trc):
             deep = frame.to_ndarray(format="rgb48le", src_colorspace=matrix, interpolation=exact)
-            image = signal_to_srgb(deep.astype(np.float32) / 65535, frame.color_primaries, frame.color_trc)
+            image = signal_to_srgb(deep, frame.color_primaries, frame.color_trc)
         else:
             image = Image.fromarray(frame.to_ndarray(format="rgb24", src_colorspace=matrix, interpolation=exact))
         if frame.interlaced_frame:
@@ -81,6 +81,7 @@ class Video:
         """None stands for a fault."""
         with self._opened() as (container, stream):
             stream.codec_context.options = {"max_pixels": str(2 * MAX_FRAME_PIXELS)}
+            stream.thread_type = "AUTO"
             packets = 0
             try:
                 for packet in container.demux(stream):

@@ -1,8 +1,10 @@
 import json
 import math
 import shutil
+import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +14,14 @@ from PIL import ExifTags, Image
 from PIL.ExifTags import Base as Tag
 from scipy.spatial.transform import Rotation
 
+from benchmarks.phone_video import walk_picture, walk_pose, write_phone_video
 from benchmarks.poses import relative_rotation_errors
 from fsnerf_plugin.capture.layouts.detect import read_capture
 from fsnerf_plugin.cli.demo_scene import demo_focal_length, demo_photo, demo_poses
 from fsnerf_plugin.cli.main import main
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.prepare import photos as photos_module
+from tests.prepare.floor import blotches
 
 WIDTH, HEIGHT = 256, 192
 POSES = demo_poses(7)[1:5]
@@ -62,9 +66,9 @@ def exif_of(focal_mm, orientation=1):
     return exif.tobytes()
 
 
-def assert_true_poses(out):
+def assert_true_poses(out, poses=POSES):
     found = np.stack([frame["transform_matrix"] for frame in frames(out)])
-    truth = POSES[: len(found)]
+    truth = poses[: len(found)]
     # Three photos this small leave the focal length, and so the angles between them, uncertain by a tenth.
     assert relative_rotation_errors(found[:, :3, :3], truth[:, :3, :3]).max() < 2
     # Rotations alone would not notice a mirrored or inverted position.
@@ -203,3 +207,46 @@ def test_without_the_extra_it_says_what_to_install(photos, out, monkeypatch):
     monkeypatch.setitem(sys.modules, "pycolmap", None)
     with pytest.raises(FsnerfError, match="pip install pycolmap pillow-heif"):
         prepare(photos, out)
+
+
+def test_a_portrait_video_gives_upright_frames_with_their_true_poses(tmp_path, out):
+    angles = np.linspace(-15, 15, 16)
+    pictures = (walk_picture(angle, 180, 320, 260, blurred=index % 2) for index, angle in enumerate(angles))
+    write_phone_video(tmp_path / "walk.mov", zip(range(0, 1600, 100), pictures))
+    prepare(tmp_path / "walk.mov", out, "--num-frames", 5)
+    taken = [int(Path(frame["file_path"]).stem[3:].replace("s", "")) // 100 for frame in frames(out)]
+    assert len(taken) == 5 and not any(index % 2 for index in taken)
+    assert (frames(out)[0]["w"], frames(out)[0]["h"]) == (180, 320)
+    assert_true_poses(out, np.stack([walk_pose(angle) for angle in angles[taken]]))
+
+
+def test_photos_held_both_ways_share_one_lens(photos, out, pictures):
+    pictures[3].transpose(Image.Transpose.ROTATE_90).save(photos / "3.png")
+    prepare(photos, out)
+    truth = POSES.copy()
+    truth[3, :3, :3] = truth[3, :3, :3] @ Rotation.from_euler("z", -90, degrees=True).as_matrix()
+    assert [frame["fl_x"] for frame in frames(out)] == pytest.approx([frames(out)[0]["fl_x"]] * 4)
+    assert_true_poses(out, truth)
+
+
+def test_a_turntable_before_a_still_background_is_named(tmp_path, out, pictures, capsys):
+    for index, picture in enumerate(pictures):
+        pixels = blotches(0, WIDTH + 80, HEIGHT + 80)[..., None].repeat(3, axis=2)
+        pixels[40:-40, 40:-40] = picture
+        Image.fromarray(pixels).save(tmp_path / f"{index}.png")
+    prepare(tmp_path, out)
+    assert "as on a turntable" in capsys.readouterr().out
+    assert_true_poses(out)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_it_with_one_line_and_leaves_nothing(photos, out, tmp_path, monkeypatch, capfd, number):
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    monkeypatch.setattr("fsnerf_plugin.prepare.graph.find_features", lambda _: signal.raise_signal(number))
+    with pytest.raises(SystemExit):
+        prepare(photos, out)
+    said = capfd.readouterr()
+    assert said.out.endswith("fsnerf: interrupted\n") and said.err == ""
+    assert not out.exists() and not any(scratch.iterdir())

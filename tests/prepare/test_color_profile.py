@@ -53,6 +53,6 @@ def test_a_profile_that_cannot_apply_changes_nothing(mode, profile):
 @pytest.mark.parametrize(("transfer", "white"), [(16, 0.58), (18, 0.75)], ids=["PQ", "HLG"])
 def test_hdr_shows_a_grey_card_as_middle_grey_and_keeps_its_highlights(transfer, white):
     """The signals of the grey card and of white paper are those in table 1 of ITU-R BT.2408."""
-    signal = np.float32([0, 0.38, white, white + 0.1])[None, :, None].repeat(3, axis=2)
+    signal = np.uint16(65535 * np.array([0, 0.38, white, white + 0.1]))[None, :, None].repeat(3, axis=2)
     black, card, paper, highlight = np.asarray(signal_to_srgb(signal, 9, transfer))[0, :, 1]
     assert black == 0 and card == pytest.approx(100, abs=3) and 225 < paper < highlight < 255

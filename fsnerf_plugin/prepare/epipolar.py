@@ -18,18 +18,23 @@ def explained(places: Places, on_pattern: Chosen) -> Chosen:
 
     Matches on a repeating pattern have no say in the geometry. They are kept if most of them agree with it.
     """
-    chosen, plain = np.zeros(len(on_pattern), bool), places[:, ~on_pattern]
-    if plain.shape[1] < MIN_MATCHES:
-        return chosen
+    matrix = fundamental_matrix(places[:, ~on_pattern])
+    if matrix is None:
+        return np.zeros_like(on_pattern)
+    agreeing = epipolar_distances(matrix, places) < _EPIPOLAR_PIXELS
+    if np.count_nonzero(agreeing & ~on_pattern) < MIN_MATCHES:
+        return np.zeros_like(on_pattern)
+    return agreeing if 2 * np.count_nonzero(agreeing & on_pattern) > on_pattern.sum() else agreeing & ~on_pattern
+
+
+def fundamental_matrix(places: Places) -> Float[ndarray, "3 3"] | None:
+    here, there = places
+    if len(here) < MIN_MATCHES:
+        return None
     try:
-        matrix, inliers = cv2.findFundamentalMat(plain[0], plain[1], cv2.USAC_DEFAULT, _EPIPOLAR_PIXELS, 0.999, 2000)
+        return cv2.findFundamentalMat(here, there, cv2.USAC_DEFAULT, _EPIPOLAR_PIXELS, 0.999, 2000)[0]
     except cv2.error:  # USAC copes with a dominant plane, but fails an assertion of its own on some small sets.
-        matrix, inliers = cv2.findFundamentalMat(plain[0], plain[1], cv2.FM_RANSAC, _EPIPOLAR_PIXELS, 0.999, 2000)
-    if matrix is None or np.count_nonzero(inliers) < MIN_MATCHES:
-        return chosen
-    chosen[~on_pattern] = inliers.ravel()
-    agreeing = on_pattern & (epipolar_distances(matrix, places) < _EPIPOLAR_PIXELS)
-    return chosen | agreeing if 2 * agreeing.sum() > on_pattern.sum() else chosen
+        return cv2.findFundamentalMat(here, there, cv2.FM_RANSAC, _EPIPOLAR_PIXELS, 0.999, 2000)[0]
 
 
 def epipolar_distances(matrix: Float[ndarray, "3 3"], places: Places) -> Float[ndarray, "matches"]:

@@ -41,6 +41,11 @@ class PhotoFeatures:
         distances, near = KDTree(self.places).query(self.places, 16, distance_upper_bound=OVERLAP_PIXELS)
         return np.where(np.isfinite(distances), near, np.arange(len(near))[:, None]).astype(np.int32)
 
+    def at(self, spots: Int[ndarray, "some"]) -> "PhotoFeatures":
+        """The features of these spots alone. All spots keep their numbers."""
+        kept = np.isin(self.spot_of, spots)
+        return PhotoFeatures(self.spots, self.spot_of[kept], self.shapes[kept], self.descriptors[kept])
+
     def unit_descriptors(self) -> Float[ndarray, "features 128"]:
         """RootSIFT."""
         values = self.descriptors.astype(np.float32)

@@ -7,6 +7,7 @@ from jaxtyping import Float
 from PIL import Image
 
 from fsnerf_plugin.console import progress
+from fsnerf_plugin.prepare.chains import chain_matches
 from fsnerf_plugin.prepare.epipolar import Chosen, Places, explained
 from fsnerf_plugin.prepare.features import Grey, find_features, with_tilted_copies
 from fsnerf_plugin.prepare.matching import SpotPairs, find_twins, match_spots
@@ -55,7 +56,7 @@ class MatchGraph:
         return len(self._still) > 1 and 2 * sum(self._still.values()) > len(self._still)
 
     def try_harder(self, left_over: Collection[int]) -> bool:
-        """Give these photos more partners, and match them through tilted copies. True if that found anything."""
+        """Give these photos more partners, tilted copies and guided matches. True if that found anything."""
         before = sum(map(len, self.matches.values()))
         alike = {photo: most_alike(self._likeness, photo) for photo in left_over}
         more = {ordered(photo, other) for photo in left_over for other in alike[photo][:_MORE_PARTNERS]}
@@ -71,6 +72,7 @@ class MatchGraph:
         for photo in progress(sorted({photo for pair in pairs for photo in pair}), "looking again, at tilted copies"):
             self.features[photo] = with_tilted_copies(self.features[photo], self._grey(photo))
         self._match(pairs, f"matching {len(pairs)} pairs again")
+        chain_matches(self.features, self.matches, left_over)
         return sum(map(len, self.matches.values())) > before
 
     def _grey(self, photo: int) -> Grey:

@@ -85,7 +85,10 @@ def adjusted(scene: pycolmap.Reconstruction, held: Mapping[int, float], free_dis
         if free_focal and lens in held:
             config.set_constant_cam_intrinsics(lens)
     config.fix_gauge(pycolmap.BundleAdjustmentGauge.TWO_CAMS_FROM_WORLD)
-    pycolmap.create_default_bundle_adjuster(_adjustment(free_focal, free_distortion, 60), config, scene).solve()
+    # With few photos, the focal length and the angles between them trade off along a long, curved valley.
+    iterations = int(np.clip(2000 / scene.num_reg_images(), 30, 300))
+    adjustment = _adjustment(free_focal, free_distortion, iterations)
+    pycolmap.create_default_bundle_adjuster(adjustment, config, scene).solve()
     scene.update_point_3d_errors()
     return Fit(scene, frozenset(held), free_distortion, scene.compute_mean_reprojection_error())
 

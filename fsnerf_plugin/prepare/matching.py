@@ -13,7 +13,7 @@ from fsnerf_plugin.prepare.features import OVERLAP_PIXELS, PhotoFeatures
 _MAX_RATIO = 0.9
 _NEIGHBOURS, _MIN_SUPPORT = 24, 3
 _ROWS_AT_ONCE = 512
-_TWIN_PIXELS = 24
+_TWIN_PIXELS, _LINE_PIXELS = 24, 2.5
 
 SpotPairs = Int[ndarray, "matches 2"]
 Allowed = Callable[[slice], Bool[ndarray, "rows features"]]
@@ -42,6 +42,14 @@ def find_twins(features: PhotoFeatures) -> Bool[ndarray, "spots"]:
         return (np.abs(x[rows, None] - x) > _TWIN_PIXELS) | (np.abs(y[rows, None] - y) > _TWIN_PIXELS)
 
     return np.isin(np.arange(len(features.spots)), match_spots(features, features, is_elsewhere))
+
+
+def match_along_lines(first: PhotoFeatures, second: PhotoFeatures, matrix: Float[ndarray, "3 3"]) -> SpotPairs:
+    """Given the fundamental matrix, a feature has few rivals, and a faint likeness is enough."""
+    lines = np.insert(first.places, 2, 1, axis=1) @ matrix.T
+    lines /= np.maximum(np.linalg.norm(lines[:, :2], axis=1, keepdims=True), 1e-12)
+    places = np.insert(second.places, 2, 1, axis=1)
+    return match_spots(first, second, lambda rows: np.abs(lines[rows] @ places.T) < _LINE_PIXELS)
 
 
 def _most_alike(

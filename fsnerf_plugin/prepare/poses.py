@@ -1,18 +1,20 @@
 """From matches to the largest group of cameras that can be trusted, trying harder while photos are left over."""
 
+import math
 from pathlib import Path
 
 import pycolmap
 
 from fsnerf_plugin.console import say, while_slow
 from fsnerf_plugin.prepare.graph import MatchGraph
-from fsnerf_plugin.prepare.mapping import map_groups
-from fsnerf_plugin.prepare.trust import Doubt, Placement, vet
+from fsnerf_plugin.prepare.mapping import lens_of, map_groups
+from fsnerf_plugin.prepare.trust import MANY_PHOTOS, Doubt, Placement, vet
 
 # As multiples of the long side: a phone's main camera, then its telephoto and its wide one.
 _USUAL_FOCAL, _OTHER_FOCALS = 0.8, (2.0, 0.45)
-# Among this many, a stray photo is not worth placing all of them again, and the focal length is never in doubt.
-_MANY_PHOTOS = 30
+_SAME_FOCAL = 0.1
+# One stray photo in this many is not worth placing all of them again.
+_PHOTOS_PER_STRAY = 30
 
 
 class Search:
@@ -22,32 +24,60 @@ class Search:
         self.best: Placement | None = None
         self.doubts: dict[int, Doubt] = {}
         self._graph, self._work = graph, work
+        self._lacks_exif = [photo.camera.exif_focal is None for photo in graph.photos]
 
     @property
     def left_over(self) -> list[int]:
         return sorted(set(range(len(self._graph.photos))) - set(self.best.photos if self.best else ()))
 
-    def attempt(self, focal: float, hold_focal: bool) -> None:
-        with while_slow("still placing the cameras"):
-            for scene in map_groups(self._graph, focal, hold_focal, self._work):
-                if self.best is None or scene.num_reg_images() >= len(self.best.photos):
-                    placement, doubts = vet(scene, self._graph)
-                    self.doubts |= doubts
-                    self.best = max(self.best, placement, key=_merit)
+    def run(self) -> None:
+        """A start from a wrong focal length drops good matches and bends the rest, so it is not the last word."""
+        tried = [self._focal()]
+        self._attempt(tried[0], hold_focal=self.best is not None)
+        if not any(self._lacks_exif):
+            if self.left_over and self._num_placed() < MANY_PHOTOS:
+                self._attempt(_USUAL_FOCAL, hold_focal=True)
+            return
+        for other in (*(_OTHER_FOCALS if self._num_placed() < 3 else ()), None):
+            focal = other or self._focal()
+            is_new = not any(math.isclose(focal, earlier, rel_tol=_SAME_FOCAL) for earlier in tried)
+            if is_new and self._num_placed() < MANY_PHOTOS:
+                tried.append(focal)
+                self._attempt(focal, hold_focal=True)
+
+    def _num_placed(self) -> int:
+        return len(self.best.photos) if self.best else 0
+
+    def _focal(self) -> float:
+        """The best guess for photos without EXIF."""
+        placed = [photo for photo in self.best.photos if self._lacks_exif[photo]] if self.best else []
+        if self.best is None or not placed:
+            return _USUAL_FOCAL
+        lens = lens_of(self.best.fit.scene, placed[0])
+        return lens.focal_length / lens.width
+
+    def _attempt(self, focal: float, hold_focal: bool) -> None:
+        for scene in map_groups(self._graph, focal, hold_focal, self._work):
+            if scene.num_reg_images() >= self._num_placed():
+                placement, doubts = vet(scene, self._graph)
+                self.doubts |= doubts
+                self.best = max(self.best, placement, key=_merit)
 
 
 def place_photos(graph: MatchGraph, work: Path) -> Search:
     pycolmap.logging.minloglevel = int(pycolmap.logging.FATAL)
-    search, count = Search(graph, work), len(graph.photos)
+    search = Search(graph, work)
     say("placing the cameras ...")
-    search.attempt(_USUAL_FOCAL, hold_focal=False)
-    if len(search.left_over) > count // _MANY_PHOTOS and graph.try_harder(search.left_over):
-        search.attempt(_USUAL_FOCAL, hold_focal=False)
-    for focal in _OTHER_FOCALS:
-        if search.left_over and count - len(search.left_over) < 5:
-            search.attempt(focal, hold_focal=True)
+    with while_slow("still placing the cameras"):
+        search.run()
+    if len(search.left_over) > len(graph.photos) // _PHOTOS_PER_STRAY and graph.try_harder(search.left_over):
+        with while_slow("placing the cameras again"):
+            search.run()
     return search
 
 
-def _merit(placement: Placement | None) -> tuple[int, int]:
-    return (len(placement.photos), placement.fit.scene.compute_num_observations()) if placement else (0, 0)
+def _merit(placement: Placement | None) -> tuple[int, float]:
+    """More photos, and then more sightings that fit more closely. One that misses by a pixel counts for nothing."""
+    if placement is None:
+        return 0, 0
+    return len(placement.photos), placement.fit.scene.compute_num_observations() * (1 - placement.fit.error)

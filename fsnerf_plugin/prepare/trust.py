@@ -19,9 +19,11 @@ _MIN_POINTS = 20
 _MIN_AGREEMENT, _AGREEMENT_PIXELS = 0.7, 4
 # As a multiple of the long side, from an action camera's lens to a long telephoto.
 _POSSIBLE_FOCAL = (0.25, 10.0)
-# A lens gets a further free value only if that lowers the error by this share.
-_WORTH_FREEING = 0.02
-_MANY_PHOTOS = 20
+# A lens gets a further free value only if that lowers the error by this share. Among few photos, distortion can stand
+# in for a wrong focal length.
+_WORTH_LEAVING_EXIF, _WORTH_DISTORTION = 0.02, 0.08
+# With this many, the lens is never in doubt.
+MANY_PHOTOS = 20
 
 
 class Doubt(Enum):
@@ -66,13 +68,13 @@ def _settle_lenses(scene: pycolmap.Reconstruction, graph: MatchGraph) -> Placeme
     """
     photos = placed_in(scene)
     # Among few points, any further value lowers the error a little.
-    gain = 1 + _WORTH_FREEING + 4 / scene.num_points3D()
-    if len(photos) >= _MANY_PHOTOS:
+    by_chance = 4 / scene.num_points3D()
+    if len(photos) >= MANY_PHOTOS:
         free = adjusted(scene, {}, free_distortion=True)
     else:
         plain = adjusted(scene, {}, free_distortion=False)
         distorted = adjusted(plain.scene, {}, free_distortion=True)
-        free = distorted if gain * distorted.error < plain.error else plain
+        free = distorted if (1 + _WORTH_DISTORTION + by_chance) * distorted.error < plain.error else plain
     estimated = Placement(free, measure_uncertainty(free))
 
     lenses = [scene.image(photo + 1).camera_id for photo in photos]
@@ -80,7 +82,7 @@ def _settle_lenses(scene: pycolmap.Reconstruction, graph: MatchGraph) -> Placeme
     if not exif:
         return estimated
     held = adjusted(scene, exif, free.free_distortion)
-    is_contradicted = gain * free.error < held.error and any(
+    is_contradicted = (1 + _WORTH_LEAVING_EXIF + by_chance) * free.error < held.error and any(
         abs(free.scene.camera(lens).focal_length / exif[lens] - 1) > 2 * deviation
         for lens, deviation in zip(lenses, estimated.uncertainty.focal)
         if lens in exif
@@ -103,7 +105,7 @@ def _most_doubtful(placement: Placement, graph: MatchGraph) -> dict[int, Doubt]:
         measure = np.nan_to_num(measure, nan=np.inf, posinf=np.inf)
         if measure.max() > 1:
             # One bad camera makes its neighbours look bad. Only among many is it too slow to go one by one.
-            at_once = len(photos) >= _MANY_PHOTOS or doubt is Doubt.FOCAL_LENGTH
+            at_once = len(photos) >= MANY_PHOTOS or doubt is Doubt.FOCAL_LENGTH
             return dict.fromkeys(photos[measure > 1 if at_once else [measure.argmax()]].tolist(), doubt)
     return {}
 

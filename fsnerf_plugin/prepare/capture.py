@@ -35,10 +35,10 @@ def prepare_capture(source: Path, out: Path, *, num_frames: int | None = None, o
     from fsnerf_plugin.prepare.output import check_destination
 
     try:
-        _check_source(source, num_frames)
-        originals = find_photos(source, out) if source.is_dir() else [source]
-        check_destination(out, originals, overwrite)
         with terminate_as_interrupt(), tempfile.TemporaryDirectory(prefix="fsnerf-prepare-") as work:
+            _check_source(source, num_frames)
+            originals = find_photos(source, out) if source.is_dir() else [source]
+            check_destination(out, originals, overwrite)
             return _prepare(source, originals, out, num_frames, Path(work))
     except OSError as error:
         raise FsnerfError(f"no capture was written to {out}: {error}") from error

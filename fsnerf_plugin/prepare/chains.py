@@ -10,13 +10,17 @@ from fsnerf_plugin.prepare.epipolar import MIN_MATCHES, fundamental_matrix
 from fsnerf_plugin.prepare.features import PhotoFeatures
 from fsnerf_plugin.prepare.matching import SpotPairs, match_along_lines
 from fsnerf_plugin.prepare.pairs import Pair, ordered
+from fsnerf_plugin.prepare.repeats import Marks
 
 _PARTNERS = 4
 _MATCHES_TO_GUIDE = 2 * MIN_MATCHES
 
 
 def chain_matches(
-    features: Sequence[PhotoFeatures], matches: dict[Pair, SpotPairs], left_over: Collection[int]
+    features: Sequence[PhotoFeatures],
+    repeats: Sequence[Marks],
+    matches: dict[Pair, SpotPairs],
+    left_over: Collection[int],
 ) -> None:
     """Where a photo matches two others, look in each for the spots that it shares with the other one.
 
@@ -30,7 +34,8 @@ def chain_matches(
         partners = sorted(linked, key=lambda other: -len(linked[other]))[:_PARTNERS]
         for other in partners + [other for other in linked if other in left_over and other not in partners]:
             thirds = [third for third in linked if any(one in left_over for one in (photo, other, third))]
-            wanted = np.setdiff1d([spot for third in thirds for spot in linked[third][:, 0]], linked[other][:, 0])
+            wanted = np.setdiff1d(np.concatenate([linked[one][:, 0] for one in (other, *thirds)]), linked[other][:, 0])
+            wanted = wanted[~repeats[photo][wanted]]
             if len(linked[other]) >= _MATCHES_TO_GUIDE and len(wanted) >= MIN_MATCHES:
                 found = _guided(features[photo], features[other], linked[other], wanted)
                 pair = ordered(photo, other)

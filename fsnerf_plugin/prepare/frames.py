@@ -12,7 +12,7 @@ from fsnerf_plugin.console import progress, warn, while_slow
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.prepare.exif import Camera
 from fsnerf_plugin.prepare.motion import CUT_TRAVEL, Moment, follow
-from fsnerf_plugin.prepare.photos import Stage
+from fsnerf_plugin.prepare.photos import Stage, check_usable
 from fsnerf_plugin.prepare.video import Video, clock
 
 # Travel is in long sides of the picture. One step is about ten degrees around a subject.
@@ -33,6 +33,8 @@ def read_frames(path: Path, num_frames: int | None, stage: Stage) -> None:
     frames = enumerate(video.frames())
     for moment in progress(chosen, f"taking {len(chosen)} frames from {clock(moments[-1].seconds)} of video"):
         image = video.picture(next(frame for index, (_, frame) in frames if index == moment.index))
+        if not stage.photos:
+            check_usable(image, path)
         stage.add(frame_name(moment), image, Camera(max(image.size), min(image.size), None, ()))
 
 

@@ -13,7 +13,7 @@ from fsnerf_plugin.prepare.features import Grey, find_features, with_tilted_copi
 from fsnerf_plugin.prepare.matching import SpotPairs, find_twins, match_spots
 from fsnerf_plugin.prepare.pairs import Pair, choose_pairs, measure_likeness, most_alike, ordered
 from fsnerf_plugin.prepare.photos import StagedPhoto
-from fsnerf_plugin.prepare.repeats import find_repeats
+from fsnerf_plugin.prepare.repeats import Marks, find_repeats
 
 _STILL_PIXELS = 1.0
 _GRID = 8
@@ -38,6 +38,7 @@ class MatchGraph:
         self.on_patterns: set[Pair] = set()
         """The pairs that are linked by nothing but a repeating pattern, and so count as not linked."""
         self._alike: dict[Pair, SpotPairs] = {}
+        self._repeats: list[Marks] = []
         self._still: dict[Pair, bool] = {}
         self._likeness = measure_likeness(self.features)
         pairs = choose_pairs(self._likeness)
@@ -72,7 +73,7 @@ class MatchGraph:
         for photo in progress(sorted({photo for pair in pairs for photo in pair}), "looking again, at tilted copies"):
             self.features[photo] = with_tilted_copies(self.features[photo], self._grey(photo))
         self._match(pairs, f"matching {len(pairs)} pairs again")
-        chain_matches(self.features, self.matches, left_over)
+        chain_matches(self.features, self._repeats, self.matches, left_over)
         return sum(map(len, self.matches.values())) > before
 
     def _grey(self, photo: int) -> Grey:
@@ -89,7 +90,7 @@ class MatchGraph:
             moves = np.linalg.norm(here - there, axis=1) > _STILL_PIXELS
             self._still[pair] = self._cells(pair[0], here[~moves]) > _STILL_BACKGROUND * _GRID**2
             self._alike[pair] = matches[moves]
-        repeats = find_repeats(self.features, self._twins, self._alike)
+        repeats = self._repeats = find_repeats(self.features, self._twins, self._alike)
         for pair in pairs:
             matches = self._alike[pair]
             verified = self._verified(pair, repeats[pair[0]][matches[:, 0]] | repeats[pair[1]][matches[:, 1]])

@@ -17,11 +17,13 @@ from fsnerf_plugin.prepare.graph import MatchGraph
 from fsnerf_plugin.prepare.photos import StagedPhoto
 
 # More matches than this make the adjustment slower and hardly better. The few pairs of a small set keep all.
-_MATCHES_IN_ALL, _FEWEST_KEPT_PER_PAIR = 60_000, 200
+_MATCHES_IN_ALL, _FEWEST_KEPT_PER_PAIR = 60_000, 120
 # Two photos fit almost any focal length, and the adjustment would run away with it.
 _PHOTOS_TO_FREE_FOCAL, _PHOTOS_TO_FREE_DISTORTION = 3, 8
 _GROWTH_BETWEEN_ADJUSTMENTS = 1.4
 _MAX_STARTS = 6
+# With this many, the lens is never in doubt, and each adjustment takes long.
+MANY_PHOTOS = 20
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ def map_groups(graph: MatchGraph, focal: float, hold_focal: bool, work: Path) ->
     for first, second in pairs:
         if starts == _MAX_STARTS or graph.shared(first, second) < options.mapper.init_min_num_inliers:
             return
+        if len(seen) >= max(MANY_PHOTOS, len(graph.photos) / 2):
+            return  # Another start would only grow into the same group.
         if first in seen or second in seen:
             continue
         mapper, scene = pycolmap.IncrementalMapper(cache), pycolmap.Reconstruction()
@@ -86,7 +90,7 @@ def adjusted(scene: pycolmap.Reconstruction, held: Mapping[int, float], free_dis
             config.set_constant_cam_intrinsics(lens)
     config.fix_gauge(pycolmap.BundleAdjustmentGauge.TWO_CAMS_FROM_WORLD)
     # With few photos, the focal length and the angles between them trade off along a long, curved valley.
-    iterations = int(np.clip(2000 / scene.num_reg_images(), 30, 300))
+    iterations = int(np.clip(2000 / scene.num_reg_images(), 15, 300))
     adjustment = _adjustment(free_focal, free_distortion, iterations)
     pycolmap.create_default_bundle_adjuster(adjustment, config, scene).solve()
     scene.update_point_3d_errors()
@@ -168,7 +172,8 @@ def _grow(mapper: pycolmap.IncrementalMapper, options: pycolmap.IncrementalPipel
     def adjust_all() -> int:
         count = scene.num_reg_images()
         free_focal = count >= _PHOTOS_TO_FREE_FOCAL and not hold_focal
-        adjustment = _adjustment(free_focal, free_focal and count >= _PHOTOS_TO_FREE_DISTORTION, 25)
+        iterations = 25 if count < 2 * MANY_PHOTOS else 8
+        adjustment = _adjustment(free_focal, free_focal and count >= _PHOTOS_TO_FREE_DISTORTION, iterations)
         if count >= 2 and scene.num_points3D():
             mapper.iterative_global_refinement(2, 0.005, mapping, adjustment, triangulation)
         return count

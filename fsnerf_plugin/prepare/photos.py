@@ -67,7 +67,7 @@ def read_photos(paths: list[Path], folder: Path, stage: Stage) -> dict[str, str]
         name = path.relative_to(folder).as_posix()
         try:
             image = open_photo(path, by_profile=True)
-            _check_usable(image, path)
+            check_usable(image, path)
         except FsnerfError as error:
             unusable[name] = str(error)
             warn(f"leaving out a photo: {error}")
@@ -76,12 +76,12 @@ def read_photos(paths: list[Path], folder: Path, stage: Stage) -> dict[str, str]
     return unusable
 
 
-def _check_usable(image: Image.Image, path: Path) -> None:
+def check_usable(image: Image.Image, path: Path) -> None:
     if min(image.size) < _MIN_SIDE:
-        raise FsnerfError(f"{path} is only {image.width}x{image.height}. Use the photo at its full size.")
+        raise FsnerfError(f"{path} is only {image.width}x{image.height}. Use it at its full size.")
     if _is_360_degrees(image):
         raise FsnerfError(
-            f"{path} is a 360-degree photo, which fsnerf cannot use. "
+            f"{path} is a 360-degree picture, which fsnerf cannot use. "
             "Export ordinary flat views of the subject from the camera's app, all with one field of view."
         )
 

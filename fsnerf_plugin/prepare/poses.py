@@ -7,8 +7,8 @@ import pycolmap
 
 from fsnerf_plugin.console import say, while_slow
 from fsnerf_plugin.prepare.graph import MatchGraph
-from fsnerf_plugin.prepare.mapping import lens_of, map_groups
-from fsnerf_plugin.prepare.trust import MANY_PHOTOS, Doubt, Placement, vet
+from fsnerf_plugin.prepare.mapping import MANY_PHOTOS, lens_of, map_groups
+from fsnerf_plugin.prepare.trust import Doubt, Placement, vet
 
 # As multiples of the long side: a phone's main camera, then its telephoto and its wide one.
 _USUAL_FOCAL, _OTHER_FOCALS = 0.8, (2.0, 0.45)

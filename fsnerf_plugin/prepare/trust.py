@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from fsnerf_plugin.prepare.epipolar import epipolar_distances
 from fsnerf_plugin.prepare.graph import MatchGraph
-from fsnerf_plugin.prepare.mapping import Fit, adjusted, exif_focal, lens_of, placed_in, remove
+from fsnerf_plugin.prepare.mapping import MANY_PHOTOS, Fit, adjusted, exif_focal, lens_of, placed_in, remove
 from fsnerf_plugin.prepare.parallax import has_parallax, undistorted_matches
 from fsnerf_plugin.prepare.uncertainty import Uncertainty, measure_uncertainty
 
@@ -22,8 +22,6 @@ _POSSIBLE_FOCAL = (0.25, 10.0)
 # A lens gets a further free value only if that lowers the error by this share. Among few photos, distortion can stand
 # in for a wrong focal length.
 _WORTH_LEAVING_EXIF, _WORTH_DISTORTION = 0.02, 0.08
-# With this many, the lens is never in doubt.
-MANY_PHOTOS = 20
 
 
 class Doubt(Enum):

@@ -2,10 +2,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from benchmarks.phone_video import write_phone_video
 from fsnerf_plugin.cli.demo_scene import Block, demo_colours, demo_photo, demo_poses
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.prepare import folder as folder_module
 from fsnerf_plugin.prepare.folder import find_photos
+from fsnerf_plugin.prepare.frames import read_frames
 from fsnerf_plugin.prepare.photos import Stage, read_photos
 from tests.walk_around import HALL
 
@@ -44,4 +46,10 @@ def test_a_360_degree_photo_is_told_from_a_flat_one_of_its_shape(tmp_path):
     Image.fromarray((255 * sphere.T.reshape(128, 256, 3)).astype(np.uint8)).save(tmp_path / "sphere.jpg")
     Image.fromarray(demo_photo(pose, 256, 128)).save(tmp_path / "flat.jpg")
     unusable = read_photos(sorted(tmp_path.iterdir()), tmp_path, Stage(tmp_path))
-    assert list(unusable) == ["sphere.jpg"] and "is a 360-degree photo" in unusable["sphere.jpg"]
+    assert list(unusable) == ["sphere.jpg"] and "is a 360-degree picture" in unusable["sphere.jpg"]
+
+    turning = [np.roll(Image.open(tmp_path / "sphere.jpg"), 3 * index, axis=1) for index in range(10)]
+    write_phone_video(tmp_path / "sphere.mp4", zip(range(0, 1000, 100), turning))
+    (tmp_path / "frames").mkdir()
+    with pytest.raises(FsnerfError, match=r"sphere\.mp4 is a 360-degree picture"):
+        read_frames(tmp_path / "sphere.mp4", None, Stage(tmp_path / "frames"))

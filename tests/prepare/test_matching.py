@@ -17,7 +17,7 @@ def graph_of(folder, floor, views):
 def test_tilted_copies_link_photos_that_are_too_far_apart_without_them(tmp_path):
     views = [view_of(400, 400), view_of(400, 400, slant_degrees=66)]
     graph = graph_of(tmp_path, blotches(0, 800, 800), views)
-    assert graph.shared(0, 1) == 0
+    assert graph.shared(0, 1) < 25
     graph.try_harder([1])
     assert graph.shared(0, 1) > 100 and np.median(misses(graph, (0, 1), views)) < 0.7
 

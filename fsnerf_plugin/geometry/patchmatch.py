@@ -24,7 +24,7 @@ from fsnerf_plugin.geometry.matching import (
 from fsnerf_plugin.geometry.planning import DepthRange
 from fsnerf_plugin.geometry.records import View
 from fsnerf_plugin.ops.cpu.jit import inline, kernel
-from fsnerf_plugin.ops.cpu.simd import LANES, Vec, full, load, maximum, minimum, sqrt, store, total, where
+from fsnerf_plugin.ops.cpu.simd import Vec, full8, load8, maximum, minimum, sqrt, store, total, where
 
 Planes = Float[ndarray, "h w 3"]
 
@@ -39,6 +39,7 @@ LEAST_AREA = 0.15
 STEEPEST_SLOPE = 2.5
 FARTHEST_NEIGHBOUR = 16
 _DICE = 4099
+_TRIES = 8
 
 
 def random_planes(view: View, depths: DepthRange) -> Planes:
@@ -158,8 +159,8 @@ def _mismatch(
     variance: float,
 ) -> Vec:
     """1 - ZNCC, or 1 where the source does not see the window. Over so few pixels, the warp is as good as affine."""
-    u, v, nearness = land(sources, source, x, y, load(tries, 0))
-    rows, by_x, by_y = sources.transfers, load(tries, LANES), load(tries, 2 * LANES)
+    u, v, nearness = land(sources, source, x, y, load8(tries, 0))
+    rows, by_x, by_y = sources.transfers, load8(tries, _TRIES), load8(tries, 2 * _TRIES)
     w_x, w_y = by_x * rows[source, 2, 3] + rows[source, 2, 0], by_y * rows[source, 2, 3] + rows[source, 2, 1]
     u_x = (by_x * rows[source, 0, 3] + rows[source, 0, 0] - u * w_x) * nearness
     u_y = (by_y * rows[source, 0, 3] + rows[source, 0, 1] - u * w_y) * nearness
@@ -168,8 +169,8 @@ def _mismatch(
     area = u_x * v_y - u_y * v_x
     seen = in_frame(sources, source, u, v, nearness) & (area > LEAST_AREA) & (area < 1 / LEAST_AREA)
     if total(where(seen, 1.0, 0.0)) == 0:
-        return full(1.0)
-    mean = squares = covariance = full(0.0)
+        return full8(1.0)
+    mean = squares = covariance = full8(0.0)
     for tap in range(len(_TAPS)):
         right, down = _TAPS[tap, 0], _TAPS[tap, 1]
         value = brightness_at(sources, source, u + u_x * right + u_y * down, v + v_x * right + v_y * down)
@@ -194,9 +195,9 @@ def _improve(
     """One pass over the picture. A vector holds the planes tried at one pixel. `costs` are overall and at best."""
     height, width, _ = planes.shape
     tries, taps, found = (
-        np.zeros((3, LANES), np.float32),
+        np.zeros((3, _TRIES), np.float32),
         np.zeros((2, len(_TAPS)), np.float32),
-        np.zeros((2, LANES), np.float32),
+        np.zeros((2, _TRIES), np.float32),
     )
     for row in range(height):
         for column in range(width):
@@ -204,16 +205,16 @@ def _improve(
             throw = dice[(row * width + column) % _DICE]
             _propose(tries, planes, x, y, 1 if backwards else -1, limits, throw, costs[y, x, 0] == np.inf)
             variance = _weigh_taps(grey, rgb, likeness, x, y, taps)
-            best, second = full(1.0), full(SECOND_LIMIT)
+            best, second = full8(1.0), full8(SECOND_LIMIT)
             for source in range(len(sources.frames)):
                 cost = _mismatch(sources, source, x, y, tries, taps, variance)
                 best, second = minimum(cost, best), minimum(maximum(cost, best), second)
-            inverse = load(tries, 0)
+            inverse = load8(tries, 0)
             store(
                 found, 0, where((inverse >= limits[0]) & (inverse <= limits[1]), best + SECOND_SHARE * second, np.inf)
             )
-            store(found, LANES, best)
-            for lane in range(LANES):
+            store(found, _TRIES, best)
+            for lane in range(_TRIES):
                 if found[0, lane] < costs[y, x, 0]:
                     costs[y, x, 0], costs[y, x, 1] = found[0, lane], found[1, lane]
                     planes[y, x, 0], planes[y, x, 1], planes[y, x, 2] = tries[0, lane], tries[1, lane], tries[2, lane]

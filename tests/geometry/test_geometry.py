@@ -38,7 +38,7 @@ def test_stereo_finds_the_true_depth_and_knows_where_it_has(scene):
 
 def test_depth_falls_between_the_planes(scene, monkeypatch):
     views, truths = scene
-    monkeypatch.setattr(sweep, "PLANES", 24)
+    monkeypatch.setattr(sweep, "PLANES", 32)
 
     def error():
         depths, _ = sweep.sweep(views[2], [views[1], views[3]], depth_range(views[2], views, NO_POINTS))

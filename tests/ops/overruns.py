@@ -11,7 +11,8 @@ import torch
 
 from fsnerf_plugin.ops import cpu
 from fsnerf_plugin.ops.cpu.jit import kernel
-from fsnerf_plugin.ops.cpu.simd import LANES, full, gather, load, scatter, store, total
+from fsnerf_plugin.ops.cpu.simd import LANES, full, load, store, total
+from fsnerf_plugin.ops.cpu.tables import columns2, put
 from fsnerf_plugin.ops.cpu.threads import run_parallel
 from tests.reference.volume import random_samples
 
@@ -25,9 +26,9 @@ def _overrun(table: np.ndarray, way: int, part: int, parts: int) -> float:
     elif way == 2:
         store(table, table.size - LANES + 1, full(1.0))
     elif way == 3:
-        return total(gather(table, len(table), 0))
+        return total(columns2(table, len(table))[0])
     else:
-        scatter(table, 0, table.shape[1], full(1.0))
+        put(table, len(table), (full(1.0), full(1.0)))
     return 0.0
 
 
@@ -41,7 +42,7 @@ def _in_a_real_kernel() -> object:
     return cpu.locate(torch.zeros(2, 3), torch.ones(2, 3), samples._replace(offsets=torch.tensor([0, 3, 7])))
 
 
-HARMLESS = {name: _planted(way) for way, name in enumerate(["index", "load", "store", "gather", "scatter"])}
+HARMLESS = {name: _planted(way) for way, name in enumerate(["index", "load", "store", "columns", "put"])}
 
 
 @pytest.mark.parametrize("name", [*HARMLESS, "real"])

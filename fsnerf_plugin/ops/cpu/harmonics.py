@@ -10,9 +10,10 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from fsnerf_plugin.ops.cpu.jit import array, empty, inline, kernel, share
-from fsnerf_plugin.ops.cpu.simd import LANES, Vec, gather, load, maximum, sqrt, store, where
+from fsnerf_plugin.ops.cpu.simd import LANES, Vec, clear, lane_bits, load, maximum, sqrt, store, where
+from fsnerf_plugin.ops.cpu.tables import columns3, columns9, put
 from fsnerf_plugin.ops.cpu.threads import run_parallel, thread_count
-from fsnerf_plugin.ops.cpu.triples import Triple, add, dot, gather3, only, scatter3, times
+from fsnerf_plugin.ops.cpu.triples import Triple, add, dot, only, times
 
 MAX_BASES = 15
 BASE_SCALE = math.sqrt(1 / (4 * math.pi))
@@ -53,7 +54,8 @@ def _evaluate_bases(
     means: Float[np.ndarray, "n 3"], row: int, eye: Float[np.ndarray, " 3"], bases: Float[np.ndarray, "15 lanes"]
 ) -> tuple[Triple, Vec]:
     """Fill `bases`. Returns the unit view direction and one over the distance, both 0 where there is none."""
-    offset = gather(means, row, 0) - eye[0], gather(means, row, 1) - eye[1], gather(means, row, 2) - eye[2]
+    x, y, z = columns3(means, row)
+    offset = x - eye[0], y - eye[1], z - eye[2]
     squared = dot(offset, offset)
     usable = (squared > 1e-30) & (squared < 1e30)
     inverse_distance = where(usable, 1.0 / sqrt(squared), 0.0)
@@ -61,6 +63,33 @@ def _evaluate_bases(
     for k, polynomial in enumerate(_polynomials(*direction)):
         store(bases, k * LANES, polynomial * _SCALES[k])
     return direction, inverse_distance
+
+
+@inline
+def _take_rest(rest: Float[np.ndarray, "n bases*3"], row: int, lanes: Float[np.ndarray, "45 lanes"]) -> None:
+    """Degree 1 is the default, and has a quick way."""
+    if rest.shape[1] == 9:
+        for k, values in enumerate(columns9(rest, row)):
+            store(lanes, k * LANES, values)
+    else:
+        for lane in range(min(LANES, len(rest) - row)):
+            for k in range(rest.shape[1]):
+                lanes[k, lane] = rest[np.uint64(row + lane), k]
+
+
+@inline
+def _put_rest(rest: Float[np.ndarray, "n bases*3"], row: int, lanes: Float[np.ndarray, "45 lanes"]) -> None:
+    if rest.shape[1] == 9:
+        put(rest, row, _basis(lanes, 0) + _basis(lanes, 1) + _basis(lanes, 2))
+    else:
+        for lane in range(min(LANES, len(rest) - row)):
+            for k in range(rest.shape[1]):
+                rest[np.uint64(row + lane), k] = lanes[k, lane]
+
+
+@inline
+def _basis(lanes: Float[np.ndarray, "45 lanes"], k: int) -> Triple:
+    return load(lanes, 3 * k * LANES), load(lanes, (3 * k + 1) * LANES), load(lanes, (3 * k + 2) * LANES)
 
 
 @kernel
@@ -73,16 +102,17 @@ def _shade(
     part: int,
     parts: int,
 ) -> None:
-    bases = np.empty((MAX_BASES, LANES), np.float32)
+    bases, lanes = np.empty((MAX_BASES, LANES), np.float32), np.zeros((3 * MAX_BASES, LANES), np.float32)
     first, last = share((len(means) + LANES - 1) // LANES, part, parts)
     for row in range(first * LANES, last * LANES, LANES):
-        r, g, b = gather3(base, row, 0)
+        r, g, b = columns3(base, row)
         color = r * BASE_SCALE + 0.5, g * BASE_SCALE + 0.5, b * BASE_SCALE + 0.5
         if rest.shape[1] > 0:
             _evaluate_bases(means, row, eye, bases)
+            _take_rest(rest, row, lanes)
         for k in range(rest.shape[1] // 3):
-            color = add(color, times(gather3(rest, row, 3 * k), load(bases, k * LANES)))
-        scatter3(colors, row, 0, (maximum(color[0], 0.0), maximum(color[1], 0.0), maximum(color[2], 0.0)))
+            color = add(color, times(_basis(lanes, k), load(bases, k * LANES)))
+        put(colors, row, (maximum(color[0], 0.0), maximum(color[1], 0.0), maximum(color[2], 0.0)))
 
 
 @kernel
@@ -99,20 +129,28 @@ def _shade_backward(
     parts: int,
 ) -> None:
     bases, g_polynomials = np.empty((MAX_BASES, LANES), np.float32), np.zeros((MAX_BASES, LANES), np.float32)
+    lanes = np.zeros((3 * MAX_BASES, LANES), np.float32)
     first, last = share((len(means) + LANES - 1) // LANES, part, parts)
     for row in range(first * LANES, last * LANES, LANES):
-        color, g = gather3(colors, row, 0), gather3(g_colors, row, 0)
+        color, g = columns3(colors, row), columns3(g_colors, row)
         g = where(color[0] > 0.0, g[0], 0.0), where(color[1] > 0.0, g[1], 0.0), where(color[2] > 0.0, g[2], 0.0)
-        scatter3(g_base, row, 0, (g[0] * BASE_SCALE, g[1] * BASE_SCALE, g[2] * BASE_SCALE))
+        put(g_base, row, (g[0] * BASE_SCALE, g[1] * BASE_SCALE, g[2] * BASE_SCALE))
+        if not lane_bits(abs(g[0]) + abs(g[1]) + abs(g[2]) > 0.0):
+            put(g_means, row, g)
+            clear(g_rest[row : row + LANES])
+            continue
         direction, inverse_distance = _evaluate_bases(means, row, eye, bases)
+        _take_rest(rest, row, lanes)
         for k in range(rest.shape[1] // 3):
-            scatter3(g_rest, row, 3 * k, times(g, load(bases, k * LANES)))
-            store(g_polynomials, k * LANES, dot(g, gather3(rest, row, 3 * k)) * _SCALES[k])
+            store(g_polynomials, k * LANES, dot(g, _basis(lanes, k)) * _SCALES[k])
+            for channel, g_coefficient in enumerate(times(g, load(bases, k * LANES))):
+                store(lanes, (3 * k + channel) * LANES, g_coefficient)
+        _put_rest(g_rest, row, lanes)
         g_direction = _polynomials_gradient(direction[0], direction[1], direction[2], g_polynomials)
         tangent = add(g_direction, times(direction, -dot(g_direction, direction)))
         # Coefficients that are not finite must not reach the mean, even through a channel without a gradient.
         finite = abs(tangent[0] + tangent[1] + tangent[2]) < np.inf
-        scatter3(g_means, row, 0, only(finite, times(tangent, inverse_distance)))
+        put(g_means, row, only(finite, times(tangent, inverse_distance)))
 
 
 class Shade(torch.autograd.Function):

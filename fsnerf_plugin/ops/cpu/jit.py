@@ -12,18 +12,22 @@ import numba
 import numpy as np
 import torch
 from jaxtyping import Shaped
+from numba.core.codegen import get_host_cpu_features
 from torch import Tensor
 
+# Floats in a vector. The tests set the variable, to try the width that their machine would not choose.
+LANES = int(os.environ.get("FSNERF_LANES") or (16 if "+avx512f" in get_host_cpu_features() else 8))
 # Of fast math only the fused multiply-add: the rest would let the compiler drop our checks for NaN.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+_KERNEL_SOURCES = "ops", "ops/cpu", "geometry"
 
 
 @functools.cache
 def cache_folder() -> Path:
-    """A folder of the user's, keyed on all kernel source: numba misses edits to helpers, and the bounds flag."""
-    here = Path(__file__).parent
-    digest = hashlib.sha256(repr(numba.config.BOUNDSCHECK).encode())  # type: ignore[attr-defined]
-    for source in [*sorted(here.glob("*.py")), here.parent / "contracts.py"]:
+    """A folder of the user's, keyed on all that kernels can import: numba misses edits to helpers and constants."""
+    package = Path(__file__).parents[2]
+    digest = hashlib.sha256(repr((numba.config.BOUNDSCHECK, LANES)).encode())  # type: ignore[attr-defined]
+    for source in sorted(path for folder in _KERNEL_SOURCES for path in (package / folder).glob("*.py")):
         digest.update(source.read_bytes())
     user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     root = os.environ.get("NUMBA_CACHE_DIR") or os.path.join(user_cache, "fsnerf")

@@ -15,21 +15,21 @@ from torch.autograd.function import once_differentiable
 from fsnerf_plugin.ops.contracts import NEAR_PLANE
 from fsnerf_plugin.ops.cpu.jit import array, empty, inline, kernel, share
 from fsnerf_plugin.ops.cpu.simd import (
-    LANE_INDEX,
     LANES,
     Vec,
     ceil,
-    gather,
+    full,
+    lane_bits,
     load,
     maximum,
     minimum,
-    scatter,
     sqrt,
     store,
     where,
 )
+from fsnerf_plugin.ops.cpu.tables import column, columns2, columns3, columns4, put
 from fsnerf_plugin.ops.cpu.threads import run_parallel, thread_count
-from fsnerf_plugin.ops.cpu.triples import Triple, add, dot, gather3, only, scatter3, times
+from fsnerf_plugin.ops.cpu.triples import Triple, add, dot, only, times
 
 FAR_PLANE = 1e10
 MAX_RADIUS = 1e9  # fits an int32
@@ -39,9 +39,9 @@ Lens = tuple[float, float, float, float, float, float, float]  # fx, fy, cx, cy,
 
 @inline
 def _unit_quaternion(quats: Float[np.ndarray, "n 4"], row: int) -> tuple[Quaternion, Vec]:
-    w, xyz = gather(quats, row, 0), gather3(quats, row, 1)
-    inverse_length = 1.0 / sqrt(w * w + dot(xyz, xyz))
-    x, y, z = times(xyz, inverse_length)
+    w, x, y, z = columns4(quats, row)
+    inverse_length = 1.0 / sqrt(w * w + dot((x, y, z), (x, y, z)))
+    x, y, z = times((x, y, z), inverse_length)
     return (w * inverse_length, x, y, z), inverse_length
 
 
@@ -129,7 +129,7 @@ def _project(
     first, last = share((len(means) + LANES - 1) // LANES, part, parts)
     for row in range(first * LANES, last * LANES, LANES):
         axes = _axes(_unit_quaternion(quats, row)[0])
-        z, slopes, _, u, v, _ = _footprint(gather3(means, row, 0), axes, gather3(scales, row, 0), view, lens)
+        z, slopes, _, u, v, _ = _footprint(columns3(means, row), axes, columns3(scales, row), view, lens)
         a, b, c, determinant, shrinkage = _covariance(u, v, blur)
         x, y = slopes[0] * fx + cx, slopes[1] * fy + cy
         half_trace = 0.5 * (a + c)
@@ -137,12 +137,11 @@ def _project(
         # Every comparison fails on NaN, so these also cull whatever is not finite.
         in_range = (z >= NEAR_PLANE) & (z <= FAR_PLANE) & (determinant > 0.0) & (radius < MAX_RADIUS)
         visible = in_range & (x + radius > 0.0) & (x - radius < width) & (y + radius > 0.0) & (y - radius < height)
-        scatter(means2d, row, 0, where(visible, x, 0.0))
-        scatter(means2d, row, 1, where(visible, y, 0.0))
-        scatter(depths, row, 0, where(visible, z, 0.0))
-        scatter3(conics, row, 0, only(visible, times((c, -b, a), 1.0 / determinant)))
-        scatter(compensations, row, 0, where(visible, sqrt(shrinkage), 0.0))
-        scatter(radii, row, 0, where(visible, radius, 0.0))
+        put(means2d, row, (where(visible, x, 0.0), where(visible, y, 0.0)))
+        put(depths, row, where(visible, z, 0.0))
+        put(conics, row, only(visible, times((c, -b, a), 1.0 / determinant)))
+        put(compensations, row, where(visible, sqrt(shrinkage), 0.0))
+        put(radii, row, where(visible, radius, 0.0))
 
 
 @inline
@@ -195,28 +194,34 @@ def _project_backward(
     g_view = g_views[part]
     first, last = share((len(means) + LANES - 1) // LANES, part, parts)
     for row in range(first * LANES, last * LANES, LANES):
-        visible = (gather(radii, row, 0) > 0.0) & (load(LANE_INDEX, 0) < len(means) - row)
-        mean, scale = gather3(means, row, 0), gather3(scales, row, 0)
+        visible, zero = column(radii, row) > 0.0, full(0.0)
+        if not lane_bits(visible):
+            put(g_means, row, (zero, zero, zero))
+            put(g_scales, row, (zero, zero, zero))
+            put(g_quats, row, (zero, zero, zero, zero))
+            continue
+        mean, scale = columns3(means, row), columns3(scales, row)
         quaternion, inverse_length = _unit_quaternion(quats, row)
         axes = _axes(quaternion)
         z, slopes, held, u, v, along_z = _footprint(mean, axes, scale, view, lens)
-        g_u, g_v = _covariance_gradient(u, v, lens[6], gather3(g_conics, row, 0), gather(g_compensations, row, 0))
+        g_u, g_v = _covariance_gradient(u, v, lens[6], columns3(g_conics, row), column(g_compensations, row))
 
         # The gradients of the scaled axes in camera space, one component of all three at a time.
         g_mx, g_my = times(g_u, fx / z), times(g_v, fy / z)
         g_mz = add(times(g_mx, -held[0]), times(g_my, -held[1]))
         g_m0, g_m1, g_m2 = (g_mx[0], g_my[0], g_mz[0]), (g_mx[1], g_my[1], g_mz[1]), (g_mx[2], g_my[2], g_mz[2])
-        g_slope_x = gather(g_means2d, row, 0) * fx - where(slopes[0] == held[0], dot(g_mx, along_z), 0.0)
-        g_slope_y = gather(g_means2d, row, 1) * fy - where(slopes[1] == held[1], dot(g_my, along_z), 0.0)
+        g_x, g_y = columns2(g_means2d, row)
+        g_slope_x = g_x * fx - where(slopes[0] == held[0], dot(g_mx, along_z), 0.0)
+        g_slope_y = g_y * fy - where(slopes[1] == held[1], dot(g_my, along_z), 0.0)
         g_inverse_z = dot(g_u, u) + dot(g_v, v) + g_slope_x * slopes[0] + g_slope_y * slopes[1]
-        g_position = g_slope_x / z, g_slope_y / z, gather(g_depths, row, 0) - g_inverse_z / z
+        g_position = g_slope_x / z, g_slope_y / z, column(g_depths, row) - g_inverse_z / z
 
         g0, g1, g2 = _rotate(view_transposed, g_m0), _rotate(view_transposed, g_m1), _rotate(view_transposed, g_m2)
         g_w, g_xyz = _quaternion_gradient(quaternion, times(g0, scale[0]), times(g1, scale[1]), times(g2, scale[2]))
-        scatter3(g_means, row, 0, only(visible, _rotate(view_transposed, g_position)))
-        scatter3(g_scales, row, 0, only(visible, (dot(g0, axes[0]), dot(g1, axes[1]), dot(g2, axes[2]))))
-        scatter(g_quats, row, 0, where(visible, g_w * inverse_length, 0.0))
-        scatter3(g_quats, row, 1, only(visible, times(g_xyz, inverse_length)))
+        put(g_means, row, only(visible, _rotate(view_transposed, g_position)))
+        put(g_scales, row, only(visible, (dot(g0, axes[0]), dot(g1, axes[1]), dot(g2, axes[2]))))
+        g_xyz = only(visible, times(g_xyz, inverse_length))
+        put(g_quats, row, (where(visible, g_w * inverse_length, 0.0), g_xyz[0], g_xyz[1], g_xyz[2]))
         if wants_view:
             _add_outer(g_view, visible, g_position, mean, 1.0)
             for k, g_axis in enumerate((g_m0, g_m1, g_m2)):

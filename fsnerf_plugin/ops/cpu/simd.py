@@ -5,6 +5,7 @@ types, so the same kernels compile to AVX on x86 and NEON on Arm. Loads and stor
 The functions here exist only inside kernels.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -16,23 +17,23 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from fsnerf_plugin.ops.cpu.jit import allocator, inline
+from fsnerf_plugin.ops.cpu.jit import LANES, allocator, inline
 
-LANES = 8
 Vec = Any  # for annotations; in a kernel, a vector of floats or of booleans
 
+LOG2_E = 1 / math.log(2)
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 
 
-class _VecType(types.Type):
+class VecType(types.Type):
     def __init__(self, lanes: int, is_mask: bool = False) -> None:
         self.lanes, self.is_mask = lanes, is_mask
         super().__init__(name=f"{'mask' if is_mask else 'vec'}{lanes}")
 
 
-@register_model(_VecType)
+@register_model(VecType)
 class _VecModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vec: _VecType) -> None:
+    def __init__(self, manager: Any, vec: VecType) -> None:
         super().__init__(manager, vec, ir.VectorType(ir.IntType(1) if vec.is_mask else _FLOAT, vec.lanes))
 
 
@@ -48,18 +49,18 @@ def _define(target: Any, result: Callable[..., Any], *signatures: tuple[Any, ...
     return decorate
 
 
-def _primitive(result: Callable[..., Any], *signature: Any) -> Callable[..., Any]:
+def primitive(result: Callable[..., Any], *signature: Any) -> Callable[..., Any]:
     """A new kernel function, which takes its name and docstring from the function that emits its code."""
     return lambda emit: _define(emit, result, signature)(emit)
 
 
-def _vec_among(*operands: Any, is_mask: bool = False) -> _VecType | None:
-    lanes = [operand.lanes for operand in operands if isinstance(operand, _VecType)]
-    return _VecType(lanes[0], is_mask) if lanes else None
+def _vec_among(*operands: Any, is_mask: bool = False) -> VecType | None:
+    lanes = [operand.lanes for operand in operands if isinstance(operand, VecType)]
+    return VecType(lanes[0], is_mask) if lanes else None
 
 
 def _spread(context: Any, builder: Any, value: Any, kind: Any, lanes: int) -> Any:
-    if isinstance(kind, _VecType):
+    if isinstance(kind, VecType):
         return value
     blank = ir.Constant(ir.VectorType(_FLOAT, lanes), ir.Undefined)
     first = builder.insert_element(blank, context.cast(builder, value, kind, types.float32), _INT(0))
@@ -78,13 +79,13 @@ def _llvm(builder: Any, name: str, returned: Any, *values: Any, **options: Any) 
 
 
 def _binary(target: Any, emit: Callable[[Any, Any, Any], Any], is_mask: bool = False) -> Any:
-    pairs = (_VecType, _VecType), (_VecType, types.Number), (types.Number, _VecType)
+    pairs = (VecType, VecType), (VecType, types.Number), (types.Number, VecType)
     define = _define(target, lambda a, b: _vec_among(a, b, is_mask=is_mask), *pairs)
     return define(lambda context, builder, *call: emit(builder, *_operands(context, builder, *call)))
 
 
 def _unary(target: Any, emit: Callable[[Any, Any], Any]) -> Any:
-    define = _define(target, lambda a: _vec_among(a), (_VecType,))
+    define = _define(target, lambda a: _vec_among(a), (VecType,))
     return define(lambda context, builder, signature, values: emit(builder, values[0]))
 
 
@@ -113,19 +114,37 @@ ceil = _unary(_new_function(), lambda builder, a: _llvm(builder, "ceil", a.type,
 floor = _unary(_new_function(), lambda builder, a: _llvm(builder, "floor", a.type, a))
 
 
-@_primitive(lambda mask, a, b: _vec_among(mask), _VecType, types.Any, types.Any)
+@primitive(lambda mask, a, b: _vec_among(mask), VecType, types.Any, types.Any)
 def where(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """where(mask, a, b)"""
     return builder.select(*_operands(context, builder, signature, values))
 
 
-@_primitive(lambda number: _VecType(LANES), types.Number)
-def full(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """full(number): the number in every lane."""
-    return _operands(context, builder, signature, values)[0]
+def _filler(lanes: int) -> Callable[..., Any]:
+    @primitive(lambda number: VecType(lanes), types.Number)
+    def full(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        """full(number): the number in every lane."""
+        return _operands(context, builder, signature, values)[0]
+
+    return full
 
 
-@_primitive(lambda vec: types.float32, _VecType)
+full, full8, full16 = _filler(LANES), _filler(8), _filler(16)
+
+
+@primitive(lambda mask: types.int64, VecType)
+def lane_bits(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """lane_bits(mask): a bit for each lane, so 0 if none is on."""
+    return builder.zext(builder.bitcast(values[0], ir.IntType(values[0].type.count)), ir.IntType(64))
+
+
+@primitive(lambda bits: types.int64, types.Integer)
+def lowest_bit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """lowest_bit(bits): its position, in an int64 that is not 0."""
+    return builder.cttz(values[0], cgutils.true_bit)
+
+
+@primitive(lambda vec: types.float32, VecType)
 def total(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """total(vec): the sum of the lanes."""
     return _llvm(builder, "vector.reduce.fadd", _FLOAT, _FLOAT(-0.0), values[0], fastmath=["reassoc"])
@@ -135,7 +154,7 @@ def total(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 _EXP2_POLYNOMIAL = np.polynomial.Chebyshev.interpolate(np.exp2, 4, [-0.5, 0.5]).convert(kind=np.polynomial.Polynomial)
 
 
-@_primitive(lambda vec: vec, _VecType)
+@primitive(lambda vec: vec, VecType)
 def exp2(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """exp2(vec): two to the power of each lane, for powers between -126 and 127."""
     (power,), floats = values, values[0].type
@@ -151,6 +170,42 @@ def exp2(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.bitcast(builder.add(builder.bitcast(result, integers), exponent), floats)
 
 
+@primitive(lambda vec: vec, VecType)
+def two_to_the(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """two_to_the(vec): `exp2` of whole numbers, and exact."""
+    floats = values[0].type
+    integers = ir.VectorType(_INT, floats.count)
+    biased = builder.bitcast(builder.fadd(values[0], ir.Constant(floats, [2.0**23 + 127] * floats.count)), integers)
+    return builder.bitcast(builder.shl(biased, ir.Constant(integers, [23] * floats.count)), floats)
+
+
+@primitive(lambda vec: types.UniTuple(vec, 2), VecType)
+def _exponent_and_rest(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """Of x = 2^e m, with m between the square roots of 1/2 and 2."""
+    floats = values[0].type
+    integers = ir.VectorType(_INT, floats.count)
+    bits, shift = builder.bitcast(values[0], integers), ir.Constant(integers, [23] * floats.count)
+    root = ir.Constant(integers, [int(np.float32(0.5**0.5).view(np.int32))] * floats.count)
+    exponent = builder.ashr(builder.sub(bits, root), shift)
+    rest = builder.bitcast(builder.sub(bits, builder.shl(exponent, shift)), floats)
+    return context.make_tuple(builder, signature.return_type, [builder.sitofp(exponent, floats), rest])
+
+
+@inline
+def log2(x: Vec) -> Vec:
+    """Of positive, normal numbers, by the series of artanh. Others give a finite number that means nothing."""
+    exponent, rest = _exponent_and_rest(x)
+    ratio = (rest - 1.0) / (rest + 1.0)
+    square = ratio * ratio
+    return exponent + ratio * (2 * LOG2_E) * (1.0 + square * (1 / 3 + square * (1 / 5 + square * (1 / 7))))
+
+
+@inline
+def exp(x: Vec) -> Vec:
+    """Held between 2^-100 and 2^100. NaN stays NaN."""
+    return where(x == x, exp2(minimum(maximum(x * LOG2_E, -100.0), 100.0)), x)  # noqa: PLR0124
+
+
 def _address(context: Any, builder: Any, signature: Any, values: Any, lanes: int) -> Any:
     """A pointer to `lanes` floats of the array values[0], from its flat index values[1]."""
     array = context.make_array(signature.args[0])(context, builder, values[0])
@@ -161,12 +216,12 @@ def _address(context: Any, builder: Any, signature: Any, values: Any, lanes: int
     return builder.bitcast(builder.gep(array.data, [index]), ir.VectorType(_FLOAT, lanes).as_pointer())
 
 
-def _if_floats(array: Any, result: Any) -> Any:
+def if_floats(array: Any, result: Any) -> Any:
     return result if isinstance(array, types.Array) and array.dtype == types.float32 and array.layout == "C" else None
 
 
 def _loader(lanes: int) -> Callable[..., Any]:
-    @_primitive(lambda array, index: _if_floats(array, _VecType(lanes)), types.Array, types.Integer)
+    @primitive(lambda array, index: if_floats(array, VecType(lanes)), types.Array, types.Integer)
     def load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         """load(array, flat_index)"""
         return builder.load(_address(context, builder, signature, values, lanes), align=4)
@@ -174,17 +229,29 @@ def _loader(lanes: int) -> Callable[..., Any]:
     return load
 
 
-load, load4, load16 = _loader(LANES), _loader(4), _loader(16)
+load, load4, load8, load16 = map(_loader, (LANES, 4, 8, 16))
 
 
-@_primitive(lambda array, index, vec: _if_floats(array, types.none), types.Array, types.Integer, _VecType)
+@primitive(lambda array, index, gap: if_floats(array, VecType(LANES)), types.Array, types.Integer, types.Integer)
+def load_quads(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """load_quads(array, flat_index, gap): four floats from there, four from `gap` further on, and so on."""
+    array, index, gap = values
+    indices = (builder.add(index, builder.mul(gap, gap.type(k))) for k in range(LANES // 4))
+    parts = [builder.load(_address(context, builder, signature, (array, at), 4), align=4) for at in indices]
+    while len(parts) > 1:
+        both = ir.Constant(ir.VectorType(_INT, 2 * parts[0].type.count), list(range(2 * parts[0].type.count)))
+        parts = [builder.shuffle_vector(*pair, both) for pair in zip(parts[::2], parts[1::2])]
+    return parts[0]
+
+
+@primitive(lambda array, index, vec: if_floats(array, types.none), types.Array, types.Integer, VecType)
 def store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """store(array, flat_index, vec)"""
     builder.store(values[2], _address(context, builder, signature, values, values[2].type.count), align=4)
     return context.get_dummy_value()
 
 
-@_primitive(lambda array, index: types.none, types.Array, types.Integer)
+@primitive(lambda array, index: types.none, types.Array, types.Integer)
 def prefetch(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """prefetch(array, flat_index): start bringing it into the cache. An index outside the array does no harm."""
     array = context.make_array(signature.args[0])(context, builder, values[0])
@@ -198,41 +265,7 @@ def prefetch(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return context.get_dummy_value()
 
 
-def _column_addresses(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
-    """Pointers to table[row + lane, column]. Lanes past the table's end repeat its last row."""
-    table = context.make_array(signature.args[0])(context, builder, values[0])
-    first, column = (context.cast(builder, values[i], signature.args[i], types.intp) for i in (1, 2))
-    rows, width = cgutils.unpack_tuple(builder, table.shape)
-    if context.enable_boundscheck:
-        cgutils.do_boundscheck(context, builder, first, rows)
-        cgutils.do_boundscheck(context, builder, column, width)
-    last = builder.sub(rows, rows.type(1))
-    wanted = (builder.add(first, first.type(lane)) for lane in range(LANES))
-    clamped = (builder.select(builder.icmp_signed("<", row, last), row, last) for row in wanted)
-    return [builder.gep(table.data, [builder.add(builder.mul(row, width), column)]) for row in clamped]
-
-
-@_primitive(lambda table, row, column: _if_floats(table, _VecType(LANES)), types.Array, types.Integer, types.Integer)
-def gather(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """gather(table, row, column): one column of LANES consecutive rows."""
-    vec = ir.Constant(ir.VectorType(_FLOAT, LANES), ir.Undefined)
-    for lane, address in enumerate(_column_addresses(context, builder, signature, values)):
-        vec = builder.insert_element(vec, builder.load(address), _INT(lane))
-    return vec
-
-
-@_primitive(
-    lambda table, row, column, vec: _if_floats(table, types.none), types.Array, types.Integer, types.Integer, _VecType
-)
-def scatter(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """scatter(table, row, column, vec): the reverse of `gather`."""
-    # Backwards, so that the last row ends up with its own lane and not a repeat's.
-    for lane, address in reversed(list(enumerate(_column_addresses(context, builder, signature, values)))):
-        builder.store(builder.extract_element(values[3], _INT(lane)), address)
-    return context.get_dummy_value()
-
-
-@_primitive(lambda words, indices: types.UniTuple(indices, 4), types.Array, _VecType)
+@primitive(lambda words, indices: types.UniTuple(indices, 4), types.Array, VecType)
 def bytes_at(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """bytes_at(words, indices): from a flat int32 array, the four bytes of each lane's word, lowest first."""
     words, floats = context.make_array(signature.args[0])(context, builder, values[0]), values[1].type
@@ -250,7 +283,7 @@ def bytes_at(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return context.make_tuple(builder, signature.return_type, parts)
 
 
-@_primitive(lambda counter: types.int64, types.Array)
+@primitive(lambda counter: types.int64, types.Array)
 def claim(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """claim(counter): the next item of a job that threads share, from an int64 array that starts at zero."""
     counter = context.make_array(signature.args[0])(context, builder, values[0])

@@ -15,7 +15,7 @@ from fsnerf_plugin.ops.cpu.simd import LANE_INDEX, LANES, Vec, full, load, store
 from fsnerf_plugin.ops.cpu.threads import run_parallel, thread_count
 
 _BORDER = SSIM_WINDOW - 1
-_MIN_WIDTH = _BORDER + LANES  # so that a row of windows fills a vector
+_MIN_WIDTH = _BORDER + -(-LANES // 3)  # so that a row of windows fills a vector
 _WINDOW = plain.gaussian_window(SSIM_WINDOW).numpy()
 
 

@@ -15,6 +15,7 @@ from fsnerf_plugin.ops.cpu.harmonics import Shade
 from fsnerf_plugin.ops.cpu.jit import array, empty
 from fsnerf_plugin.ops.cpu.projection import Project
 from fsnerf_plugin.ops.cpu.threads import run_parallel, thread_count
+from fsnerf_plugin.ops.cpu.tiles import Images
 
 
 class Blend(torch.autograd.Function):
@@ -37,10 +38,10 @@ class Blend(torch.autograd.Function):
         gaussians = [array(tensor) for tensor in (means2d[0], conics, opacities, colors, depths, radii)]
         bins = bin_gaussians(*gaussians, width, height)  # type: ignore[call-arg, arg-type]
         images = empty(height, width, 3), empty(height, width, 1), empty(height, width, 1)
-        parts = thread_count(len(bins.order) + width * height // 16)
-        run_parallel(blending.draw, parts, bins, *map(array, (background, *images)), np.zeros(1, np.int64))
+        parts = thread_count(len(bins.gaussians) + width * height // 16)
+        run_parallel(blending.draw, parts, bins, array(background), Images(*map(array, images)), np.zeros(1, np.int64))
         # As tensors, the bins are freed with the graph.
-        ctx.save_for_backward(means2d, opacities, background, *images, *map(torch.from_numpy, bins))
+        ctx.save_for_backward(means2d, opacities, *images, *map(torch.from_numpy, bins))
         ctx.absgrad, ctx.parts = absgrad, parts
         return images
 
@@ -52,10 +53,10 @@ class Blend(torch.autograd.Function):
         g_depth: Float[Tensor, "h w 1"],
         g_accumulation: Float[Tensor, "h w 1"],
     ) -> tuple[Tensor | None, ...]:
-        means2d, opacities, background, rgb, depth, accumulation, *stored_bins = ctx.saved_tensors
+        means2d, opacities, rgb, depth, accumulation, *stored_bins = ctx.saved_tensors
         bins, count = Bins(*(tensor.numpy() for tensor in stored_bins)), means2d.shape[1]
-        g_pairs = np.empty((len(bins.order), blending.GRADIENT_SIZE), np.float32)
-        images = map(array, (background, rgb, depth, accumulation, g_rgb, g_depth, g_accumulation))
+        g_pairs = array(empty(len(bins.gaussians), blending.GRADIENT_SIZE))
+        images = Images(*map(array, (rgb, depth, accumulation))), Images(*map(array, (g_rgb, g_depth, g_accumulation)))
         run_parallel(blending.draw_backward, ctx.parts, bins, *images, g_pairs, np.zeros(1, np.int64))
 
         g_means2d, absgrad = empty(1, count, 2), empty(1, count, 2)

@@ -1,24 +1,9 @@
 """Three-vectors whose components are `Vec`s: the same arithmetic for LANES Gaussians at once."""
 
-import numpy as np
-from jaxtyping import Float
-
 from fsnerf_plugin.ops.cpu.jit import inline
-from fsnerf_plugin.ops.cpu.simd import Vec, gather, scatter, where
+from fsnerf_plugin.ops.cpu.simd import Vec, where
 
 Triple = tuple[Vec, Vec, Vec]
-
-
-@inline
-def gather3(table: Float[np.ndarray, "n columns"], row: int, column: int) -> Triple:
-    return gather(table, row, column), gather(table, row, column + 1), gather(table, row, column + 2)
-
-
-@inline
-def scatter3(table: Float[np.ndarray, "n columns"], row: int, column: int, value: Triple) -> None:
-    scatter(table, row, column, value[0])
-    scatter(table, row, column + 1, value[1])
-    scatter(table, row, column + 2, value[2])
 
 
 @inline

@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib.metadata
+import importlib.util
 import platform
 import shlex
 import shutil
@@ -39,7 +40,7 @@ class Doctor:
     """Report versions, the device that will be used, and what is missing, with the cure. Builds nothing."""
 
     def main(self) -> None:
-        for finding in (*_versions(), *_devices(), _ffmpeg(), _exporter_libraries(), _lpips_weights()):
+        for finding in (*_versions(), *_devices(), _ffmpeg(), _exporter_libraries(), _pymeshlab(), _lpips_weights()):
             say(f"{finding.subject:<22} {finding.state}")
             if finding.cure:
                 say(f"{'':<22} -> {finding.cure}")
@@ -73,6 +74,8 @@ def _devices() -> Iterator[Finding]:
         yield Finding("GPU", "none found", f"If you have one, it needs an NVIDIA driver for CUDA {torch.version.cuda}.")
     toolkit = extensions.find_toolkit()
     yield Finding("nvcc", f"CUDA {toolkit.version} in {toolkit.home}" if toolkit else "not found")
+    if has_gpu:
+        yield _triton()
 
     for extension in extensions.EXTENSIONS:
         state = extensions.extension_state(extension)
@@ -90,6 +93,13 @@ def _devices() -> Iterator[Finding]:
             yield Finding(_METHODS[extension], f"will run on the GPU, with {extension}{condition}")
 
 
+def _triton() -> Finding:
+    if importlib.util.find_spec("triton"):
+        return Finding("Triton", "installed; each kernel is checked before it is used")
+    cure = "torch's CUDA builds for Linux bring it."
+    return Finding("Triton", "not installed, so steps on the GPU use plain torch and are slower", cure)
+
+
 def _ffmpeg() -> Finding:
     if path := shutil.which("ffmpeg"):
         return Finding("ffmpeg", path)
@@ -105,6 +115,13 @@ def _exporter_libraries() -> Finding:
         return Finding("exporter libraries", "all found")
     cure = f"sudo apt-get install {' '.join(EXPORTER_LIBRARIES[library] for library in missing)}"
     return Finding("exporter libraries", f"ns-export lacks {', '.join(missing)}", cure)
+
+
+def _pymeshlab() -> Finding:
+    if importlib.util.find_spec("pymeshlab"):
+        return Finding("pymeshlab", "installed")
+    cure = f"Use `fsnerf export`, which does not need it, or try {_PYTHON} -m pip install pymeshlab"
+    return Finding("pymeshlab", "not installed (nerfstudio leaves it out on Arm), so ns-export fails", cure)
 
 
 def _loads(library: str) -> bool:

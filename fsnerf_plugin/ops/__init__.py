@@ -1,8 +1,11 @@
 """Tensors in, tensors out. The only place where CPU and CUDA part ways."""
 
+import functools
+from typing import Any, cast
+
 from torch import Tensor
 
-from fsnerf_plugin.ops.contracts import Backend
+from fsnerf_plugin.ops.contracts import Backend, Formula
 
 
 def backend_for(tensor: Tensor) -> Backend:
@@ -14,3 +17,16 @@ def backend_for(tensor: Tensor) -> Backend:
     from fsnerf_plugin.ops import cuda
 
     return cuda
+
+
+def fusable(formula: Formula) -> Formula:
+    """Marks a function of plain torch that has a twin of its name in `cuda/kernels`. Change the two together.
+
+    It takes its arguments by position, and the first is a tensor on the device.
+    """
+
+    @functools.wraps(formula)
+    def run(*arguments: Any) -> Any:
+        return backend_for(arguments[0]).fused(formula)(*arguments)
+
+    return cast(Formula, run)

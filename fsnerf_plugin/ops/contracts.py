@@ -1,6 +1,7 @@
 """What both back ends promise. Every op computes in float32, whatever autocast says."""
 
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -19,6 +20,8 @@ MAX_OPTICAL_DEPTH = 80.0
 MAX_LOG_DENSITY = 12.0
 # A picture's ray stops with less than this share of its light left.
 MIN_LIGHT = 2e-3
+
+Formula = TypeVar("Formula", bound=Callable[..., Any])
 
 
 class Samples(NamedTuple):
@@ -102,6 +105,17 @@ class Raster(NamedTuple):
     radii: Int[Tensor, " n"]
 
 
+def check_tables(tables: Float[Tensor, "levels entries 4"], resolutions: Float[Tensor, " levels"]) -> None:
+    levels, entries, width = tables.shape
+    if entries.bit_count() != 1 or width != FEATURES_PER_LEVEL or resolutions.shape != (levels,):
+        raise ValueError(f"hash tables must be levels x 2^k x 4, with a resolution a level; got {tuple(tables.shape)}")
+
+
+def check_images(image: Float[Tensor, "h w 3"], target: Float[Tensor, "h w 3"]) -> None:
+    if image.shape != target.shape or image.shape[2:] != (3,):
+        raise ValueError(f"SSIM needs two images of one shape h x w x 3; got {image.shape} and {target.shape}")
+
+
 class Backend(Protocol):
     def march(
         self,
@@ -132,6 +146,11 @@ class Backend(Protocol):
     ) -> Float[Tensor, "n levels*4"]:
         """Trilinear hashed features of points in the unit cube. Differentiable in points and tables."""
 
+    def decode(
+        self, features: Float[Tensor, "n levels*4"], directions: Float[Tensor, "n 3"], field: Field
+    ) -> tuple[Float[Tensor, " n"], Float[Tensor, "n 3"]]:
+        """Density and colour. Differentiable in the features, the directions and the field's layers."""
+
     def composite(
         self, densities: Float[Tensor, " samples"], colors: Float[Tensor, "samples 3"], samples: Samples
     ) -> Composite:
@@ -152,3 +171,9 @@ class Backend(Protocol):
 
     def l1_and_ssim(self, image: Float[Tensor, "h w 3"], target: Float[Tensor, "h w 3"]) -> Float[Tensor, " 2"]:
         """Mean absolute error, and mean SSIM over the windows that lie inside the image. Differentiable in `image`."""
+
+    def checksums(self, tensors: Sequence[Float[Tensor, "..."]]) -> list[Float[Tensor, ""]]:
+        """A number for each tensor, which is not finite if any of its entries is not."""
+
+    def fused(self, formula: Formula) -> Formula:
+        """The quickest way to compute a function that `ops.fusable` marks."""

@@ -1,4 +1,4 @@
-"""Ops in plain torch, for any device: the ones that nerfacc and gsplat lack."""
+"""Ops in plain torch, for any device. They serve wherever a back end has no kernel, or one that it cannot use."""
 
 import itertools
 
@@ -50,16 +50,25 @@ def hash_encode(
     return (features * weights[..., None]).sum(dim=2).flatten(1)
 
 
+def layers(features: Float[Tensor, "n levels*4"], field: Field) -> Float[Tensor, "7 n"]:
+    hidden = torch.nn.functional.linear(features, field.hidden_weight, field.hidden_bias).relu_()
+    # With the points along rows, every operation from here on runs over contiguous memory.
+    return torch.addmm(field.head_bias[:, None], field.head_weight, hidden.T).float()
+
+
+def activate(
+    raw: Float[Tensor, "7 n"], directions: Float[Tensor, "n 3"], view_dependence: float
+) -> tuple[Float[Tensor, " n"], Float[Tensor, "n 3"]]:
+    """Density and colour. The head also gives the direction from which a point looks brightest."""
+    log_densities, colors, brightest = raw.split([1, 3, 3])
+    colors = colors + view_dependence * (brightest * directions.T).sum(dim=0)
+    return log_densities[0].clamp(max=MAX_LOG_DENSITY).exp(), colors.sigmoid().T
+
+
 def decode(
     features: Float[Tensor, "n levels*4"], directions: Float[Tensor, "n 3"], field: Field
 ) -> tuple[Float[Tensor, " n"], Float[Tensor, "n 3"]]:
-    """Density and colour. The head also gives the direction from which a point looks brightest."""
-    hidden = torch.nn.functional.linear(features, field.hidden_weight, field.hidden_bias).relu_()
-    # With the points along rows, every operation from here on runs over contiguous memory.
-    raw = torch.addmm(field.head_bias[:, None], field.head_weight, hidden.T).float()
-    log_densities, colors, sheen = raw.split([1, 3, 3])
-    colors = colors + field.view_dependence * (sheen * directions.T).sum(dim=0)
-    return log_densities[0].clamp(max=MAX_LOG_DENSITY).exp(), colors.sigmoid().T
+    return activate(layers(features, field), directions, field.view_dependence)
 
 
 def gaussian_window(size: int) -> Float[Tensor, " size"]:

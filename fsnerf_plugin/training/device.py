@@ -15,7 +15,7 @@ def choose_device(
     """CUDA if it may be used, there is a GPU and the extension loads; otherwise the CPU, or an error for "cuda"."""
     import torch
 
-    if requested == "cpu":
+    if str(requested) == "cpu":  # a config's "auto" also compares equal to it: see run_config.py
         return "cpu"
     if requested == "mps":
         _warn_once("nerfacc and gsplat have no kernels for Apple's GPUs (mps). Running on the CPU.")
@@ -34,6 +34,19 @@ def choose_device(
         raise FsnerfError(f"{fault}\n{_USE_THE_CPU}")
     _warn_once(f"{fault}\nRunning on the CPU.")
     return "cpu"
+
+
+def device_for_opening(extension: Literal["nerfacc", "gsplat"]) -> Literal["cpu", "cuda"]:
+    """On a machine with a GPU. Whoever opens a run has not asked to wait minutes for a build, so none is started."""
+    from fsnerf_plugin.ops.cuda.extensions import extension_state
+
+    if extension_state(extension).status in ("unbuilt", "building"):
+        _warn_once(
+            f"{extension}'s CUDA extension is not built yet. Running on the CPU.\n"
+            "To use the GPU, build it with: python -m fsnerf_plugin.ops.cuda.extensions"
+        )
+        return "cpu"
+    return choose_device("auto", extension)
 
 
 @cache

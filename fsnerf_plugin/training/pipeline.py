@@ -14,7 +14,7 @@ from fsnerf_plugin.scene.model import Outputs, SceneModel
 from fsnerf_plugin.training import checkpoints
 from fsnerf_plugin.training.budgets import BUDGETS
 from fsnerf_plugin.training.datamanagers import PhotoDataManager
-from fsnerf_plugin.training.device import choose_device
+from fsnerf_plugin.training.device import device_for_opening
 from fsnerf_plugin.training.first_view import FirstView
 from fsnerf_plugin.training.migrations import RECORD, migrate_state
 from fsnerf_plugin.training.record import OTHER_SIZE, other_views, run_record
@@ -51,7 +51,8 @@ class FsnerfPipeline(VanillaPipeline):
         Pipeline.__init__(self)
         self.config, self.test_mode, self.world_size = config, test_mode, world_size
         device = torch.device(device)
-        if device.type != "cpu" and choose_device("auto", config.model._target.cuda_extension) == "cpu":
+        # A trainer has built the extension by now.
+        if device.type != "cpu" and device_for_opening(config.model._target.cuda_extension) == "cpu":
             device = torch.device("cpu")
         self.budget = BUDGETS["standard"][device.type]
         self.datamanager = config.datamanager.setup(

@@ -14,7 +14,6 @@ from tests.reference.volume import random_field, random_rays, random_samples
 
 NOT_FINITE = [math.nan, math.inf, -math.inf]
 EXTREME = [*NOT_FINITE, 0.0, 1e-42, 1e-20, -1e-20, 1e10, 1e20, -1e20, 3e38]
-SEEDS = range(12)
 IMAGE_SIZES = [(1, 1), (1, 40), (67, 1), (16, 16), (33, 31), (65, 35)]
 
 
@@ -56,11 +55,14 @@ def draw(backend, device, splats, camera, antialiased) -> tuple[Raster, Splats]:
 class DegenerateClaims:
     """A subclass gives the fixtures `backend` and `device`."""
 
+    @pytest.fixture(params=range(12))
+    def seed(self, request):
+        return request.param
+
     @pytest.fixture(autouse=True)
     def seeded(self, request):
         torch.manual_seed(request.getfixturevalue("seed") if "seed" in request.fixturenames else 0)
 
-    @pytest.mark.parametrize("seed", SEEDS)
     def test_broken_rays_end_and_disturb_no_other_ray(self, backend, device, seed):
         healthy, resolution = random_rays(600, seed), [1, 2, 5, 16][seed % 4]
         rays = [spoiled(tensor, EXTREME) for tensor in healthy]
@@ -100,7 +102,6 @@ class DegenerateClaims:
         assert all(output.grad_fn is not None for output in result) and not pull_on(result).any()
         assert not any(leaf.grad.any() for leaf in (origins, directions, tables))
 
-    @pytest.mark.parametrize("seed", SEEDS)
     def test_any_density_up_to_infinity_gives_finite_values_and_gradients(self, backend, device, seed):
         samples = random_samples(torch.randint(0, 9, (600,)), seed)
         count = len(samples.t_starts)
@@ -123,7 +124,6 @@ class DegenerateClaims:
 
         torch.testing.assert_close(other_rays(healthy.index_fill(0, torch.tensor(5), density)), other_rays(healthy))
 
-    @pytest.mark.parametrize("seed", SEEDS)
     def test_any_point_is_encoded_to_finite_features(self, backend, device, seed):
         count, entries = [1, 7, 513, 1100][seed % 4], [1, 2, 64][seed % 3]
         points = spoiled(torch.rand(count, 3), [*EXTREME, 1.0], 0.5)
@@ -152,7 +152,6 @@ class DegenerateClaims:
             assert pull_on(backend.l1_and_ssim(image, image.detach())).tolist() == pytest.approx([0, 1], abs=1e-3)
             assert_finite(g_image=image.grad)
 
-    @pytest.mark.parametrize("seed", SEEDS)
     def test_broken_gaussians_give_a_finite_picture_and_gradients(self, backend, device, seed):
         splats = random_splats([9, 100, 530, 61][seed % 4], seed, degree=seed // 3)
         # An opacity or a colour that is merely huge overflows the sums on any back end.

@@ -1,4 +1,4 @@
-"""Claims that the CUDA adapters match the CPU kernels. tests/upstream runs them on stand-ins, tests/cuda on a GPU."""
+"""Claims that the CUDA adapters match the CPU kernels. tests/upstream runs them on the host, tests/cuda on a GPU."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fsnerf_plugin.ops import cpu, cuda
 from fsnerf_plugin.ops.contracts import Backend, Splats
+from tests.reference import volume
 from tests.reference.splatting import random_splats, tilted_camera
 from tests.reference.volume import random_field, random_rays, random_samples
 
@@ -70,8 +71,8 @@ class ParityClaims:
 
     def test_locating_agrees(self, device):
         rays, samples = random_rays(4, seed=1, spread=0.5)[:2], random_samples([30, 0, 12, 25])
-        assert_back_ends_agree(device, lambda ops, *arguments: ops.locate(*arguments), rays, samples)
-        torch.testing.assert_close(cuda.locate(*moved((*rays, samples), device)).cpu(), cpu.locate(*rays, samples))
+        expected = volume.locate(*rays, samples).float()
+        torch.testing.assert_close(cuda.locate(*moved((*rays, samples), device)).cpu(), expected)
 
     def test_hash_encoding_agrees(self, device):
         inputs, resolutions = (torch.rand(900, 3) * 1.2 - 0.1, torch.randn(3, 256, 4)), torch.tensor([4, 40.5, 400])
@@ -89,7 +90,7 @@ class ParityClaims:
         for got, expected in zip(cuda.draw(*moved(arguments, device)), cpu.draw(*arguments), strict=True):
             assert_near(got, expected, 2e-3)
 
-    @pytest.mark.parametrize("size", [(7, 9), (37, 45)])
+    @pytest.mark.parametrize("size", [(11, 30), (37, 45)])
     def test_ssim_agrees(self, device, size):
         target = torch.rand(*size, 3)
         image = target + 0.2 * torch.randn(*size, 3)
@@ -101,15 +102,23 @@ class ParityClaims:
         splats = random_splats(count, count, degree, size)
         learned = splats if degree else splats[:5]
 
-        def render(ops, motion, *rest):
+        def render(ops, viewmat, *rest):
             *fields, camera, background = rest
-            # The back ends invert the view matrix differently, and so agree only along rigid motions.
-            twist = torch.cat([motion[:, :3] - motion[:, :3].T, motion[:, 3:]], dim=1)
-            viewmat = torch.matrix_exp(torch.nn.functional.pad(twist, (0, 0, 0, 1))) @ camera.viewmat
             return ops.rasterize(Splats(*fields), camera._replace(viewmat=viewmat), background, antialiased, False)[:3]
 
         constants = *splats[len(learned) :], tilted_camera(), BACKGROUND
-        assert_back_ends_agree(device, render, [torch.zeros(3, 4), *learned], *constants, tolerance=2e-3)
+        assert_back_ends_agree(device, render, [tilted_camera().viewmat, *learned], *constants, tolerance=2e-3)
+
+    def test_the_blur_of_a_strided_photo_is_applied(self, device):
+        def render(ops, *fields):
+            *fields, camera, background = fields
+            return ops.rasterize(Splats(*fields), camera, background, False, False)[:3]
+
+        splats, sharp = random_splats(90, seed=2, size=0.02), tilted_camera()._replace(blur=0.3 / 9)
+        assert_back_ends_agree(device, render, splats, sharp, BACKGROUND, tolerance=2e-3)
+        assert (
+            render(cpu, *splats, sharp, BACKGROUND)[2] - render(cpu, *splats, tilted_camera(), BACKGROUND)[2]
+        ).min() < -0.1
 
     def test_densification_sees_the_same_statistics(self, device):
         def statistics(ops, device):

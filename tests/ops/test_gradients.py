@@ -1,9 +1,10 @@
 """Every autograd Function of the package is checked. To cover a new one, add a case that reaches it to `CASES`."""
 
-import importlib
+import importlib.util
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,10 +15,13 @@ from torch.autograd import Function
 from torch.utils._pytree import tree_leaves
 
 import fsnerf_plugin
-from fsnerf_plugin.ops import cpu, plain
+from fsnerf_plugin.ops import cpu
 from fsnerf_plugin.ops.contracts import Splats
+from fsnerf_plugin.ops.cuda import examples
+from tests.ops.fused import twins
 from tests.ops.parity import BACKGROUND
-from tests.reference import splatting, volume
+from tests.reference import similarity, splatting, volume
+from tests.upstream.standins import cuda_route
 
 
 class Case(NamedTuple):
@@ -50,17 +54,37 @@ CASES: dict[str, Callable[[], Case]] = {
     "hash_encode": lambda: bound(
         cpu.hash_encode, volume.hash_encode, [torch.rand(9, 3), torch.randn(2, 32, 4)], torch.tensor([3.0, 17.5])
     ),
-    "locate": lambda: bound(cpu.locate, plain.locate, volume.random_rays(4, seed=1)[:2], SAMPLES),
-    "l1_and_ssim": lambda: bound(cpu.l1_and_ssim, plain.l1_and_ssim, [torch.rand(14, 21, 3)], torch.rand(14, 21, 3)),
+    "locate": lambda: bound(cpu.locate, volume.locate, volume.random_rays(4, seed=1)[:2], SAMPLES),
+    "l1_and_ssim": lambda: bound(
+        cpu.l1_and_ssim, similarity.l1_and_ssim, [torch.rand(14, 21, 3)], torch.rand(14, 21, 3)
+    ),
     "rasterize": lambda: rasterizing(antialiased=False),
     "rasterize-antialiased": lambda: rasterizing(antialiased=True),
 }
+
+
+def in_triton(name: str) -> Case:
+    """A kernel on its example, against its twin. tests/ops/fused.py holds both to the references."""
+    example = getattr(examples, name)(examples.Dice(9))
+    inputs = [value.detach() for value in example if getattr(value, "requires_grad", False)]
+    return Case(*(lambda *values, f=f: f(*values, *example[len(inputs) :]) for f in twins(name)), inputs)
+
+
+TRITON = ("activate", "composite", "hash_encode", "l1_and_ssim") if importlib.util.find_spec("triton") else ()
+CASES |= {f"triton-{name}": partial(in_triton, name) for name in TRITON}
+
+
+@pytest.fixture(autouse=True)
+def interpreter(monkeypatch):
+    cuda_route(monkeypatch, triton=bool(TRITON))
 
 
 def package_functions() -> set[type[Function]]:
     """Modules that cannot define one are not imported, which keeps nerfstudio out of these tests."""
     root = Path(fsnerf_plugin.__file__).parent
     for path in root.rglob("*.py"):
+        if path.parent.name == "kernels" and not TRITON:
+            continue
         if re.search(r"\bFunction\b|def backward\(\s*ctx", path.read_text(encoding="utf-8")):
             importlib.import_module(".".join(path.relative_to(root.parent).with_suffix("").parts))
 
@@ -131,7 +155,7 @@ def assert_same(call: Call, got: Sequence[Tensor], expected: Sequence[Tensor]) -
     torch.testing.assert_close(got, expected, atol=1e-6, rtol=1e-5, msg=lambda text: f"{call.name}: {text}")
 
 
-@pytest.fixture(params=CASES)
+@pytest.fixture(params=[pytest.param(name, marks=[pytest.mark.triton] * ("triton" in name)) for name in CASES])
 def case(request):
     torch.manual_seed(0)
     return CASES[request.param]()

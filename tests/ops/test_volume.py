@@ -3,6 +3,7 @@ import torch
 from skimage.metrics import structural_similarity
 
 from fsnerf_plugin.ops import cpu, plain
+from tests.reference import similarity
 from tests.reference import volume as reference
 
 
@@ -45,13 +46,13 @@ def test_marching_a_full_grid_outgrows_its_first_buffer():
 
 def test_located_points_are_the_contracted_midpoints():
     samples = reference.random_samples([30, 0, 12, 25])
-    origins, directions, _, _ = reference.random_rays(4, seed=1, spread=0.5)
-    points = origins[samples.ray_indices] + directions[samples.ray_indices] * samples.midpoints()[:, None]
-    reach = points.abs().amax(dim=1, keepdim=True)
-    assert reach.min() < 1 < reach.max()
-    expected = (torch.where(reach <= 1, points, (2 - 1 / reach) * points / reach) + 2) / 4
-    torch.testing.assert_close(cpu.locate(origins, directions, samples), expected)
-    torch.testing.assert_close(plain.locate(origins, directions, samples), expected)
+    rays = reference.random_rays(4, seed=1, spread=0.5)[:2]
+    expected = reference.locate(*rays, samples).float()
+    assert (expected - 0.5).abs().amax(dim=1).min() < 0.25 < (expected - 0.5).abs().max()
+    torch.testing.assert_close(cpu.locate(*rays, samples), expected)
+    assert_same_values_and_gradients(
+        lambda *r: plain.locate(*r, samples), lambda *r: reference.locate(*r, samples), *rays
+    )
 
 
 def test_compositing_matches_nerfaccs_dense_functions():
@@ -105,14 +106,13 @@ def test_hash_encoding_of_many_points_matches_plain_torch():
 
 
 @pytest.mark.parametrize("size", [(11, 18), (23, 31), (90, 101), (12, 13)])
-def test_ssim_matches_scikit_image_and_its_gradient_autograd(size):
+@pytest.mark.parametrize("compare", [cpu.l1_and_ssim, plain.l1_and_ssim])
+def test_ssim_matches_scikit_image_and_its_gradient_the_definition(compare, size):
     target = torch.rand(*size, 3)
     image = target + 0.2 * torch.randn(*size, 3)
     expected = structural_similarity(
         image.numpy(), target.numpy(), gaussian_weights=True, use_sample_covariance=False, data_range=1, channel_axis=2
     )
     l1 = torch.nn.functional.l1_loss(image, target).item()
-    assert cpu.l1_and_ssim(image, target).tolist() == pytest.approx([l1, expected], abs=1e-5)
-    assert_same_values_and_gradients(
-        lambda x: cpu.l1_and_ssim(x, target), lambda x: plain.l1_and_ssim(x, target), image
-    )
+    assert compare(image, target).tolist() == pytest.approx([l1, expected], abs=1e-5)
+    assert_same_values_and_gradients(lambda x: compare(x, target), lambda x: similarity.l1_and_ssim(x, target), image)

@@ -82,7 +82,7 @@ def composite(densities, colors, samples):
 
 def hash_encode(points, tables, resolutions):
     rows = []
-    for point in points.double():
+    for point in points.double().clamp(0, 1):
         for table, resolution in zip(tables.double(), resolutions.tolist()):
             scaled, feature = point * resolution, 0
             for corner in itertools.product(*((int(value), int(value) + 1) for value in scaled.tolist())):
@@ -90,6 +90,14 @@ def hash_encode(points, tables, resolutions):
                 feature = feature + table[slot] * (1 - (scaled - torch.tensor(corner)).abs()).prod()
             rows.append(feature)
     return torch.stack(rows).reshape(len(points), -1)
+
+
+def locate(origins, directions, samples):
+    """Mip-NeRF 360's contraction in the maximum norm, from [-2, 2]^3 to the unit cube."""
+    rays, distances = samples.ray_indices, (samples.t_starts + samples.t_ends).double()[:, None] / 2
+    points = origins.double()[rays] + directions.double()[rays] * distances
+    reach = points.norm(p=torch.inf, dim=1, keepdim=True)
+    return (torch.where(reach <= 1, points, (2 - 1 / reach) * points / reach) + 2) / 4
 
 
 def random_samples(counts, seed=0):

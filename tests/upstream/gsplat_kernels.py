@@ -1,6 +1,7 @@
-"""Stand-ins for the calls into gsplat 1.4.0's extension that our adapter reaches, for one pinhole camera.
+"""The calls into gsplat 1.4.0's extension that our adapter reaches, for one pinhole camera.
 
-Memory that the real kernels leave unwritten holds NaN here, and what is not finite passes the culls.
+Projection and harmonics are its own kernels. Tiling and blending, whose threads work together, have stand-ins.
+Memory that a kernel leaves unwritten holds NaN here.
 """
 
 import itertools
@@ -12,110 +13,49 @@ from gsplat.cuda import _torch_impl
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from tests.upstream.host_build import run_kernel
 from tests.upstream.launch import compiled
 
 # gsplat looks both up on the extension itself.
-CameraModelType, PINHOLE = str, "pinhole"
-_MAX_INT32 = 2**31 - 1
+CameraModelType, PINHOLE = int, 0
 
 
 def _leaves(*tensors: Tensor) -> list[Tensor]:
     return [tensor.detach().requires_grad_() for tensor in tensors]
 
 
-def _spread(rows: Tensor, mask: Bool[Tensor, "*n"]) -> Tensor:
-    """Gradients for all Gaussians, from those of the ones in `mask`."""
-    spread = torch.zeros(*mask.shape, *rows.shape[1:])
-    spread[mask] = rows.float()
-    return spread
+@compiled(launches=1)
+def fully_fused_projection_fwd(means: Float[Tensor, "n 3"], *given: Any) -> tuple[Tensor | None, ...]:
+    *tensors, width, height, blur, near, far, radius_clip, compensate, model = given
+    count = len(means)
+    if count == 0 or len(tensors[3]) != 1:
+        raise RuntimeError("expected one camera and at least one Gaussian")
+    unwritten = (torch.full((1, count, *shape), torch.nan) for shape in ((2,), (), (3,)))
+    found = torch.empty(1, count, dtype=torch.int32), *unwritten, torch.zeros(1, count) if compensate else None
+    settings = width, height, *map(float, (blur, near, far, radius_clip)), model
+    run_kernel("fully_fused_projection_fwd", count, 1, count, means, *tensors, *settings, *found)
+    return found
 
 
-def _project(
-    means: Float[Tensor, "n 3"],
-    quats: Float[Tensor, "n 4"],
-    scales: Float[Tensor, "n 3"],
-    viewmats: Float[Tensor, "1 4 4"],
-    intrinsics: Float[Tensor, "1 3 3"],
-    *settings: float,
-) -> tuple[Tensor, ...]:
-    """Radii, means2d, depths, conics, and the squares of the compensations. Settings start: width, height, blur."""
-    covars, _ = _torch_impl._quat_scale_to_covar_preci(quats.double(), scales.double(), compute_preci=False)
-    radii, means2d, depths, conics, _ = _torch_impl._fully_fused_projection(
-        means.double(), covars, viewmats.double(), intrinsics.double(), *settings
-    )
-    a, b, c = (conics * settings[2]).unbind(-1)
-    return radii, means2d, depths, conics, (1 - a) * (1 - c) - b * b
+@compiled(launches=4)
+def fully_fused_projection_bwd(*given: Any) -> tuple[Tensor | None, ...]:
+    means, _, quats, scales, viewmats, *_, wants_view = given
+    v_means, v_quats, v_scales, v_view = map(torch.zeros_like, (means, quats, scales, viewmats))
+    found = v_means, None, v_quats, v_scales, v_view if wants_view else None
+    run_kernel("fully_fused_projection_bwd", len(means), 1, len(means), *given[:-1], *found)
+    return found
 
 
-@compiled
-def fully_fused_projection_fwd(
-    means: Float[Tensor, "n 3"],
-    covars: None,
-    quats: Float[Tensor, "n 4"],
-    scales: Float[Tensor, "n 3"],
-    viewmats: Float[Tensor, "1 4 4"],
-    intrinsics: Float[Tensor, "1 3 3"],
-    width: int,
-    height: int,
-    blur: float,
-    near: float,
-    far: float,
-    radius_clip: float,
-    compensate: bool,
-    camera_model: str,
-) -> tuple[Tensor | None, ...]:
-    if len(means) == 0 or len(viewmats) != 1 or covars is not None or radius_clip != 0:
-        raise RuntimeError("expected one camera, at least one Gaussian, quaternions and no radius clip")
-    radii, *outputs, shrinkage = _project(means, quats, scales, viewmats, intrinsics, width, height, blur, near, far)
-    means2d, depths, conics = (output.float() for output in outputs)
-    too_wide = (radii == _MAX_INT32) | (radii < 0)
-    overflows = (too_wide | ~(means2d.sum(-1) + conics.sum(-1)).isfinite()) & ~((depths < near) | (depths > far))
-    radii[overflows], conics[overflows] = _MAX_INT32, torch.nan
-    for output in (means2d, depths, conics):
-        output[radii == 0] = torch.nan
-    compensations = torch.where(radii > 0, shrinkage.clamp(min=0).sqrt().float(), 0.0) if compensate else None
-    return radii.contiguous(), means2d.contiguous(), depths.contiguous(), conics.contiguous(), compensations
-
-
-@compiled
-def fully_fused_projection_bwd(
-    means: Float[Tensor, "n 3"],
-    covars: None,
-    quats: Float[Tensor, "n 4"],
-    scales: Float[Tensor, "n 3"],
-    viewmats: Float[Tensor, "1 4 4"],
-    intrinsics: Float[Tensor, "1 3 3"],
-    width: int,
-    height: int,
-    blur: float,
-    camera_model: str,
-    radii: Int[Tensor, "1 n"],
-    conics: Float[Tensor, "1 n 3"],
-    compensations: Float[Tensor, "1 n"] | None,
-    v_means2d: Float[Tensor, "1 n 2"],
-    v_depths: Float[Tensor, "1 n"],
-    v_conics: Float[Tensor, "1 n 3"],
-    v_compensations: Float[Tensor, "1 n"] | None,
-    wants_view: bool,
-) -> tuple[Tensor | None, ...]:
-    seen = radii[0] > 0
-    v_shrinkage = torch.zeros_like(v_depths) if compensations is None else v_compensations / (2 * compensations + 2e-6)
-    incoming = [v[:, seen].double() for v in (v_means2d, v_depths, v_conics, v_shrinkage)]
-    with torch.enable_grad():
-        leaves = _leaves(means[seen], quats[seen], scales[seen], viewmats)
-        *rows, v_view = torch.autograd.grad(_project(*leaves, intrinsics, width, height, blur)[1:], leaves, incoming)
-    v_means, v_quats, v_scales = (_spread(row, seen) for row in rows)
-    return v_means, None, v_quats, v_scales, v_view if wants_view else None
-
-
-@compiled
+@compiled(launches=1)
 def compute_sh_fwd(
     degree: int, directions: Float[Tensor, "1 n 3"], coefficients: Float[Tensor, "1 n k 3"], seen: Bool[Tensor, "1 n"]
 ) -> Float[Tensor, "1 n 3"]:
-    return torch.where(seen[..., None], _torch_impl._spherical_harmonics(degree, directions, coefficients), torch.nan)
+    colors, (_, count, bases, _) = torch.full_like(directions, torch.nan), coefficients.shape
+    run_kernel("compute_sh_fwd", 3 * count, count, bases, degree, directions, coefficients, seen, colors)
+    return colors
 
 
-@compiled
+@compiled(launches=3)
 def compute_sh_bwd(
     bases: int,
     degree: int,
@@ -125,14 +65,13 @@ def compute_sh_bwd(
     v_colors: Float[Tensor, "1 n 3"],
     wants_directions: bool,
 ) -> tuple[Tensor, Tensor | None]:
-    with torch.enable_grad():
-        leaves = _leaves(directions[seen], coefficients[seen])
-        colors = _torch_impl._spherical_harmonics(degree, *leaves)
-        v_directions, v_coefficients = torch.autograd.grad(colors, leaves, v_colors[seen], materialize_grads=True)
-    return _spread(v_coefficients, seen), _spread(v_directions, seen) if wants_directions else None
+    count, given = seen.numel(), (directions, coefficients, seen, v_colors)
+    found = torch.zeros_like(coefficients), torch.zeros_like(directions) if wants_directions else None
+    run_kernel("compute_sh_bwd", 3 * count, count, bases, degree, *given, *found)
+    return found
 
 
-@compiled
+@compiled(launches=4, syncs=1)
 def isect_tiles(
     means2d: Float[Tensor, "1 n 2"],
     radii: Int[Tensor, "1 n"],
@@ -155,7 +94,7 @@ def isect_tiles(
     return touches.sum(0).int()[None], keys, gaussian[order].int()
 
 
-isect_offset_encode = compiled(_torch_impl._isect_offset_encode)
+isect_offset_encode = compiled(launches=1)(_torch_impl._isect_offset_encode)
 
 
 def _tiles(
@@ -186,7 +125,7 @@ def _blend(
     return weights @ colors + (0.0 if background is None else (1 - coverage) * background), coverage
 
 
-@compiled
+@compiled(launches=1)
 def rasterize_to_pixels_fwd(
     means2d: Float[Tensor, "1 n 2"],
     conics: Float[Tensor, "1 n 3"],
@@ -205,7 +144,7 @@ def rasterize_to_pixels_fwd(
     return image, coverage, torch.zeros(1, height, width, dtype=torch.int32)
 
 
-@compiled
+@compiled(launches=6)
 def rasterize_to_pixels_bwd(
     means2d: Float[Tensor, "1 n 2"],
     conics: Float[Tensor, "1 n 3"],

@@ -1,14 +1,27 @@
-"""Stand-ins for the calls into nerfacc 0.5.2's extension that our adapters reach. Where it would hang, they raise."""
+"""The calls into nerfacc 0.5.2's extension that our adapters reach. Traversal is its own kernel; the scan stands in."""
 
+import ctypes
 from types import SimpleNamespace
 
-import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
-from nerfacc.grid import _ray_aabb_intersect
 from torch import Tensor
 
+from tests.upstream.host_build import address, run_kernel
 from tests.upstream.launch import compiled
+
+_SEGMENT_FIELDS = "chunk_starts", "chunk_cnts", "ray_indices", "is_left", "is_right"
+
+
+class _Segments(ctypes.Structure):
+    """nerfacc's PackedRaySegmentsSpec. Traversal reads none of its sizes."""
+
+    _fields_ = (
+        ("vals", ctypes.c_void_p),
+        ("is_batched", ctypes.c_bool),
+        *((name, ctypes.c_void_p) for name in _SEGMENT_FIELDS),
+        ("sizes", ctypes.c_int64 * 2),
+    )
 
 
 def _need_rays(count: int) -> None:
@@ -16,7 +29,7 @@ def _need_rays(count: int) -> None:
         raise ZeroDivisionError("nerfacc cannot size a launch for zero rays")
 
 
-@compiled
+@compiled(launches=1)
 def ray_aabb_intersect(
     origins: Float[Tensor, "rays 3"],
     directions: Float[Tensor, "rays 3"],
@@ -26,66 +39,14 @@ def ray_aabb_intersect(
     miss_value: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
     _need_rays(len(origins))
-    return _ray_aabb_intersect(origins, directions, boxes, near, far, miss_value)
+    shape = len(origins), len(boxes)
+    found = torch.empty(shape), torch.empty(shape), torch.empty(shape, dtype=torch.bool)
+    rays = len(origins), origins, directions, float(near), float(far)
+    run_kernel("ray_aabb_intersect", found[0].numel(), *rays, len(boxes), boxes, float(miss_value), *found)
+    return found
 
 
-def _cells_crossed(
-    origins: Float[Tensor, "rays 3"],
-    directions: Float[Tensor, "rays 3"],
-    grids: Bool[Tensor, "levels res res res"],
-    boxes: Float[Tensor, "levels 6"],
-    nears: Float[Tensor, "rays 1"],
-    fars: Float[Tensor, "rays 1"],
-) -> tuple[Float[Tensor, "rays cells"], Bool[Tensor, "rays cells"]]:
-    """Where each ray leaves each cell, in order and padded with -inf, and whether that cell is occupied."""
-    resolution, lows, highs = grids.shape[1], boxes[:, :3], boxes[:, 3:]
-    planes = torch.lerp(lows[..., None], highs[..., None], torch.linspace(0, 1, resolution + 1, dtype=boxes.dtype))
-    walls = (planes - origins[:, None, :, None]) / directions[:, None, :, None]  # rays, levels, axes, planes
-    sides = walls[..., [0, -1]].nan_to_num(0.0)
-    enters, leaves = sides.amin(-1).amax(-1), sides.amax(-1).amin(-1)
-    walls, enter, leave = walls.flatten(2), enters[..., None], leaves[..., None]
-    counts = (walls >= enter) & (walls <= leave)
-    counts[:, 1:] &= (walls[:, 1:] < enter[:, :-1]) | (walls[:, 1:] > leave[:, :-1])  # the finer level decides
-    ends = torch.where(counts & (walls > nears[..., None]), walls, torch.inf).flatten(1).sort().values
-    ends = ends[:, : max(1, int(ends.isfinite().sum(1).max()))]
-    starts = torch.cat([nears, ends[:, :-1]], dim=1)
-    real = ends.isfinite() & (starts < fars) & (ends > starts + 1e-9)
-    ends = ends.minimum(fars)
-    middles = torch.where(real, (starts + ends) / 2, 0.0)
-    inside = (middles[..., None] > enters[:, None]) & (middles[..., None] < leaves[:, None])
-    level = inside.int().argmax(-1)
-    points = origins[:, None] + directions[:, None] * middles[..., None]
-    cells = ((points - lows[level]) / (highs - lows)[level] * resolution).clamp(0, resolution - 1).long()
-    return torch.where(real, ends, -torch.inf), grids[(level, *cells.unbind(-1))] & inside.any(-1)
-
-
-def _step_through(
-    ends: Float[np.ndarray, "rays cells"],
-    occupied: Bool[np.ndarray, "rays cells"],
-    t: Float[np.ndarray, " rays"],
-    step_size: float,
-    cone_angle: float,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """All rays at once, a cell at a time. The step is taken afresh for each sample, but once for an empty cell."""
-    found = [(np.zeros(0, np.int64), t[:0], t[:0])]
-    for end, full in zip(ends.T, occupied.T):
-        step = np.maximum(step_size, t * cone_angle)
-        t = np.where(full, t, t + np.maximum(np.ceil((end - t) / step - 0.5), 0) * step)
-        while len(rays := np.flatnonzero(full & (t + step / 2 < end))):
-            found.append((rays, t[rays], t[rays] + step[rays]))
-            t[rays] += step[rays]
-            step = np.maximum(step_size, t * cone_angle)
-    rays, lefts, rights = (torch.tensor(np.concatenate(column)) for column in zip(*found))
-    order = rays.argsort(stable=True)
-    return rays[order], lefts[order].float(), rights[order].float()
-
-
-def _packed(rays: Int[Tensor, " n"], num_rays: int, **fields: Tensor) -> SimpleNamespace:
-    counts = rays.bincount(minlength=num_rays)
-    return SimpleNamespace(ray_indices=rays, chunk_cnts=counts, chunk_starts=counts.cumsum(0) - counts, **fields)
-
-
-@compiled
+@compiled(launches=13, syncs=2)
 def traverse_grids(
     origins: Float[Tensor, "rays 3"],
     directions: Float[Tensor, "rays 3"],
@@ -100,35 +61,33 @@ def traverse_grids(
     cone_angle: float,
     compute_intervals: bool,
     compute_samples: bool,
-) -> tuple[SimpleNamespace, SimpleNamespace]:
-    _need_rays(len(origins))
+) -> list[SimpleNamespace]:
+    """One pass counts each ray's edges and samples, and a second writes them."""
+    count = len(origins)
+    _need_rays(count)
     if grids.dtype != torch.bool:
         raise RuntimeError(f"expected scalar type Bool but found {grids.dtype}")
-    if not (torch.cat([origins, directions, nears[:, None]], 1).isfinite().all() and directions.any(1).all()):
-        raise RuntimeError("nerfacc would never return: a ray is not finite or has no direction")
-    nears, fars = nears.double()[:, None], fars.double()[:, None]
-    ends, occupied = _cells_crossed(origins.double(), directions.double(), grids, boxes.double(), nears, fars)
-    walked = torch.where(ends.isfinite(), ends.abs().maximum(nears.abs()), 0.0).float()
-    if (walked + step_size == walked).any():
-        raise RuntimeError("nerfacc would never return: a step is lost in the rounding of t")
-    rays, lefts, rights = _step_through(ends.numpy(), occupied.numpy(), nears[:, 0].numpy(), step_size, cone_angle)
+    walls = torch.cat([t_mins, t_maxs], dim=1)
+    crossings = walls.sort(stable=True) if len(grids) > 1 else (walls, torch.arange(2).repeat(count, 1))
+    grid = len(grids), (ctypes.c_int32 * 3)(*grids.shape[1:]), (ctypes.c_int64 * 2)(address(grids), grids.numel())
+    given = count, origins, directions, *grid, boxes, hits, *crossings, nears, fars, float(step_size), float(cone_angle)
+    found = [{"chunk_cnts": torch.empty(count, dtype=torch.long)} for _ in range(2)]
 
-    # Intervals that touch share one edge.
-    joined = torch.zeros(len(rays) + 1, dtype=torch.bool)
-    joined[1:-1] = (rays[1:] == rays[:-1]) & (lefts[1:] == rights[:-1])
-    always = torch.ones(len(rays), dtype=torch.bool)
-    stored = torch.stack([~joined[:-1], always], dim=1)
-    edges = _packed(
-        rays[:, None].expand(-1, 2)[stored],
-        len(origins),
-        vals=torch.stack([lefts, rights], dim=1)[stored],
-        is_left=torch.stack([always, joined[1:]], dim=1)[stored],
-        is_right=torch.stack([~always, always], dim=1)[stored],
-    )
-    return edges, _packed(rays, len(origins), vals=(lefts + rights) / 2)
+    def walk(counting: bool) -> None:
+        segments = (_Segments(**{name: address(tensor) for name, tensor in fields.items()}) for fields in found)
+        run_kernel("traverse_grids", count, *given, counting, *segments)
+
+    walk(counting=True)
+    kinds = {"vals": torch.float32, "ray_indices": torch.long, "is_left": torch.bool, "is_right": torch.bool}
+    for fields in found:
+        counts = fields["chunk_cnts"]
+        fields |= {name: torch.zeros(int(counts.sum()), dtype=kind) for name, kind in kinds.items()}
+        fields["chunk_starts"] = counts.cumsum(0) - counts
+    walk(counting=False)
+    return [SimpleNamespace(**fields) for fields in found]
 
 
-@compiled
+@compiled(launches=1)
 def exclusive_sum(
     starts: Int[Tensor, " rays"],
     counts: Int[Tensor, " rays"],

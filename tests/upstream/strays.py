@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 # CUDA tensors take host tensors as indices, and as either side of a copy.
-_INDEXING = {"__getitem__", "__setitem__"}
+INDEXING = {"__getitem__", "__setitem__"}
 _TRANSFERS = {"copy_", "_has_compatible_shallow_copy_type"}
 _NAMES_A_TENSOR = {"to", "type_as", "new_tensor"}
 
@@ -31,17 +31,17 @@ def is_on_host(tensor: Tensor) -> bool:
 
 
 def _mark(result: Any, on_host: bool) -> Any:
-    for tensor in _tensors(result):
+    for tensor in tensors_in(result):
         if on_host or is_on_host(tensor):
             tensor.__dict__["_on_host"] = on_host
     return result
 
 
-def _tensors(tree: Any) -> list[Tensor]:
+def tensors_in(tree: Any) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
-def _destination(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool | None:
+def destination(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool | None:
     """Whether a call sends its result to the host, or None if it does not say where."""
     if name == "cpu":
         return True
@@ -59,7 +59,7 @@ class _Watch(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         name, kwargs = func.__name__, kwargs or {}
-        inputs, result = _tensors((args, kwargs)), func(*args, **kwargs)
+        inputs, result = tensors_in((args, kwargs)), func(*args, **kwargs)
         if name in ("numpy", "__array__") and not is_on_host(args[0]):
             raise StrayTensorError("numpy or a numba kernel was given a tensor of the GPU's; call .cpu() first")
         if name == "__set__" and func.__self__ is Tensor.data:  # how a module moves its parameters
@@ -68,10 +68,10 @@ class _Watch(TorchFunctionMode):
             return result
         if name in _TRANSFERS:
             return result
-        if (on_host := _destination(name, args, kwargs)) is not None:
+        if (on_host := destination(name, args, kwargs)) is not None:
             moves = bool(args) and result is args[0] and on_host != is_on_host(result)
             return _mark(result.clone() if moves else result, on_host)
-        if name in _INDEXING and not is_on_host(args[0]):
+        if name in INDEXING and not is_on_host(args[0]):
             return result
         on_device = [tensor for tensor in inputs if not is_on_host(tensor)]
         strays = [tensor for tensor in inputs if is_on_host(tensor) and tensor.dim() > 0]

@@ -4,9 +4,10 @@ import torch
 from fsnerf_plugin.ops import cuda
 from tests.ops.degenerate import DegenerateClaims
 from tests.ops.parity import ParityClaims
+from tests.upstream.host_build import needs_compiler
 from tests.upstream.standins import cuda_route
 
-pytestmark = pytest.mark.upstream
+pytestmark = [pytest.mark.upstream, needs_compiler]
 
 
 @pytest.fixture

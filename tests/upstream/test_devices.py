@@ -12,10 +12,11 @@ from fsnerf_plugin.ops.contracts import Splats
 from tests.ops.parity import BACKGROUND, moved
 from tests.reference.splatting import random_splats, tilted_camera
 from tests.reference.volume import random_rays, random_samples
+from tests.upstream.host_build import needs_compiler
 from tests.upstream.standins import cuda_route
 from tests.upstream.strays import StrayTensorError, forbid_strays
 
-pytestmark = pytest.mark.upstream
+pytestmark = [pytest.mark.upstream, needs_compiler]
 
 
 @pytest.fixture(autouse=True)

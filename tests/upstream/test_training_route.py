@@ -5,10 +5,11 @@ import torch
 
 from tests.runs import held_out_psnr, run_steps
 from tests.training.test_health import spoil
+from tests.upstream.host_build import needs_compiler
 from tests.upstream.standins import cuda_route
 from tests.upstream.strays import forbid_strays
 
-pytestmark = pytest.mark.upstream
+pytestmark = [pytest.mark.upstream, needs_compiler]
 
 TINY = {
     "fsnerf": ("--pipeline.model.samples-per-batch", "1500"),

@@ -1,10 +1,37 @@
 """The CPU back end: numba kernels with hand-written backward passes."""
 
+from collections.abc import Sequence
+
+from jaxtyping import Float
+from torch import Tensor
+
+from fsnerf_plugin.ops.contracts import Formula
 from fsnerf_plugin.ops.cpu.compositing import composite
 from fsnerf_plugin.ops.cpu.drawing import draw
 from fsnerf_plugin.ops.cpu.hashgrid import hash_encode
 from fsnerf_plugin.ops.cpu.marching import locate, march
 from fsnerf_plugin.ops.cpu.similarity import l1_and_ssim
 from fsnerf_plugin.ops.cpu.splatting import rasterize
+from fsnerf_plugin.ops.plain import decode
 
-__all__ = ["composite", "draw", "hash_encode", "l1_and_ssim", "locate", "march", "rasterize"]
+__all__ = [
+    "checksums",
+    "composite",
+    "decode",
+    "draw",
+    "fused",
+    "hash_encode",
+    "l1_and_ssim",
+    "locate",
+    "march",
+    "rasterize",
+]
+
+
+def checksums(tensors: Sequence[Float[Tensor, "..."]]) -> list[Float[Tensor, ""]]:
+    return [tensor.detach().sum() for tensor in tensors]
+
+
+def fused(formula: Formula) -> Formula:
+    """There is no launch to save."""
+    return formula

@@ -10,8 +10,8 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from fsnerf_plugin.ops.contracts import MAX_LOG_DENSITY, MIN_LIGHT, Field, Samples, Sums
-from fsnerf_plugin.ops.cpu.hashgrid import RUN, check_tables, encode_run, new_run
+from fsnerf_plugin.ops.contracts import MAX_LOG_DENSITY, MIN_LIGHT, Field, Samples, Sums, check_tables
+from fsnerf_plugin.ops.cpu.hashgrid import RUN, encode_run, new_run
 from fsnerf_plugin.ops.cpu.jit import array, empty, inline, kernel, subroutine
 from fsnerf_plugin.ops.cpu.marching import contracted
 from fsnerf_plugin.ops.cpu.simd import LANE_INDEX, LANES, claim, exp2, load, maximum, minimum, store, where

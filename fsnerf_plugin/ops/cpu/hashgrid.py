@@ -8,7 +8,7 @@ from jaxtyping import Float, UInt32
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from fsnerf_plugin.ops.contracts import FEATURES_PER_LEVEL, HASH_PRIMES
+from fsnerf_plugin.ops.contracts import FEATURES_PER_LEVEL, HASH_PRIMES, check_tables
 from fsnerf_plugin.ops.cpu.jit import allocator, array, empty, inline, kernel, share, subroutine
 from fsnerf_plugin.ops.cpu.simd import Vec, clear, load4, store, total
 from fsnerf_plugin.ops.cpu.threads import run_parallel, thread_count
@@ -209,9 +209,3 @@ def hash_encode(
 ) -> Float[Tensor, "n levels*4"]:
     check_tables(tables, resolutions)
     return HashEncode.apply(points, tables, resolutions)
-
-
-def check_tables(tables: Float[Tensor, "levels entries 4"], resolutions: Float[Tensor, " levels"]) -> None:
-    levels, entries, width = tables.shape
-    if entries.bit_count() != 1 or width != FEATURES_PER_LEVEL or resolutions.shape != (levels,):
-        raise ValueError(f"hash tables must be levels x 2^k x 4, with a resolution a level; got {tuple(tables.shape)}")

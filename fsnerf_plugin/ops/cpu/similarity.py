@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from fsnerf_plugin.ops import plain
-from fsnerf_plugin.ops.contracts import SSIM_C1, SSIM_C2, SSIM_WINDOW
+from fsnerf_plugin.ops.contracts import SSIM_C1, SSIM_C2, SSIM_WINDOW, check_images
 from fsnerf_plugin.ops.cpu.jit import array, empty, inline, kernel, share
 from fsnerf_plugin.ops.cpu.simd import LANE_INDEX, LANES, Vec, full, load, store, total, where
 from fsnerf_plugin.ops.cpu.threads import run_parallel, thread_count
@@ -134,8 +134,7 @@ class Similarity(torch.autograd.Function):
 
 
 def l1_and_ssim(image: Float[Tensor, "h w 3"], target: Float[Tensor, "h w 3"]) -> Float[Tensor, " 2"]:
-    if image.shape != target.shape or image.shape[2:] != (3,):
-        raise ValueError(f"SSIM needs two images of one shape h x w x 3; got {image.shape} and {target.shape}")
+    check_images(image, target)
     if image.shape[0] < SSIM_WINDOW or image.shape[1] < _MIN_WIDTH:
         return plain.l1_and_ssim(image, target)
     return Similarity.apply(image, target.detach())

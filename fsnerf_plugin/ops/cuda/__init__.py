@@ -1,8 +1,35 @@
-"""The CUDA back end: nerfacc and gsplat, and plain torch for the ops that they lack."""
+"""The CUDA back end: nerfacc and gsplat, and Triton kernels for the rest."""
 
+from collections.abc import Sequence
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from fsnerf_plugin.ops import plain
 from fsnerf_plugin.ops.cuda.drawing import draw
+from fsnerf_plugin.ops.cuda.field import decode, hash_encode, locate
+from fsnerf_plugin.ops.cuda.fusion import fused
 from fsnerf_plugin.ops.cuda.splatting import rasterize
 from fsnerf_plugin.ops.cuda.volume import composite, march
-from fsnerf_plugin.ops.plain import hash_encode, l1_and_ssim, locate
 
-__all__ = ["composite", "draw", "hash_encode", "l1_and_ssim", "locate", "march", "rasterize"]
+__all__ = [
+    "checksums",
+    "composite",
+    "decode",
+    "draw",
+    "fused",
+    "hash_encode",
+    "l1_and_ssim",
+    "locate",
+    "march",
+    "rasterize",
+]
+
+l1_and_ssim = fused(plain.l1_and_ssim)
+
+
+@torch.no_grad()
+def checksums(tensors: Sequence[Float[Tensor, "..."]]) -> list[Float[Tensor, ""]]:
+    """All in one call, as torch's own gradient clipping does it."""
+    return list(torch._foreach_norm(list(tensors), 1))

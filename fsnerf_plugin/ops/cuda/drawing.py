@@ -5,8 +5,8 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from fsnerf_plugin.ops.contracts import MIN_LIGHT, Field, Samples, Sums, offsets_from_counts
+from fsnerf_plugin.ops.cuda.field import decode, hash_encode, locate
 from fsnerf_plugin.ops.cuda.volume import composite
-from fsnerf_plugin.ops.plain import decode, hash_encode, locate
 
 _SAMPLES_PER_WAVE = 6
 _SAMPLES_PER_CHUNK = 2**20

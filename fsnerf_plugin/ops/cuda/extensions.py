@@ -35,7 +35,7 @@ EXTENSIONS: tuple[Extension, ...] = ("nerfacc", "gsplat")
 # nvcc takes gigabytes on torch's headers, so one job a core can exhaust the memory.
 _BYTES_PER_JOB = 4 * 2**30
 # Dealt out in name order, gsplat's four rasterisers, which define the same names, each land in a bundle of their own.
-_GSPLAT_BUNDLES = 4
+_FEWEST_BUNDLES = 4
 _COMPILE = "import json, sys; from torch.utils.cpp_extension import load; load(**json.loads(sys.argv[1]))"
 
 
@@ -164,8 +164,8 @@ def _compile(extension: Extension, architectures: list[str]) -> None:
     for leftover in ("lock", "failure", "architectures"):
         (folder / leftover).unlink(missing_ok=True)
     environment = {
-        "MAX_JOBS": str(_affordable_jobs()),
         **os.environ,
+        "MAX_JOBS": str(_compilers()),
         "CUDA_HOME": str(toolkit.home),
         "TORCH_CUDA_ARCH_LIST": ";".join(architectures),
         # pip puts ninja beside Python, which is not on PATH unless the environment is activated.
@@ -201,27 +201,37 @@ def _build_arguments(extension: Extension) -> dict[str, Any]:
     sources = _package_folder(extension) / "cuda" / "csrc"
     # A minimal toolkit lacks the cuBLAS and cuSPARSE headers that torch includes. Look in torch's wheels last.
     wheels = Path(torch.__file__).parents[1] / "nvidia"
-    spare_headers = [f"-idirafter{folder}" for folder in sorted(wheels.glob("*/include"))]
+    optimise, search, quote = ("/O2", "/I", str) if _uses_msvc() else ("-O3", "-idirafter", shlex.quote)
+    spare_headers = [f"{search}{folder}" for folder in sorted(wheels.glob("*/include"))]
     nvcc_flags = ["-O3", *(f"-Xcompiler={flag}" for flag in spare_headers)]
     files = sorted(sources.glob("*.cu"))
     if extension == "nerfacc":
         includes, nvcc_flags = [], [*nvcc_flags, f"--pre-include={Path(__file__).with_name('nerfacc_compat.h')}"]
     else:
         includes, nvcc_flags = [str(sources), str(sources / "third_party" / "glm")], [*nvcc_flags, "--use_fast_math"]
-        files = _bundle(files, _GSPLAT_BUNDLES, build_folder(extension))
+        files = _bundle(files, build_folder(extension))
     return {
         "name": f"{extension}_cuda",
         "sources": [str(path) for path in (*files, *sorted(sources.glob("*.cpp")))],
-        "extra_cflags": [shlex.quote(flag) for flag in ("-O3", *spare_headers)],
-        "extra_cuda_cflags": [shlex.quote(flag) for flag in nvcc_flags],
+        "extra_cflags": [quote(flag) for flag in (optimise, *spare_headers)],
+        "extra_cuda_cflags": [quote(flag) for flag in nvcc_flags],
         "extra_include_paths": includes,
         "build_directory": str(build_folder(extension)),
         "verbose": True,
     }
 
 
-def _bundle(files: list[Path], count: int, folder: Path) -> list[Path]:
-    """A few files that include the many. nvcc spends over a minute on torch's headers for each file it is given."""
+def _uses_msvc() -> bool:
+    """torch builds with it on Windows, and quotes the flags for it."""
+    return sys.platform == "win32"
+
+
+def _bundle(files: list[Path], folder: Path) -> list[Path]:
+    """One file for each compiler, to include the many: nvcc spends over a minute on torch's headers for each file.
+
+    A build that carries on keeps its bundles, or it would lose those that it had finished.
+    """
+    count = max(len(list(folder.glob("bundle_*.cu"))) or min(_compilers(), len(files)), _FEWEST_BUNDLES)
     bundles = [folder / f"bundle_{index}.cu" for index in range(count)]
     for index, bundle in enumerate(bundles):
         text = "".join(f'#include "{file.name}"\n' for file in files[index::count])
@@ -299,8 +309,10 @@ def _is_being_built(folder: Path) -> bool:
         return True
 
 
-def _affordable_jobs() -> int:
-    return max(1, min(os.cpu_count() or 1, psutil.virtual_memory().available // _BYTES_PER_JOB))
+def _compilers() -> int:
+    asked = os.environ.get("MAX_JOBS", "")
+    affordable = min(os.cpu_count() or 1, psutil.virtual_memory().available // _BYTES_PER_JOB)
+    return max(1, int(asked) if asked.isdecimal() else affordable)
 
 
 def _output(*command: str) -> str:

@@ -1,34 +1,36 @@
-"""Rasterising through gsplat."""
+"""Rasterising through gsplat.
+
+These are the stages of its `rasterization`, which also inverts the view matrix and so waits for the GPU once more.
+"""
 
 import math
 
 import gsplat
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from fsnerf_plugin.ops.contracts import NEAR_PLANE, Pinhole, Raster, Splats
+from fsnerf_plugin.ops.cuda.fusion import fused
+from fsnerf_plugin.ops.cuda.limits import MAX_SCREEN_SCALE, MIN_SQUARED_QUATERNION
 
-# In pixels. gsplat takes the fourth power of this in float32, and three times it must fit an int32.
-_MAX_SCREEN_SCALE = 1e8
+_TILE = 16
 
 
-def _hide_broken(splats: Splats, camera: Pinhole) -> Float[Tensor, "n 3"]:
-    """The means, with every Gaussian that would give NaN moved behind the camera.
-
-    NaN passes gsplat's culls, and one such Gaussian would cover the whole picture.
-    """
-    with torch.no_grad():
-        rotation, shift = camera.viewmat[:3, :3].float(), camera.viewmat[:3, 3].float()
-        depths = (splats.means * rotation[2]).sum(-1) + shift[2]
-        quat_lengths = splats.quats.square().sum(-1)
-        checksums = splats.means.square().sum(-1) + quat_lengths + splats.opacities
-        checksums += splats.sh_base.sum(-1) + splats.sh_rest.sum((1, 2))
-        fits = splats.scales.abs().amax(-1) * camera.intrinsics[:2, :2].abs().amax() < _MAX_SCREEN_SCALE * depths
-        sound = checksums.isfinite() & (quat_lengths > 1e-30) & fits
-        eye = -(rotation * shift[:, None]).sum(0)
-        behind = eye - rotation[2] * (1.0 + eye.norm())
-    return torch.where(sound[:, None], splats.means, behind)
+@fused
+@torch.no_grad()
+def cull_broken(
+    radii: Int[Tensor, " n"], depths: Float[Tensor, " n"], splats: Splats, intrinsics: Float[Tensor, "3 3"]
+) -> Bool[Tensor, " n"]:
+    """Which Gaussians are drawn. Those that would give NaN get radius 0: gsplat's culls let them through."""
+    quat_lengths = splats.quats.square().sum(-1)
+    checksums = splats.means.square().sum(-1) + quat_lengths + splats.opacities
+    checksums += splats.sh_base.sum(-1) + splats.sh_rest.sum((1, 2))
+    focal = intrinsics.diagonal()[:2].abs().amax()
+    fits = splats.scales.abs().amax(-1) * focal < MAX_SCREEN_SCALE * depths
+    visible = (radii > 0) & checksums.isfinite() & (quat_lengths > MIN_SQUARED_QUATERNION) & fits
+    radii *= visible
+    return visible
 
 
 def rasterize(
@@ -42,31 +44,49 @@ def rasterize(
         splats = Splats(*(torch.cat([field, field.new_ones(1, *field.shape[1:])]) for field in splats))
         splats = splats._replace(opacities=splats.opacities * 0.0)
     with torch.autocast(splats.means.device.type, enabled=False):
-        coefficients = torch.cat([splats.sh_base[:, None], splats.sh_rest], dim=1)
-        colors, alphas, info = gsplat.rasterization(
-            means=_hide_broken(splats, camera),
-            quats=splats.quats,
-            scales=splats.scales,
-            opacities=splats.opacities,
-            colors=coefficients,
-            viewmats=camera.viewmat.float()[None],
-            Ks=camera.intrinsics.float()[None],
-            width=camera.width,
-            height=camera.height,
-            near_plane=NEAR_PLANE,
-            eps2d=camera.blur,
-            sh_degree=math.isqrt(coefficients.shape[1]) - 1,
-            packed=False,
-            backgrounds=background.detach().float()[None],
-            render_mode="RGB+D",
-            absgrad=absgrad,
-            rasterize_mode="antialiased" if antialiased else "classic",
-        )
-    means2d = info["means2d"]
+        image, alphas, means2d, radii = _stages(splats, camera, background.detach().float(), antialiased, absgrad)
     if count == 0:
         # Densification reads the gradients of what we return, so the empty slice has to lie on backward's path.
         means2d = means2d[:, :0]
-        colors = colors + means2d.sum()
+        image = image + means2d.sum()
         if absgrad:
-            means2d.absgrad = torch.zeros_like(means2d)
-    return Raster(colors[0, ..., :3], colors[0, ..., 3:], alphas[0], means2d, info["radii"][0, :count])
+            means2d.absgrad = torch.zeros_like(means2d)  # type: ignore[attr-defined]
+    rgb, depth = image.squeeze(0).split([3, 1], dim=-1)
+    return Raster(rgb.contiguous(), depth, alphas.squeeze(0), means2d, radii[0, :count])
+
+
+def _stages(
+    splats: Splats, camera: Pinhole, background: Float[Tensor, " 3"], antialiased: bool, absgrad: bool
+) -> tuple[Float[Tensor, "1 h w 4"], Float[Tensor, "1 h w 1"], Float[Tensor, "1 n 2"], Int[Tensor, "1 n"]]:
+    viewmat, intrinsics, size = camera.viewmat.float(), camera.intrinsics.float(), (camera.width, camera.height)
+    radii, means2d, depths, conics, compensations = gsplat.fully_fused_projection(
+        splats.means,
+        None,
+        splats.quats,
+        splats.scales,
+        viewmat[None],
+        intrinsics[None],
+        *size,
+        eps2d=camera.blur,
+        near_plane=NEAR_PLANE,
+        calc_compensations=antialiased,
+    )
+    # Through `.data`, so that the projection's backward pass reads the new radii, and skips the same Gaussians.
+    visible = cull_broken(radii.data[0], depths[0], splats, intrinsics)[None]
+    opacities = splats.opacities[None]
+    if antialiased:
+        opacities = opacities * torch.where(visible, compensations, 0.0)
+
+    coefficients = torch.cat([splats.sh_base[:, None], splats.sh_rest], dim=1)[None]
+    from_eye = (splats.means + viewmat[:3, 3] @ viewmat[:3, :3])[None]
+    colors = gsplat.spherical_harmonics(math.isqrt(coefficients.shape[2]) - 1, from_eye, coefficients, visible)
+    channels = torch.cat([(colors + 0.5).relu_(), depths[..., None]], dim=-1)
+
+    tiles = [math.ceil(side / _TILE) for side in size]
+    _, keys, order = gsplat.isect_tiles(means2d, radii, depths, _TILE, *tiles)
+    offsets = gsplat.isect_offset_encode(keys, 1, *tiles)
+    behind = torch.nn.functional.pad(background, (0, 1))[None]
+    image, alphas = gsplat.rasterize_to_pixels(
+        means2d, conics, channels, opacities, *size, _TILE, offsets, order, behind, absgrad=absgrad
+    )
+    return image, alphas, means2d, radii

@@ -1,16 +1,42 @@
 """Marching and compositing through nerfacc."""
 
+from functools import cache
+
 import nerfacc
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
 from fsnerf_plugin.ops.contracts import MAX_OPTICAL_DEPTH, Composite, Samples, offsets_from_counts
+from fsnerf_plugin.ops.cuda.fusion import fused
+from fsnerf_plugin.ops.cuda.limits import MAX_DIRECTION, MAX_STEPS, MIN_COMPONENT, MIN_DIRECTION, MIN_STRETCH
 
-# nerfacc adds up its steps in float32. Much further out than this, a step adds nothing and the GPU hangs.
-_MAX_STEPS = 2**22
-# It has no limit on a ray's samples either, and a ray that hardly moves would take millions.
-_MIN_DIRECTION = 1e-3
+
+@fused
+def screen_rays(
+    origins: Float[Tensor, "rays 3"],
+    directions: Float[Tensor, "rays 3"],
+    nears: Float[Tensor, " rays"],
+    fars: Float[Tensor, " rays"],
+    horizon: float,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The rays, with an empty stretch of a harmless one in the place of each that nerfacc cannot walk."""
+    nears, fars = torch.where(nears.isfinite(), nears.clamp(min=-horizon), horizon), fars.clamp(max=horizon)
+    lengths = directions.norm(dim=-1)
+    usable = origins.norm(dim=-1).isfinite() & (lengths > MIN_DIRECTION) & (lengths < MAX_DIRECTION)
+    usable &= fars - nears > MIN_STRETCH
+    directions = torch.where(directions.abs() < MIN_COMPONENT, MIN_COMPONENT, directions)
+    return (
+        torch.where(usable[:, None], origins, 0.0),
+        torch.where(usable[:, None], directions, 1.0),
+        torch.where(usable, nears, 0.0),
+        torch.where(usable, fars, 0.0),
+    )
+
+
+@cache
+def _boxes(levels: int, device: torch.device) -> Float[Tensor, "levels 6"]:
+    return torch.tensor([[-(2.0**level)] * 3 + [2.0**level] * 3 for level in range(levels)], device=device)
 
 
 @torch.no_grad()
@@ -29,27 +55,20 @@ def march(
     if len(origins) == 0:  # nerfacc's launch divides by the number of rays
         none = nears.new_zeros(0, dtype=torch.long)
         return Samples(none, nears, fars, offsets_from_counts(none))
-    horizon = step_size * _MAX_STEPS
-    nears, fars = torch.where(nears.isfinite(), nears.clamp(min=-horizon), horizon), fars.clamp(max=horizon)
-    # nerfacc's walk never ends on a ray that is not finite, so such rays get an empty stretch of a harmless one.
-    lengths = directions.norm(dim=-1)
-    usable = (origins.norm(dim=-1) + lengths).isfinite() & (lengths > _MIN_DIRECTION) & (fars > nears)
-    half_sizes = 2.0 ** torch.arange(len(occupied), device=occupied.device, dtype=torch.float32)[:, None]
-    intervals, samples = nerfacc.traverse_grids(
-        torch.where(usable[:, None], origins, 0.0),
-        torch.where(usable[:, None], directions, 1.0),
-        occupied,
-        torch.cat([-half_sizes.expand(-1, 3), half_sizes.expand(-1, 3)], dim=1),
-        near_planes=torch.where(usable, nears, 0.0),
-        far_planes=torch.where(usable, fars, 0.0),
-        step_size=step_size,
-        cone_angle=cone_angle,
-    )
-    t_starts, t_ends = intervals.vals[intervals.is_left], intervals.vals[intervals.is_right]
-    return Samples(samples.ray_indices, t_starts, t_ends, offsets_from_counts(samples.packed_info[:, 1]))
+    origins, directions, nears, fars = screen_rays(origins, directions, nears, fars, step_size * MAX_STEPS)
+    boxes = _boxes(len(occupied), occupied.device)
+    edges, samples = nerfacc.traverse_grids(origins, directions, occupied, boxes, nears, fars, step_size, cone_angle)
+    # An interval starts at the edge before its end. Picking those by their masks would wait for the GPU twice.
+    count = len(samples.vals)
+    starts = torch.searchsorted(edges.is_right[1:].cumsum(0), torch.arange(1, count + 1, device=origins.device))
+    firsts = samples.packed_info[:, 0]
+    offsets = torch.cat([firsts, firsts.new_full((1,), count)])
+    return Samples(samples.ray_indices, edges.vals[starts], edges.vals[1:][starts], offsets)
 
 
+@fused
 def composite(densities: Float[Tensor, " samples"], colors: Float[Tensor, "samples 3"], samples: Samples) -> Composite:
+    """With its backward pass this takes dozens of launches, so a kernel does it where Triton is at hand."""
     weights = densities.float()
     if len(weights) > 0:  # with no samples there is nothing to scan, and the empty densities carry the graph
         ceiling = MAX_OPTICAL_DEPTH / (samples.t_ends - samples.t_starts).clamp(min=1e-20)

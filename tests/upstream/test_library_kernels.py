@@ -1,4 +1,4 @@
-"""The stand-ins are as harsh as the real kernels, and place samples where the slow reference does."""
+"""What the libraries' kernels do with input that the adapters keep from them, and where nerfacc places samples."""
 
 import gsplat
 import nerfacc
@@ -7,9 +7,10 @@ import torch
 
 from fsnerf_plugin.ops import cuda
 from tests.reference import splatting, volume
+from tests.upstream.host_build import needs_compiler
 from tests.upstream.standins import cuda_route
 
-pytestmark = pytest.mark.upstream
+pytestmark = [pytest.mark.upstream, needs_compiler]
 
 GRID = torch.ones(1, 2, 2, 2, dtype=torch.bool), torch.tensor([[-1.0, -1, -1, 1, 1, 1]])
 
@@ -31,10 +32,10 @@ def test_culled_rows_hold_garbage():
     assert all(info[key][culled].isnan().all() for key in ("means2d", "depths", "conics"))
 
 
-def test_nan_passes_the_culls():
+def test_gsplat_lets_a_nan_through_its_culls():
     splats = splatting.random_splats(9, seed=3)
-    splats.means[0], splats.scales[0] = 0.0, torch.inf
-    assert rasterize_unguarded(splats)[0].isnan().all()
+    splats.means[0], splats.opacities[0] = 0.0, torch.nan
+    assert rasterize_unguarded(splats)[0].isnan().any()
 
 
 def test_zero_rays_are_an_error():
@@ -44,10 +45,29 @@ def test_zero_rays_are_an_error():
         nerfacc.exclusive_sum(torch.zeros(0), torch.zeros(0, 2, dtype=torch.long))
 
 
-@pytest.mark.parametrize("speed", [0.0, torch.nan, 1e-20])
-def test_a_ray_that_would_hang_the_gpu_is_an_error(speed):
-    with pytest.raises(RuntimeError, match="never return"):
-        nerfacc.traverse_grids(torch.zeros(1, 3), torch.full((1, 3), speed), *GRID)
+@pytest.mark.parametrize(
+    ("origin", "direction", "near", "far", "fault"),
+    [
+        ([0.0, 0.1, 0.1], [1e-20, 1e-20, 1e-20], 0.0, torch.inf, "never return"),
+        ([-0.5, 0.1, 0.1], [1e7, 1e-20, 1e-20], 0.0, 9.0, "out of bounds"),
+        ([0.0, 0.1, 0.1], [1.0, 1e-20, 1e-20], 0.0, 1e-7, "out of bounds"),
+    ],
+    ids=["hardly moving", "a huge direction", "a tiny stretch"],
+)
+def test_a_ray_that_nerfacc_cannot_walk_gets_no_samples(origin, direction, near, far, fault):
+    origins, directions, nears, fars = (torch.tensor([value]) for value in (origin, direction, near, far))
+    with pytest.raises(RuntimeError, match=fault):
+        nerfacc.traverse_grids(origins, directions, *GRID, nears, fars, step_size=0.1)
+    assert cuda.march(origins, directions, nears, fars, GRID[0], 0.1, 0.0).offsets.tolist() == [0, 0]
+
+
+def test_rays_in_the_faces_of_a_level_are_sampled_though_nerfacc_alone_misses_some():
+    axes = torch.eye(3)
+    origins, directions = torch.cat([axes, -axes]), axes.roll(1, dims=1).repeat(2, 1)
+    limits, grid = (torch.zeros(6), torch.full((6,), 9.0)), torch.ones(2, 2, 2, 2, dtype=torch.bool)
+    alone = nerfacc.traverse_grids(origins, directions, grid, torch.cat([GRID[1], 2 * GRID[1]]), *limits, 0.1)[1]
+    assert alone.packed_info[:, 1].min() < 20
+    assert cuda.march(origins, directions, *limits, grid, 0.1, 0.0).offsets.diff().tolist() == [20] * 6
 
 
 def test_only_float32_is_taken():

@@ -1,0 +1,70 @@
+"""What the kernels share. A kernel's tensors are contiguous, and have the shapes that its caller gives."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import triton
+import triton.language as tl
+from jaxtyping import Float
+from torch import Tensor
+
+BLOCK = tl.constexpr(512)
+"""The rows that one program of a kernel takes."""
+INFINITY = tl.constexpr(math.inf)
+
+
+def kernel(function: Callable[..., None]) -> Any:
+    """Triton would compile anew for a size of 1 or a multiple of 16: in mid-training, or in the viewer."""
+    sizes = [name for name, kind in function.__annotations__.items() if kind is tl.int32]
+    return triton.jit(function, do_not_specialize=sizes)
+
+
+def launch(function: Any, rows: int, *arguments: Any, across: int = 1, block: int = BLOCK.value) -> None:
+    """The kernel gets the number of rows first. With none there is no launch."""
+    if rows:
+        function[math.ceil(rows / block), across](rows, *arguments)
+
+
+def floats(tensor: Float[Tensor, "*shape"]) -> Float[Tensor, "*shape"]:
+    return tensor.float().contiguous()
+
+
+@triton.jit
+def own_rows(count: tl.tensor) -> tuple:
+    """This program's rows, and which of them exist."""
+    rows = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    return rows, rows < count
+
+
+@triton.jit
+def load3(at: tl.tensor, live: tl.tensor) -> tuple:
+    return tl.load(at, live, 0), tl.load(at + 1, live, 0), tl.load(at + 2, live, 0)
+
+
+@triton.jit
+def store3(at: tl.tensor, x: tl.tensor, y: tl.tensor, z: tl.tensor, live: tl.tensor) -> None:
+    tl.store(at, x, live)
+    tl.store(at + 1, y, live)
+    tl.store(at + 2, z, live)
+
+
+@triton.jit
+def add_total(at: tl.tensor, values: tl.tensor, live: tl.tensor) -> None:
+    tl.atomic_add(at, tl.sum(tl.where(live, values, 0.0)), sem="relaxed")
+
+
+@triton.jit
+def is_finite(values: tl.tensor) -> tl.tensor:
+    return tl.abs(values) < INFINITY
+
+
+@triton.jit
+def at_most(values: tl.tensor, limit: tl.tensor) -> tl.tensor:
+    """NaN stays, as in torch's clamp, so that the health check finds it. `tl.minimum` would drop it."""
+    return tl.where(values > limit, limit, values)
+
+
+@triton.jit
+def at_least(values: tl.tensor, limit: tl.tensor) -> tl.tensor:
+    return tl.where(values < limit, limit, values)

@@ -77,3 +77,13 @@ def test_each_missing_part_comes_with_its_cure(report, monkeypatch, tmp_path):
     assert "-> sudo apt-get install libabsent1\n" in text
     assert "-m pip install absent-package\n" in text
     assert "torchvision.models.alexnet(weights='DEFAULT')" in text
+
+
+def test_without_pymeshlab_it_says_that_ns_export_fails_and_what_serves(report, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pymeshlab", None)
+    assert "so ns-export fails\nfsnerf: -> Use `fsnerf export`" in report()
+
+
+def test_with_a_gpu_it_says_whether_triton_is_there(report, gpu, monkeypatch):
+    monkeypatch.setitem(sys.modules, "triton", None)
+    assert "Triton not installed, so steps on the GPU use plain torch" in report()

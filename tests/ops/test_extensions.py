@@ -75,15 +75,32 @@ def test_a_new_gpu_adds_its_architecture_to_the_build(built, both):
     assert runs() == [built, both]
 
 
-def test_gsplat_is_bundled_whole_and_a_second_build_keeps_the_finished_bundles():
+@pytest.mark.parametrize(("compilers", "count"), [(1, 4), (6, 6), (16, 16), (64, 24)])
+def test_gsplat_is_bundled_whole_for_all_compilers_and_a_second_build_keeps_the_bundles(compilers, count, monkeypatch):
+    monkeypatch.setenv("MAX_JOBS", str(compilers))
     build_extension("gsplat", ["8.6"])
     bundles = {path: path.stat().st_mtime_ns for path in build_folder("gsplat").glob("*.cu")}
     contents = [path.read_text().split('"')[1::2] for path in bundles]
     sources = (extensions._package_folder("gsplat") / "cuda" / "csrc").glob("*.cu")
     assert sorted(name for names in contents for name in names) == sorted(path.name for path in sources)
-    assert all(sum(name.startswith("rasterize_to_pixels") for name in names) == 1 for names in contents)
+    assert len(bundles) == count
+    assert all(sum(name.startswith("rasterize_to_pixels") for name in names) <= 1 for names in contents)
+    monkeypatch.setenv("MAX_JOBS", "5")
     build_extension("gsplat", ["9.0"])
     assert bundles == {path: path.stat().st_mtime_ns for path in bundles}
+
+
+@pytest.mark.parametrize("extension", extensions.EXTENSIONS)
+def test_msvc_gets_only_flags_of_its_own(extension, monkeypatch, tmp_path):
+    headers = tmp_path / "site packages" / "nvidia" / "cu13" / "include"
+    headers.mkdir(parents=True)
+    build_folder(extension).mkdir(parents=True)
+    monkeypatch.setattr(torch, "__file__", str(tmp_path / "site packages" / "torch" / "__init__.py"))
+    assert extensions._build_arguments(extension)["extra_cflags"] == ["-O3", f"'-idirafter{headers}'"]
+    monkeypatch.setattr(extensions, "_uses_msvc", lambda: True)
+    arguments = extensions._build_arguments(extension)
+    assert arguments["extra_cflags"] == ["/O2", f"/I{headers}"]
+    assert [flag for flag in arguments["extra_cuda_cflags"] if "Xcompiler" in flag] == [f"-Xcompiler=/I{headers}"]
 
 
 def test_the_library_calls_the_binary_that_we_built(monkeypatch):

@@ -1,10 +1,14 @@
+import copy
+
 import pytest
 import torch
+import yaml
 
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.ops.cuda import extensions
 from fsnerf_plugin.training import device
 from fsnerf_plugin.training.device import choose_device
+from tests.runs import open_run, parse
 
 
 @pytest.fixture(autouse=True)
@@ -79,3 +83,25 @@ def test_asking_for_cuda_without_nvcc_stops_with_the_cause(gpu, no_nvcc):
 def test_mps_gives_the_cpu_and_says_why_once(capsys):
     assert [choose_device("mps", "nerfacc"), choose_device("mps", "gsplat")] == ["cpu", "cpu"]
     assert capsys.readouterr().out.count("Apple") == 1
+
+
+def test_opening_a_run_on_a_machine_with_a_gpu_starts_no_build(trained, no_nvcc, monkeypatch, tmp_path, capsys):
+    run = trained("fsnerf-splat")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(extensions, "find_toolkit", lambda: extensions.Toolkit(tmp_path, "13.0"))
+    monkeypatch.setattr(extensions, "_compile", lambda *_: pytest.fail("a build was started"))
+    assert open_run(run).device.type == "cpu"
+    assert "gsplat's CUDA extension is not built yet. Running on the CPU" in capsys.readouterr().out
+
+
+def test_opening_a_run_uses_a_build_that_exists(gpu, loaded, monkeypatch):
+    monkeypatch.setattr(extensions, "extension_state", lambda extension: extensions.ExtensionState("ready", ""))
+    assert (device.device_for_opening("nerfacc"), loaded) == ("cuda", ["nerfacc"])
+
+
+@pytest.mark.parametrize("flags", [(), ("--machine.device-type", "auto")])
+def test_auto_passes_the_check_of_nerfstudios_main_branch_and_is_still_auto(method, flags, tmp_path, gpu, loaded):
+    machine = copy.deepcopy(parse(method, tmp_path, tmp_path, *flags)).machine
+    assert machine.device_type in ["cpu"] and machine.device_type in ["cuda", "cpu"]
+    assert choose_device(machine.device_type, "gsplat") == "cuda"
+    assert "\ndevice_type: auto\n" in yaml.dump(machine)

@@ -33,7 +33,7 @@ Extension = Literal["nerfacc", "gsplat"]
 EXTENSIONS: tuple[Extension, ...] = ("nerfacc", "gsplat")
 
 # nvcc takes gigabytes on torch's headers, so one job a core can exhaust the memory.
-_BYTES_PER_JOB = 4 * 2**30
+BYTES_PER_JOB = 4 * 2**30
 # Dealt out in name order, gsplat's four rasterisers, which define the same names, each land in a bundle of their own.
 _FEWEST_BUNDLES = 4
 _COMPILE = "import json, sys; from torch.utils.cpp_extension import load; load(**json.loads(sys.argv[1]))"
@@ -311,7 +311,7 @@ def _is_being_built(folder: Path) -> bool:
 
 def _compilers() -> int:
     asked = os.environ.get("MAX_JOBS", "")
-    affordable = min(os.cpu_count() or 1, psutil.virtual_memory().available // _BYTES_PER_JOB)
+    affordable = min(os.cpu_count() or 1, psutil.virtual_memory().available // BYTES_PER_JOB)
     return max(1, int(asked) if asked.isdecimal() else affordable)
 
 

@@ -41,7 +41,7 @@ class FsnerfMachineConfig(MachineConfig):
         return vars(self) | {"device_type": str(self.device_type)}
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
-        vars(self).update(fields)
+        self.__dict__.update(fields)
         self.__post_init__()
 
 

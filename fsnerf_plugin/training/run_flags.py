@@ -45,7 +45,7 @@ class RunFlags(TrainerConfig):
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         """YAML calls this, whichever command reads config.yml."""
-        vars(self).update(migrate_config(fields))
+        self.__dict__.update(migrate_config(fields))
 
     def print_to_terminal(self) -> None:
         """Hundreds of lines would bury what the run has to say. They are all in config.yml."""

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 
 import fsnerf_plugin
 from fsnerf_plugin.ops import cpu
-from fsnerf_plugin.ops.contracts import Splats
+from fsnerf_plugin.ops.contracts import Field, Splats
 from fsnerf_plugin.ops.cuda import examples
 from tests.ops.fused import twins
 from tests.ops.parity import BACKGROUND
@@ -48,9 +48,19 @@ def rasterizing(antialiased: bool) -> Case:
     return Case(render(cpu.rasterize, True), render(splatting.rasterize), inputs)
 
 
+def decoding() -> Case:
+    field = volume.random_field(11.5)
+
+    def through(decode):
+        return lambda features, directions, *layers: decode(features, directions, Field(*field[:2], *layers, 0.7))
+
+    return Case(through(cpu.decode), through(plain.decode), [torch.randn(70, 8), torch.randn(70, 3), *field[2:6]])
+
+
 SAMPLES = volume.random_samples([5, 0, 1, 14])
 CASES: dict[str, Callable[[], Case]] = {
     "composite": lambda: bound(cpu.composite, volume.composite, [torch.rand(20) * 9, torch.rand(20, 3)], SAMPLES),
+    "decode": decoding,
     "hash_encode": lambda: bound(
         cpu.hash_encode, volume.hash_encode, [torch.rand(9, 3), torch.randn(2, 32, 4)], torch.tensor([3.0, 17.5])
     ),

@@ -12,7 +12,7 @@ RUN_ONE_KERNEL = """
 import torch
 from fsnerf_plugin.ops import cpu
 from fsnerf_plugin.ops.contracts import Samples
-from fsnerf_plugin.ops.cpu.marching import _locate
+from fsnerf_plugin.ops.cpu.locating import _locate
 one, ray = torch.ones(1), torch.tensor([[0.0, 0.0, 0.5]])
 assert cpu.locate(ray, ray, Samples(one, one, one, torch.tensor([0, 1]))).tolist() == [[0.5, 0.5, 0.75]]
 print("loaded" if _locate.stats.cache_hits else "compiled")
@@ -41,9 +41,10 @@ def test_kernels_of_a_read_only_package_are_cached_until_any_helper_changes(site
     files = sorted(site.rglob("*"))
     assert [run_one_kernel(site, tmp_path / "cache") for _ in range(2)] == ["compiled", "loaded"]
     assert sorted(site.rglob("*")) == files and any((tmp_path / "cache" / "fsnerf").rglob("*.nbc"))
-    with (site / "fsnerf_plugin" / "ops" / "cpu" / "simd.py").open("a") as helper:
-        helper.write("# edited\n")
-    assert run_one_kernel(site, tmp_path / "cache") == "compiled"
+    for helper in ("cpu/simd.py", "plain.py"):
+        with (site / "fsnerf_plugin" / "ops" / helper).open("a") as file:
+            file.write("# edited\n")
+        assert run_one_kernel(site, tmp_path / "cache") == "compiled"
 
 
 def test_kernels_run_when_there_is_nowhere_to_cache_them(site, tmp_path):

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from fsnerf_plugin.ops import cpu
 from fsnerf_plugin.ops.cpu import threads
 from tests.ops.workload import fingerprint, run_every_op
 
@@ -154,3 +155,14 @@ def test_a_forked_child_runs_ops_after_its_parent_has(count, monkeypatch):
     finally:
         child.kill()
         child.join()
+
+
+def test_more_threads_than_levels_share_the_tables_gradient_and_change_no_bit():
+    points, tables = torch.rand(2000, 3), torch.randn(2, 512, 4, requires_grad=True)
+    gradients = []
+    for count in (1, 7):
+        torch.set_num_threads(count)
+        gradients += torch.autograd.grad(
+            cpu.hash_encode(points, tables, torch.tensor([5.0, 90.0])).square().sum(), tables
+        )
+    assert torch.equal(*gradients)

@@ -19,8 +19,10 @@ def run_every_op(seed: int = 0) -> list[torch.Tensor]:
     samples = cpu.march(*rays, occupied, 0.25, 0.0)
     points = cpu.locate(*rays[:2], samples).requires_grad_()
     features = cpu.hash_encode(points, tables, torch.tensor([2.0, 8.0, 32.0, 128.0]))
-    volume = cpu.composite(features[:, 0].abs(), features[:, -3:], samples)
-    picture = cpu.draw(*rays[:2], samples, random_field(1.0, seed))
+    field = random_field(1.0, seed)
+    layers = [layer.requires_grad_() for layer in field[2:6]]
+    volume = cpu.composite(*cpu.decode(features[:, 4:12], rays[1][samples.ray_indices], field), samples)
+    picture = cpu.draw(*rays[:2], samples, field)
 
     splats, camera = Splats(*(field.requires_grad_() for field in random_splats(1100, seed))), tilted_camera(110, 90)
     camera.viewmat.requires_grad_()
@@ -29,7 +31,7 @@ def run_every_op(seed: int = 0) -> list[torch.Tensor]:
 
     outputs = [*volume, *raster[:3], similarity]
     sum((output * output).sum() for output in outputs).backward()
-    gradients = [leaf.grad for leaf in (points, tables, *splats, camera.viewmat)]
+    gradients = [leaf.grad for leaf in (points, tables, *layers, *splats, camera.viewmat)]
     return [*samples, *picture, *(output.detach() for output in outputs), *gradients, raster.means2d.absgrad]
 
 

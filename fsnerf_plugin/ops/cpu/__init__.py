@@ -7,12 +7,13 @@ from torch import Tensor
 
 from fsnerf_plugin.ops.contracts import Formula
 from fsnerf_plugin.ops.cpu.compositing import composite
+from fsnerf_plugin.ops.cpu.decoding import decode
 from fsnerf_plugin.ops.cpu.drawing import draw
 from fsnerf_plugin.ops.cpu.hashgrid import hash_encode
-from fsnerf_plugin.ops.cpu.marching import locate, march
+from fsnerf_plugin.ops.cpu.locating import locate
+from fsnerf_plugin.ops.cpu.marching import march
 from fsnerf_plugin.ops.cpu.similarity import l1_and_ssim
 from fsnerf_plugin.ops.cpu.splatting import rasterize
-from fsnerf_plugin.ops.plain import decode
 
 __all__ = [
     "checksums",

@@ -24,7 +24,7 @@ from fsnerf_plugin.ops.cpu.simd import (
 from fsnerf_plugin.ops.cpu.tables import column, columns2, columns3, put
 from fsnerf_plugin.ops.cpu.threads import run_parallel, thread_count
 
-# A vector holds a block of pixels. A tile has 8 by 8 blocks: they fit the first-level cache, and the bits of an integer.
+# A vector holds a block of pixels. A tile has 8 by 8 blocks: they fit the first-level cache and a 64-bit mask.
 BLOCK_WIDTH, BLOCK_HEIGHT, BLOCKS_A_SIDE = 4, LANES // 4, 8
 TILE_WIDTH, TILE_HEIGHT = BLOCKS_A_SIDE * BLOCK_WIDTH, BLOCKS_A_SIDE * BLOCK_HEIGHT
 GSPLAT_TILE = 16  # gsplat draws a Gaussian only on the tiles of this size that its radius touches
@@ -105,7 +105,12 @@ def _measure(
         store(found, 2 * LANES, floor(bottom * (1 / TILE_HEIGHT)) - top + 1.0)
         while drawn:
             lane, drawn = lowest_bit(drawn), drawn & drawn - 1
-            tile, columns, rows, i = int(found[0, lane]), int(found[1, lane]), int(found[2, lane]), np.uint64(row + lane)
+            tile, columns, rows, i = (
+                int(found[0, lane]),
+                int(found[1, lane]),
+                int(found[2, lane]),
+                np.uint64(row + lane),
+            )
             boxes[i, 0], boxes[i, 1], boxes[i, 2] = tile, columns, rows
             x_in_box = 0
             for _ in range(columns * rows):

@@ -4,26 +4,23 @@ A pixel that has stopped taking Gaussians keeps its transmittance with a minus s
 and keeps the part of the loss that is still to come, so nothing is stored per pixel and Gaussian.
 """
 
-import math
-
 import numpy as np
 from jaxtyping import Float, Int
 
 from fsnerf_plugin.ops.cpu import binning
-from fsnerf_plugin.ops.cpu.binning import CONIC_SCALE, LOG2_MIN_ALPHA, RECORD_SIZE, Bins
+from fsnerf_plugin.ops.cpu.binning import CONIC_SCALE, RECORD_SIZE, Bins
+from fsnerf_plugin.ops.cpu.blocks import SCRATCH_SIZE, find_blocks
 from fsnerf_plugin.ops.cpu.jit import inline, kernel, share, subroutine
 from fsnerf_plugin.ops.cpu.simd import (
     LANES,
     Vec,
     aligned_zeros,
     claim,
-    exp2,
     full,
     full16,
     load,
     load16,
     lowest_bit,
-    minimum,
     prefetch,
     store,
     where,
@@ -46,53 +43,39 @@ from fsnerf_plugin.ops.cpu.tiles import (
     start_tile,
     write_pixels,
 )
-from fsnerf_plugin.ops.cpu.visits import SCRATCH_SIZE, find_blocks
+from fsnerf_plugin.ops.cpu.visits import MAX_ALPHA, Visits, list_visits, new_visits, shape_of
 
 MIN_TRANSMITTANCE = 1e-4
-LOG2_MAX_ALPHA = math.log2(0.999)
 GRADIENT_SIZE = 16
 _PAIRS_BETWEEN_LOOKS_FOR_STOPPED_BLOCKS = 64
 
 
 @inline
-def _record(bins: Bins, pair: int) -> tuple[tuple[Vec, ...], tuple[Vec, ...]]:
-    """The shape, which ends with the most that log2(alpha) can be; and the colours and depth."""
-    i, records = np.uint64(bins.gaussians[np.uint64(pair)]), bins.records
-    x, y, opacity = full(records[i, binning.X]), full(records[i, binning.Y]), full(records[i, binning.LOG2_OPACITY])
-    a, b, c = records[i, binning.CONIC_A], records[i, binning.CONIC_B], records[i, binning.CONIC_C]
+def _colors_and_depth(bins: Bins, i: int) -> tuple[Vec, ...]:
+    records = bins.records
     red, green, blue = records[i, binning.RED], records[i, binning.GREEN], records[i, binning.BLUE]
-    shape = x, y, full(a), full(b), full(c), opacity, minimum(opacity, LOG2_MAX_ALPHA)
-    return shape, (full(red), full(green), full(blue), full(records[i, binning.DEPTH]))
+    return full(red), full(green), full(blue), full(records[i, binning.DEPTH])
 
 
 @inline
-def _blend(state: Tile, block: int, shape: tuple[Vec, ...]) -> tuple[Vec, ...]:
-    """Put one Gaussian over one block.
-
-    Returns alpha, its logarithm before any clamp, and weight = alpha * transmittance; then the offset d from each
-    pixel to the centre, and the conic times d.
-    """
-    (x, y, a, b, c, log2_opacity, ceiling), (pixel_x, pixel_y) = shape, pixel_centres(state, block)
-    dx, dy = x - pixel_x, y - pixel_y
-    slope_x, slope_y = a * dx + b * dy, b * dx + c * dy
-    power = slope_x * dx + (slope_y * dy + log2_opacity)
-    alpha = where(power >= LOG2_MIN_ALPHA, exp2(minimum(power, ceiling)), 0.0)
+def _blend(state: Tile, block: int, alpha: Vec) -> Vec:
+    """Put one Gaussian over one block, and return weight = alpha * transmittance."""
     before = load(state, block * STATE_SIZE + TRANSMITTANCE)
     weight = before * alpha
     after = before - weight
     goes_on = after > MIN_TRANSMITTANCE
     store(state, block * STATE_SIZE + TRANSMITTANCE, where(goes_on, after, -abs(before)))
-    return alpha, power, where(goes_on, weight, 0.0), dx, dy, slope_x, slope_y
+    return where(goes_on, weight, 0.0)
 
 
 @subroutine
-def _draw_pairs(bins: Bins, first: int, end: int, still_open: int, state: Tile) -> None:
-    for pair in range(first, end):
-        blocks = bins.blocks[np.uint64(pair)] = bins.blocks[np.uint64(pair)] & still_open
-        shape, (red, green, blue, z) = _record(bins, pair)
-        while blocks:
-            block, blocks = lowest_bit(blocks), blocks & blocks - 1
-            weight, at = _blend(state, block, shape)[2], block * STATE_SIZE
+def _draw_pairs(bins: Bins, first: int, end: int, state: Tile, visits: Visits) -> None:
+    while first < end:
+        first, count = list_visits(bins, first, end, state, visits)
+        for visit in range(count):
+            block, i = np.int64(visits.blocks[visit]), visits.gaussians[visit]
+            weight, at = _blend(state, block, load(visits.alphas, visit * LANES)), block * STATE_SIZE
+            red, green, blue, z = _colors_and_depth(bins, i)
             store(state, at + RED, load(state, at + RED) + weight * red)
             store(state, at + GREEN, load(state, at + GREEN) + weight * green)
             store(state, at + BLUE, load(state, at + BLUE) + weight * blue)
@@ -101,9 +84,14 @@ def _draw_pairs(bins: Bins, first: int, end: int, still_open: int, state: Tile) 
 
 @kernel
 def draw(
-    bins: Bins, background: Float[np.ndarray, " 3"], images: Images, next_tile: Int[np.ndarray, " 1"], part: int, parts: int
+    bins: Bins,
+    background: Float[np.ndarray, " 3"],
+    images: Images,
+    next_tile: Int[np.ndarray, " 1"],
+    part: int,
+    parts: int,
 ) -> None:
-    state, scratch = aligned_zeros(TILE_SIZE), aligned_zeros(SCRATCH_SIZE)
+    state, scratch, visits = aligned_zeros(TILE_SIZE), aligned_zeros(SCRATCH_SIZE), new_visits()
     while True:
         tile = claim(next_tile)
         if tile >= len(bins.tile_starts) - 1:
@@ -116,38 +104,48 @@ def draw(
             if not still_open:
                 bins.blocks[first:end] = 0
                 break
-            find_blocks(bins, first, min(first + LANES, end), left, top, scratch)
-            _draw_pairs(bins, first, min(first + LANES, end), still_open, state)
+            find_blocks(bins, first, min(first + LANES, end), left, top, still_open, scratch)
+            _draw_pairs(bins, first, min(first + LANES, end), state, visits)
         write_pixels(state, left, top, background, images)
 
 
 @subroutine
-def _draw_pairs_backward(bins: Bins, first: int, end: int, state: Tile, g_pairs: Float[np.ndarray, "pairs 16"]) -> None:
-    for pair in range(first, end):
-        later = np.uint64(min(pair + 8, len(bins.gaussians) - 1))
+def _draw_pairs_backward(
+    bins: Bins, first: int, end: int, state: Tile, visits: Visits, g_pairs: Float[np.ndarray, "pairs 16"]
+) -> None:
+    """The pairs' visits are in the list."""
+    visit = 0
+    for pair in range(np.uint64(first), np.uint64(end)):
+        later = np.uint64(min(np.int64(pair) + 16, len(bins.gaussians) - 1))
         prefetch(bins.records, np.int64(bins.gaussians[later]) * RECORD_SIZE)
         prefetch(g_pairs, np.int64(bins.numbers[later]) * GRADIENT_SIZE)
-        blocks, row = bins.blocks[np.uint64(pair)], np.int64(bins.numbers[np.uint64(pair)]) * GRADIENT_SIZE
+        blocks, row = bins.blocks[pair], np.int64(bins.numbers[pair]) * GRADIENT_SIZE
         if not blocks:
             store(g_pairs, row, full16(0.0))
             continue
-        shape, (red, green, blue, z) = _record(bins, pair)
+        i = np.uint64(bins.gaussians[pair])
+        (x, y, a, b, c), (red, green, blue, z) = shape_of(bins, i), _colors_and_depth(bins, i)
         s_red = s_green = s_blue = s_z = s_one = s_x = s_y = s_abs_x = s_abs_y = s_xx = s_xy = s_yy = full(0.0)
         while blocks:
             block, blocks = lowest_bit(blocks), blocks & blocks - 1
-            (alpha, power, weight, dx, dy, slope_x, slope_y), at = _blend(state, block, shape), block * STATE_SIZE
+            alpha, visit = load(visits.alphas, visit * LANES), visit + 1
+            weight, at = _blend(state, block, alpha), block * STATE_SIZE
             g_red, g_green = load(state, at + RED), load(state, at + GREEN)
             g_blue, g_z = load(state, at + BLUE), load(state, at + DEPTH)
+            s_red, s_green = s_red + weight * g_red, s_green + weight * g_green
+            s_blue, s_z = s_blue + weight * g_blue, s_z + weight * g_z
             own = weight * (g_red * red + g_green * green + g_blue * blue + g_z * z)
             behind = load(state, at + TO_COME) - own
             store(state, at + TO_COME, behind)
             # The gradient of ln(alpha): what this Gaussian adds, less what it hides. A clamped alpha has none.
-            g_log = where((weight > 0.0) & (power < LOG2_MAX_ALPHA), own - behind * (alpha / (1.0 - alpha)), 0.0)
-            s_red, s_green = s_red + weight * g_red, s_green + weight * g_green
-            s_blue, s_z = s_blue + weight * g_blue, s_z + weight * g_z
-            g_x, g_y, g_log_dx = g_log * slope_x, g_log * slope_y, g_log * dx
-            s_one, s_x, s_y, s_abs_x, s_abs_y = s_one + g_log, s_x + g_x, s_y + g_y, s_abs_x + abs(g_x), s_abs_y + abs(g_y)
-            s_xx, s_xy, s_yy = s_xx + g_log_dx * dx, s_xy + g_log_dx * dy, s_yy + g_log * dy * dy
+            g_log = where((weight > 0.0) & (alpha < MAX_ALPHA), own - behind * (alpha / (1.0 - alpha)), 0.0)
+            pixel_x, pixel_y = pixel_centres(state, block)
+            dx, dy = x - pixel_x, y - pixel_y
+            by_x, by_y = g_log * dx, g_log * dy
+            s_one, s_x, s_y = s_one + g_log, s_x + by_x, s_y + by_y
+            s_xx, s_xy, s_yy = s_xx + by_x * dx, s_xy + by_x * dy, s_yy + by_y * dy
+            s_abs_x, s_abs_y = s_abs_x + abs(a * by_x + b * by_y), s_abs_y + abs(b * by_x + c * by_y)
+        s_x, s_y = a * s_x + b * s_y, b * s_x + c * s_y
         store(g_pairs, row, totals((s_x, s_y, s_abs_x, s_abs_y, s_xx, s_xy, s_yy, s_one, s_red, s_green, s_blue, s_z)))
 
 
@@ -162,7 +160,7 @@ def draw_backward(
     parts: int,
 ) -> None:
     """Each pair has its own row of gradients, so threads never add to the same number and the result is repeatable."""
-    state = aligned_zeros(TILE_SIZE)
+    state, visits = aligned_zeros(TILE_SIZE), new_visits()
     while True:
         tile = claim(next_tile)
         if tile >= len(bins.tile_starts) - 1:
@@ -171,7 +169,10 @@ def draw_backward(
         if first < end:
             left, top = start_tile(state, tile, images)
             read_gradients(state, left, top, images, g_images)
-            _draw_pairs_backward(bins, first, end, state, g_pairs)
+        while first < end:
+            last, _ = list_visits(bins, first, end, state, visits)
+            _draw_pairs_backward(bins, first, last, state, visits, g_pairs)
+            first = last
 
 
 @kernel

@@ -15,6 +15,7 @@ from fsnerf_plugin.ops.cpu.threads import run_parallel, thread_count
 
 # Points go through one level at a time, in runs: first all their hashes, in vectors, and then all their lookups.
 RUN = 256
+_SINK = 1024
 Corners = tuple[int, ...]  # flat indices into one level's table; x changes fastest, then y, then z
 Run = tuple[Float[np.ndarray, " 3*run"], UInt32[np.ndarray, " 8*run"], Float[np.ndarray, " 3*run"]]
 
@@ -79,7 +80,6 @@ def _face(table: Float[np.ndarray, "entries 4"], a: int, b: int, c: int, d: int,
 
 @subroutine
 def encode_run(
-    points: Float[np.ndarray, "n 3"],
     tables: Float[np.ndarray, "levels entries 4"],
     resolutions: Float[np.ndarray, " levels"],
     features: Float[np.ndarray, "n levels*4"],
@@ -87,15 +87,15 @@ def encode_run(
     count: int,
     run: Run,
 ) -> None:
+    """Of the points that the run holds."""
     levels, entries, _ = tables.shape
-    _take_points(points, start, count, run)
     for level in range(levels):
         _find_corners(run, resolutions[level], entries)
         table = tables[level]
         for i in range(count):
             k, fx, fy, fz = _corners(run, i)
             near, far = _face(table, k[0], k[1], k[2], k[3], fx, fy), _face(table, k[4], k[5], k[6], k[7], fx, fy)
-            store(features, ((start + i) * levels + level) * FEATURES_PER_LEVEL, _mix(near, far, fz))
+            store(features, (start + i) * features.shape[1] + level * FEATURES_PER_LEVEL, _mix(near, far, fz))
 
 
 @kernel
@@ -109,7 +109,8 @@ def _encode(
 ) -> None:
     (first, last), run = share(len(points), part, parts), new_run()
     for start in range(first, last, RUN):
-        encode_run(points, tables, resolutions, features, start, min(RUN, last - start), run)
+        _take_points(points, start, min(RUN, last - start), run)
+        encode_run(tables, resolutions, features, start, min(RUN, last - start), run)
 
 
 @inline
@@ -123,19 +124,28 @@ def _tables_gradient(
     points: Float[np.ndarray, "n 3"],
     resolutions: Float[np.ndarray, " levels"],
     g_features: Float[np.ndarray, "n levels*4"],
-    g_tables: Float[np.ndarray, "levels entries 4"],
+    entries: int,
+    g_tables: Float[np.ndarray, " levels*entries*4+parts*sink"],
     part: int,
     parts: int,
 ) -> None:
-    """Each thread owns whole levels, so none adds to another's entries."""
-    (levels, entries, _), run = g_tables.shape, new_run()
-    for level in range(part, levels, parts):
-        g_table = g_tables[level]
-        clear(g_table)
+    """Each thread owns whole levels, or with more threads a piece of one, so none adds to another's entries.
+
+    What belongs to another piece goes to the thread's sink, past the tables' end, which costs no branch and no miss.
+    """
+    levels, size, run = len(resolutions), entries * FEATURES_PER_LEVEL, new_run()
+    pieces = max(parts // levels, 1)
+    for job in range(part, levels * pieces, parts):
+        level, (low, high) = job // pieces, share(entries, job % pieces, pieces)
+        low, high, sink = low * FEATURES_PER_LEVEL, high * FEATURES_PER_LEVEL, (levels - level) * size + part * _SINK
+        g_table, corners = g_tables[level * size :], run[1]
+        clear(g_table[low:high])
         for start in range(0, len(points), RUN):
             count = min(RUN, len(points) - start)
             _take_points(points, start, count, run)
             _find_corners(run, resolutions[level], entries)
+            for i in range(8 * RUN if pieces > 1 else 0):
+                corners[i] = corners[i] if low <= corners[i] < high else sink + corners[i] % _SINK
             for i in range(count):
                 k, fx, fy, fz = _corners(run, i)
                 g = load4(g_features, ((start + i) * levels + level) * FEATURES_PER_LEVEL)
@@ -199,8 +209,10 @@ class HashEncode(torch.autograd.Function):
             g_points = empty(*points.shape).zero_()
             run_parallel(_points_gradient, parts, points, tables, resolutions, incoming, array(g_points))
         if ctx.needs_input_grad[1]:
-            g_tables = empty(*tables.shape)
-            run_parallel(_tables_gradient, parts, points, resolutions, incoming, array(g_tables))
+            with_sinks = empty(tables.size + parts * _SINK)
+            with_sinks[tables.size :] = 0
+            run_parallel(_tables_gradient, parts, points, resolutions, incoming, tables.shape[1], array(with_sinks))
+            g_tables = with_sinks[: tables.size].view(tables.shape)
         return g_points, g_tables, None
 
 

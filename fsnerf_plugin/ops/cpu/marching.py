@@ -1,116 +1,123 @@
 """Marches rays through nested occupancy grids, placing samples where nerfacc 0.5.2 places them.
 
 The step is max(step_size, t * cone_angle). As in nerfacc, it is taken afresh for each sample but only once for each
-empty cell, which is why this walks the cells and does not just look midpoints up.
+empty cell, which is why this walks the cells and does not just look midpoints up. A vector holds LANES rays.
 """
 
-import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from fsnerf_plugin.ops import plain
 from fsnerf_plugin.ops.contracts import Samples, offsets_from_counts
 from fsnerf_plugin.ops.cpu.jit import array, empty, inline, kernel, share
+from fsnerf_plugin.ops.cpu.simd import (
+    LANES,
+    Vec,
+    ceil,
+    flags_at,
+    floor,
+    full,
+    lane_bits,
+    load,
+    lowest_bit,
+    maximum,
+    minimum,
+    store,
+    where,
+)
+from fsnerf_plugin.ops.cpu.tables import column, columns3
 from fsnerf_plugin.ops.cpu.threads import run_parallel, thread_count
+from fsnerf_plugin.ops.cpu.triples import Triple
 
 MAX_SAMPLES_PER_RAY = 8192
 _MAX_DISTANCE = 1e30  # a ray that hardly moves would otherwise reach distances beyond float32
-Point = tuple[float, float, float]
+Steps = tuple[float, float]
+
+
+class Found(NamedTuple):
+    """The samples of LANES rays, in the order that they were met."""
+
+    lanes: Int[np.ndarray, " samples"]
+    starts: Float[np.ndarray, " samples"]
+    vector: Float[np.ndarray, " lanes"]
 
 
 @inline
-def _cross_cube(origin: Point, direction: Point, half_size: float) -> tuple[float, float]:
-    """Where the ray enters and leaves [-half_size, half_size]^3. On a miss it leaves before it enters."""
-    enter, leave = -np.inf, np.inf
+def _cross_cube(origin: Triple, direction: Triple, half_size: float) -> tuple[Vec, Vec]:
+    """Where the ray enters and leaves [-half_size, half_size]^3. On a miss both are infinite."""
+    enter, leave = full(-np.inf), full(np.inf)
     for axis in range(3):
-        if direction[axis] != 0.0:
-            low, high = (-half_size - origin[axis]) / direction[axis], (half_size - origin[axis]) / direction[axis]
-            enter, leave = max(enter, min(low, high)), min(leave, max(low, high))
-        elif abs(origin[axis]) > half_size:
-            return np.inf, -np.inf
-    return enter, leave
+        low, high = (-half_size - origin[axis]) / direction[axis], (half_size - origin[axis]) / direction[axis]
+        is_still, never = direction[axis] == 0.0, where(abs(origin[axis]) > half_size, np.inf, -np.inf)
+        enter = maximum(enter, where(is_still, never, minimum(low, high)))
+        leave = minimum(leave, where(is_still, np.inf, maximum(low, high)))
+    return where(enter < leave, enter, np.inf), where(enter < leave, leave, np.inf)
 
 
 @inline
-def _skip(t: float, target: float, step: float) -> float:
+def _skip(t: Vec, target: Vec, steps: Steps) -> Vec:
     """Whole steps from t, until the next interval's midpoint is at or past the target."""
-    return t + max(np.ceil((target - t) / step - 0.5), 0.0) * step
+    step = maximum(t * steps[1], steps[0])
+    return t + maximum(ceil((target - t) / step - 0.5), 0.0) * step
 
 
 @inline
-def _catch_up(t: float, walls: Float[np.ndarray, " capacity"], passed: int, steps: tuple[float, float]) -> float:
-    """Skip the empty cells that ended at these walls. While the step is constant, one skip does for many."""
-    step_size, cone_angle = steps
-    for k in range(passed):
-        if k == passed - 1 or (max(walls[k], t) + step_size) * cone_angle > step_size:
-            t = _skip(t, walls[k], max(step_size, t * cone_angle))
-    return t
-
-
-@inline
-def _start_axis(
-    origin: float, direction: float, t: float, half_size: float, resolution: int
-) -> tuple[int, int, float, float]:
-    """Along one axis: the cell at t, the cells left before the edge, the t of the next wall, and t between walls."""
+def _start_axis(origin: Vec, direction: Vec, t: Vec, half_size: float, resolution: int) -> tuple[Vec, ...]:
+    """Along one axis: the cell at t, and the way to the next. A cell's far wall is met at cell * gap + offset."""
     cell_size = 2.0 * half_size / resolution
-    cell = int(min(max((origin + direction * (t + 1e-6) + half_size) / cell_size, 0.0), resolution - 1.0))
-    if direction == 0.0:
-        return cell, 0, np.inf, np.inf
-    wall = (cell + (direction > 0.0)) * cell_size - half_size
-    left = resolution - 1 - cell if direction > 0.0 else cell
-    return cell, left, (wall - origin) / direction, cell_size / abs(direction)
+    cell = floor(minimum(maximum((origin + direction * (t + 1e-6) + half_size) / cell_size, 0.0), resolution - 1.0))
+    is_still, first_wall = abs(direction) < 1e-25, where(direction > 0.0, cell_size - half_size, -half_size)
+    gap, offset = (
+        where(is_still, 0.0, cell_size / direction),
+        where(is_still, np.inf, (first_wall - origin) / direction),
+    )
+    return cell, where(direction > 0.0, 1.0, -1.0), gap, offset
 
 
 @inline
 def _walk(
-    origin: Point,
-    direction: Point,
-    stretch: tuple[float, float],
-    occupied: Bool[np.ndarray, " cells"],
-    level: int,
-    resolution: int,
-    steps: tuple[float, float],
-    progress: tuple[float, int, int],
-    walls: Float[np.ndarray, " capacity"],
-    intervals: Float[np.ndarray, "2 capacity"],
-    limit: int,
-) -> tuple[float, int, int]:
-    """Sample one stretch of a ray in one level. Progress is t, the empty cells passed since, and the count.
-
-    Those cells wait in `walls`, since most have no sample after them that would need their t.
-    """
-    (start, end), (step_size, cone_angle), (t, passed, count) = stretch, steps, progress
-    if passed:
-        walls[passed], passed = start, passed + 1
-    half_size = float(1 << level)
-    x, left_x, wall_x, gap_x = _start_axis(origin[0], direction[0], start, half_size, resolution)
-    y, left_y, wall_y, gap_y = _start_axis(origin[1], direction[1], start, half_size, resolution)
-    z, left_z, wall_z, gap_z = _start_axis(origin[2], direction[2], start, half_size, resolution)
-    stride_x = resolution * resolution if direction[0] > 0.0 else -resolution * resolution
-    stride_y, stride_z = resolution if direction[1] > 0.0 else -resolution, 1 if direction[2] > 0.0 else -1
-    cell = ((level * resolution + x) * resolution + y) * resolution + z
-    while True:
-        wall = min(wall_x, wall_y, wall_z, end)
-        if occupied[np.uint64(cell)]:
-            t, passed = _catch_up(t, walls, passed, steps), 0
-            step = max(step_size, t * cone_angle)
-            while t + 0.5 * step < wall and count < limit:
-                intervals[0, count], intervals[1, count] = t, t + step
-                t, count = t + step, count + 1
-                step = max(step_size, t * cone_angle)
-        else:
-            walls[np.uint64(passed)], passed = wall, passed + 1
-        if wall_x < wall_y and wall_x < wall_z:
-            cell, wall_x, left_x = cell + stride_x, wall_x + gap_x, left_x - 1
-        elif wall_y < wall_z:
-            cell, wall_y, left_y = cell + stride_y, wall_y + gap_y, left_y - 1
-        else:
-            cell, wall_z, left_z = cell + stride_z, wall_z + gap_z, left_z - 1
-        if wall >= end or (left_x | left_y | left_z) < 0:
-            return t, passed, count
+    origin: Triple,
+    direction: Triple,
+    stretch: tuple[Vec, Vec],
+    occupied: Bool[np.ndarray, "res*res res"],
+    half_size: float,
+    steps: Steps,
+    progress: tuple[Vec, Vec, Vec, int],
+    found: Found,
+) -> tuple[Vec, Vec, Vec, int]:
+    """Sample one stretch in one level. Progress is t, 1 if the last cell was occupied, the counts, and their sum."""
+    (start, end), (t, sampling, counts, count), resolution = stretch, progress, occupied.shape[1]
+    going = start < end
+    if not lane_bits(going):
+        return progress
+    t = where(going & (sampling == 0.0), _skip(t, start, steps), t)
+    x, way_x, gap_x, offset_x = _start_axis(origin[0], direction[0], start, half_size, resolution)
+    y, way_y, gap_y, offset_y = _start_axis(origin[1], direction[1], start, half_size, resolution)
+    z, way_z, gap_z, offset_z = _start_axis(origin[2], direction[2], start, half_size, resolution)
+    while lane_bits(going):
+        wall_x, wall_y, wall_z = x * gap_x + offset_x, y * gap_y + offset_y, z * gap_z + offset_z
+        wall = minimum(minimum(wall_x, wall_y), minimum(wall_z, end))
+        is_occupied = flags_at(occupied, where(going, x * resolution + y, 0.0), where(going, z, 0.0))
+        t = where(going & ~is_occupied, _skip(t, wall, steps), t)
+        sampling, taking = where(going, where(is_occupied, 1.0, 0.0), sampling), going & is_occupied
+        while lane_bits(taking):
+            step = maximum(t * steps[1], steps[0])
+            taking = taking & (t + 0.5 * step < wall) & (counts < MAX_SAMPLES_PER_RAY)
+            store(found.vector, 0, t)
+            lanes = lane_bits(taking)
+            while lanes:
+                lane, lanes = lowest_bit(lanes), lanes & lanes - 1
+                found.lanes[np.uint64(count)], found.starts[np.uint64(count)] = lane, found.vector[np.uint64(lane)]
+                count += 1
+            t, counts = where(taking, t + step, t), where(taking, counts + 1.0, counts)
+        along_x = (wall_x < wall_y) & (wall_x < wall_z)
+        along_y = ~along_x & (wall_y < wall_z)
+        x, y, z = where(along_x, x + way_x, x), where(along_y, y + way_y, y), where(~along_x & ~along_y, z + way_z, z)
+        going = going & (wall < end) & (minimum(minimum(x, y), z) >= 0.0) & (maximum(maximum(x, y), z) < resolution)
+    return t, sampling, counts, count
 
 
 @kernel
@@ -119,46 +126,72 @@ def _march(
     directions: Float[np.ndarray, "rays 3"],
     nears: Float[np.ndarray, " rays"],
     fars: Float[np.ndarray, " rays"],
-    occupied: Bool[np.ndarray, " cells"],
-    levels: int,
-    resolution: int,
-    steps: tuple[float, float],
+    occupied: Bool[np.ndarray, "levels res*res res"],
+    steps: Steps,
     counts: Int[np.ndarray, " rays"],
     part: int,
     parts: int,
-) -> Float[np.ndarray, "2 samples"]:
-    first, last = share(len(origins), part, parts)
-    intervals, count = np.empty((2, 32 * (last - first) + MAX_SAMPLES_PER_RAY), np.float32), 0
-    enters, leaves, walls = np.empty(levels), np.empty(levels), np.empty(2 * levels * (3 * resolution + 1))
-    for ray in range(first, last):
-        origin = np.float64(origins[ray, 0]), np.float64(origins[ray, 1]), np.float64(origins[ray, 2])
-        direction = np.float64(directions[ray, 0]), np.float64(directions[ray, 1]), np.float64(directions[ray, 2])
-        near, far, counts[ray] = np.float64(nears[ray]), np.float64(fars[ray]), 0
+) -> Float[np.ndarray, " samples"]:
+    """Where the samples of this part's rays start."""
+    (first, last), levels = share((len(origins) + LANES - 1) // LANES, part, parts), len(occupied)
+    most = LANES * MAX_SAMPLES_PER_RAY
+    found = Found(np.empty(most, np.uint8), np.empty(most, np.float32), np.empty(LANES, np.float32))
+    starts, filled, cursors = np.empty(32 * LANES * (last - first), np.float32), 0, np.empty(LANES, np.uint64)
+    # Row 0 is a cube that every ray misses, inside the finest level.
+    enters, leaves = np.full((levels + 1, LANES), np.inf, np.float32), np.full((levels + 1, LANES), np.inf, np.float32)
+    for row in range(first * LANES, last * LANES, LANES):
+        origin, direction, near = columns3(origins, row), columns3(directions, row), column(nears, row)
         length = abs(direction[0]) + abs(direction[1]) + abs(direction[2])
-        if not (math.isfinite(origin[0] + origin[1] + origin[2] + length + near) and length > 0.0 and far > near):
-            continue
-        limit = count + MAX_SAMPLES_PER_RAY
-        if limit > intervals.shape[1]:
-            larger = np.empty((2, 2 * limit), np.float32)
-            for k in range(count):
-                larger[0, k], larger[1, k] = intervals[0, k], intervals[1, k]
-            intervals = larger
-        finest = levels
-        for level in range(levels - 1, -1, -1):
-            enters[level], leaves[level] = _cross_cube(origin, direction, float(1 << level))
-            if enters[level] < leaves[level]:
-                finest = level
+        is_sound = (abs(origin[0] + origin[1] + origin[2] + length + near) < np.inf) & (length > 0.0)
+        far = where(is_sound & (column(fars, row) > near), minimum(column(fars, row), _MAX_DISTANCE), -np.inf)
+        for level in range(levels):
+            enter, leave = _cross_cube(origin, direction, float(1 << level))
+            store(enters, (level + 1) * LANES, enter)
+            store(leaves, (level + 1) * LANES, leave)
         # In through the coarser levels, across the finest one that the ray meets, and out again.
-        progress, walls[0] = (near, 1, count), near
-        for leg in range(finest - levels + 1, levels - finest):
-            level = finest + abs(leg)
-            start = max(leaves[level - 1] if leg > 0 else enters[level], near)
-            end = min(enters[level - 1] if leg < 0 else leaves[level], far, _MAX_DISTANCE)
-            if start < end:
-                ray_part, grid = (origin, direction, (start, end)), (occupied, level, resolution)
-                progress = _walk(*ray_part, *grid, steps, progress, walls, intervals, limit)
-        counts[ray], count = progress[2] - count, progress[2]
-    return intervals[:, :count]
+        progress = near, full(0.0), full(0.0), np.int64(0)
+        for leg in range(1 - levels, levels):
+            level = abs(leg)
+            enter, leave = load(enters, (level + 1) * LANES), load(leaves, (level + 1) * LANES)
+            start = load(leaves, level * LANES) if leg > 0 else enter
+            end = leave if leg > 0 else minimum(load(enters, level * LANES), leave)
+            stretch = maximum(start, near), minimum(end, far)
+            progress = _walk(origin, direction, stretch, occupied[level], float(1 << level), steps, progress, found)
+
+        if filled + progress[3] > len(starts):
+            larger = np.empty(2 * (filled + progress[3]), np.float32)
+            for k in range(filled):
+                larger[k] = starts[k]
+            starts = larger
+        store(found.vector, 0, progress[2])
+        for lane in range(min(LANES, len(counts) - row)):
+            cursors[lane], counts[row + lane] = filled, int(found.vector[lane])
+            filled += counts[row + lane]
+        for k in range(progress[3]):
+            starts[cursors[found.lanes[k]]] = found.starts[k]
+            cursors[found.lanes[k]] += 1
+    return starts[:filled]
+
+
+@kernel
+def _pack(
+    starts: Float[np.ndarray, " own_samples"],
+    steps: Steps,
+    offsets: Int[np.ndarray, " rays_plus_1"],
+    ray_indices: Int[np.ndarray, " samples"],
+    t_starts: Float[np.ndarray, " samples"],
+    t_ends: Float[np.ndarray, " samples"],
+    part: int,
+    parts: int,
+) -> None:
+    rays, step_size, cone_angle = len(offsets) - 1, np.float32(steps[0]), np.float32(steps[1])
+    first, last = share((rays + LANES - 1) // LANES, part, parts)
+    before = offsets[min(first * LANES, rays)]
+    for k, t in enumerate(starts):
+        t_starts[np.uint64(before + k)], t_ends[np.uint64(before + k)] = t, t + max(t * cone_angle, step_size)
+    for ray in range(first * LANES, min(last * LANES, rays)):
+        for i in range(np.uint64(offsets[ray]), np.uint64(offsets[ray + 1])):
+            ray_indices[i] = ray
 
 
 def march(
@@ -172,53 +205,11 @@ def march(
 ) -> Samples:
     if not (step_size > 0 and cone_angle >= 0):
         raise ValueError(f"marching needs step_size > 0 and cone_angle >= 0; got {step_size} and {cone_angle}")
-    counts = np.empty(len(origins), np.int64)
-    rays = map(array, (origins, directions, nears, fars))
-    grid = array(occupied.flatten(), torch.bool), len(occupied), occupied.shape[1]
-    pieces = run_parallel(
-        _march, thread_count(len(counts)), *rays, *grid, (float(step_size), float(cone_angle)), counts
-    )
-    t_starts, t_ends = torch.from_numpy(np.concatenate(pieces, axis=1))
-    ray_indices = torch.from_numpy(np.repeat(np.arange(len(counts), dtype=np.int64), counts))
-    return Samples(ray_indices, t_starts, t_ends, offsets_from_counts(torch.from_numpy(counts)))
-
-
-@inline
-def contracted(
-    origins: Float[np.ndarray, "rays 3"], directions: Float[np.ndarray, "rays 3"], ray: int, t: float
-) -> Point:
-    half, one = np.float32(0.5), np.float32(1)
-    x, y = origins[ray, 0] + directions[ray, 0] * t, origins[ray, 1] + directions[ray, 1] * t
-    z = origins[ray, 2] + directions[ray, 2] * t
-    nearness = one / max(abs(x), abs(y), abs(z), one)
-    scale = (one - half * nearness) * nearness * half
-    return x * scale + half, y * scale + half, z * scale + half
-
-
-@kernel
-def _locate(
-    origins: Float[np.ndarray, "rays 3"],
-    directions: Float[np.ndarray, "rays 3"],
-    t_starts: Float[np.ndarray, " samples"],
-    t_ends: Float[np.ndarray, " samples"],
-    offsets: Int[np.ndarray, " rays_plus_1"],
-    points: Float[np.ndarray, "samples 3"],
-    part: int,
-    parts: int,
-) -> None:
-    first, last = share(len(origins), part, parts)
-    for ray in range(first, last):
-        for i in range(np.uint64(offsets[ray]), np.uint64(offsets[ray + 1])):
-            midpoint = (t_starts[i] + t_ends[i]) * np.float32(0.5)
-            points[i, 0], points[i, 1], points[i, 2] = contracted(origins, directions, ray, midpoint)
-
-
-def locate(
-    origins: Float[Tensor, "rays 3"], directions: Float[Tensor, "rays 3"], samples: Samples
-) -> Float[Tensor, "samples 3"]:
-    if torch.is_grad_enabled() and (origins.requires_grad or directions.requires_grad):
-        return plain.locate(origins, directions, samples)
-    points = empty(len(samples.t_starts), 3)
-    inputs = map(array, (origins, directions, samples.t_starts, samples.t_ends))
-    run_parallel(_locate, thread_count(len(origins)), *inputs, array(samples.offsets, torch.int64), array(points))
-    return points
+    counts, steps = np.empty(len(origins), np.int64), (float(step_size), float(cone_angle))
+    rays, parts = map(array, (origins, directions, nears, fars)), thread_count(len(counts))
+    pieces = run_parallel(_march, parts, *rays, array(occupied.flatten(1, 2), torch.bool), steps, counts)
+    offsets, count = offsets_from_counts(torch.from_numpy(counts)), sum(map(len, pieces))
+    samples = Samples(offsets.new_empty(count), empty(count), empty(count), offsets)
+    packed = offsets.numpy(), *(values.numpy() for values in samples[:3])
+    run_parallel(lambda part, parts: _pack(pieces[part], steps, *packed, part, parts), parts)
+    return samples

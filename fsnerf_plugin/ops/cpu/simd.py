@@ -59,12 +59,16 @@ def _vec_among(*operands: Any, is_mask: bool = False) -> VecType | None:
     return VecType(lanes[0], is_mask) if lanes else None
 
 
+def _in_every_lane(builder: Any, value: Any, lanes: int) -> Any:
+    blank = ir.Constant(ir.VectorType(value.type, lanes), ir.Undefined)
+    first = builder.insert_element(blank, value, _INT(0))
+    return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(_INT, lanes), None))
+
+
 def _spread(context: Any, builder: Any, value: Any, kind: Any, lanes: int) -> Any:
     if isinstance(kind, VecType):
         return value
-    blank = ir.Constant(ir.VectorType(_FLOAT, lanes), ir.Undefined)
-    first = builder.insert_element(blank, context.cast(builder, value, kind, types.float32), _INT(0))
-    return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(_INT, lanes), None))
+    return _in_every_lane(builder, context.cast(builder, value, kind, types.float32), lanes)
 
 
 def _operands(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
@@ -98,6 +102,9 @@ for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truedi
 for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
     _binary(getattr(operator, _name), lambda builder, a, b, op=_sign: builder.fcmp_ordered(op, a, b), True)  # type: ignore[misc]
 _binary(operator.and_, lambda builder, a, b: builder.and_(a, b), True)
+_define(operator.invert, lambda mask: mask if isinstance(mask, VecType) else None, (VecType,))(
+    lambda context, builder, signature, values: builder.not_(values[0])
+)
 _unary(operator.neg, lambda builder, a: builder.fneg(a))
 _unary(abs, lambda builder, a: _llvm(builder, "fabs", a.type, a))
 
@@ -203,7 +210,7 @@ def log2(x: Vec) -> Vec:
 @inline
 def exp(x: Vec) -> Vec:
     """Held between 2^-100 and 2^100. NaN stays NaN."""
-    return where(x == x, exp2(minimum(maximum(x * LOG2_E, -100.0), 100.0)), x)  # noqa: PLR0124
+    return where(x == x, exp2(minimum(maximum(x * LOG2_E, -100.0), 100.0)), x)
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any, lanes: int) -> Any:
@@ -230,6 +237,12 @@ def _loader(lanes: int) -> Callable[..., Any]:
 
 
 load, load4, load8, load16 = map(_loader, (LANES, 4, 8, 16))
+
+
+@primitive(lambda array, index: if_floats(array, types.float32), types.Array, types.Integer)
+def load1(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """load1(array, flat_index): one float, without numba's test for a negative index."""
+    return builder.load(builder.bitcast(_address(context, builder, signature, values, 1), _FLOAT.as_pointer()))
 
 
 @primitive(lambda array, index, gap: if_floats(array, VecType(LANES)), types.Array, types.Integer, types.Integer)
@@ -281,6 +294,22 @@ def bytes_at(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         builder.sitofp(builder.and_(part, ir.Constant(integers, [255] * floats.count)), floats) for part in shifted
     ]
     return context.make_tuple(builder, signature.return_type, parts)
+
+
+@primitive(lambda flags, rows, columns: VecType(rows.lanes, is_mask=True), types.Array, VecType, VecType)
+def flags_at(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """flags_at(flags, rows, columns): from a table of booleans, each lane's entry."""
+    flags, lanes = context.make_array(signature.args[0])(context, builder, values[0]), values[1].type.count
+    rows, columns = (builder.fptosi(floats, ir.VectorType(_INT, lanes)) for floats in values[1:])
+    width = builder.trunc(cgutils.unpack_tuple(builder, flags.shape)[1], _INT)
+    indices = builder.add(builder.mul(rows, _in_every_lane(builder, width, lanes)), columns)
+    found = ir.Constant(ir.VectorType(ir.IntType(8), lanes), None)
+    for lane in range(lanes):
+        index = builder.zext(builder.extract_element(indices, _INT(lane)), flags.nitems.type)
+        if context.enable_boundscheck:
+            cgutils.do_boundscheck(context, builder, index, flags.nitems)
+        found = builder.insert_element(found, builder.load(builder.gep(flags.data, [index])), _INT(lane))
+    return builder.icmp_unsigned("!=", found, ir.Constant(found.type, None))
 
 
 @primitive(lambda counter: types.int64, types.Array)

@@ -85,7 +85,7 @@ def _reader(width: int) -> Callable[..., Any]:
     return columns
 
 
-column, columns2, columns3, columns4, columns9, columns16 = map(_reader, (1, 2, 3, 4, 9, 16))
+column, columns2, columns3, columns4, columns8, columns9, columns16 = map(_reader, (1, 2, 3, 4, 8, 9, 16))
 
 
 @primitive(lambda table, row, columns: if_floats(table, types.none), types.Array, types.Integer, types.Any)

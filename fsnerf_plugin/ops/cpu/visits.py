@@ -1,63 +1,61 @@
-"""Finds the blocks of a tile that each Gaussian's ellipse touches, for LANES Gaussians at once."""
+"""Finds alpha for a batch of visits, by the rules of gsplat 1.4.0. A visit is one Gaussian on one block of pixels.
+
+The work is cut into short loops over the batch: one long chain of dependent steps would leave the processor waiting.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, UInt32
 
-from fsnerf_plugin.ops.cpu.binning import BLOCK_HEIGHT, BLOCK_WIDTH, BLOCKS_A_SIDE, RECORD_SIZE, TILE_WIDTH, Bins
-from fsnerf_plugin.ops.cpu.jit import inline, subroutine
-from fsnerf_plugin.ops.cpu.simd import (
-    LANES,
-    Vec,
-    floor,
-    load,
-    load16,
-    maximum,
-    minimum,
-    prefetch,
-    sqrt,
-    store,
-    two_to_the,
-    where,
-)
-from fsnerf_plugin.ops.cpu.tables import columns16
+from fsnerf_plugin.ops.cpu import binning
+from fsnerf_plugin.ops.cpu.binning import LOG2_MIN_ALPHA, Bins
+from fsnerf_plugin.ops.cpu.jit import allocator, inline
+from fsnerf_plugin.ops.cpu.simd import LANES, Vec, aligned_zeros, exp2, full, load, lowest_bit, minimum, store, where
+from fsnerf_plugin.ops.cpu.tiles import BLOCKS, Tile, pixel_centres
 
-SCRATCH_SIZE = RECORD_SIZE * LANES
-# A float holds the bits of this many rows of blocks exactly.
-_ROWS_PER_FLOAT = 3
+MAX_ALPHA = 0.999
+# A batch ends after this many, so that its alphas stay in the first-level cache.
+_ENOUGH_VISITS = 64
+
+
+class Visits(NamedTuple):
+    gaussians: UInt32[np.ndarray, " visits"]
+    blocks: UInt32[np.ndarray, " visits"]
+    alphas: Float[np.ndarray, " visits*lanes"]
+
+
+@allocator
+def new_visits() -> Visits:
+    room = _ENOUGH_VISITS + BLOCKS
+    return Visits(np.zeros(room, np.uint32), np.zeros(room, np.uint32), aligned_zeros(room * LANES))
 
 
 @inline
-def _edge(dy: Vec, shear: Vec, waist: Vec, per_reach: Vec) -> Vec:
-    """From the centre to the ellipse's right edge at this height, or to its left edge for a negative waist."""
-    share = dy * per_reach
-    return waist * sqrt(maximum(1.0001 - share * share, 0.0)) - shear * dy
+def shape_of(bins: Bins, i: int) -> tuple[Vec, ...]:
+    """The centre and the conic."""
+    records = bins.records
+    a, b, c = records[i, binning.CONIC_A], records[i, binning.CONIC_B], records[i, binning.CONIC_C]
+    return full(records[i, binning.X]), full(records[i, binning.Y]), full(a), full(b), full(c)
 
 
-@subroutine
-def find_blocks(bins: Bins, first: int, end: int, left: int, top: int, scratch: Float[np.ndarray, " scratch"]) -> None:
-    """Fill in `bins.blocks` for up to LANES pairs of the tile at `left`, `top`."""
-    for pair in range(np.uint64(first), np.uint64(end)):
-        # In order of depth, records lie all over memory, so later ones are sent for early.
-        later = bins.gaussians[min(np.int64(pair) + LANES, len(bins.gaussians) - 1)]
-        prefetch(bins.records, np.int64(later) * RECORD_SIZE)
-        record = load16(bins.records, np.int64(bins.gaussians[pair]) * RECORD_SIZE)
-        store(scratch, (np.int64(pair) - first) * RECORD_SIZE, record)
-    x, y, a, b, c, _, _, _, _, _, box_left, box_right, box_top, box_bottom, waist, reach_y = columns16(scratch, 0)
-    x, y, box_top, box_bottom = x - (left + 0.5), y - (top + 0.5), box_top - top, box_bottom - top
-    box_left, box_right = maximum(box_left - left, 0.0), minimum(box_right - left, TILE_WIDTH - 1.0)
-    # The ellipse reaches farthest right at this height, and farthest left at minus it. The conic is negative.
-    widest, shear, per_reach = b * reach_y / sqrt(a * c), b / a, 1.0 / reach_y
-    for row in range(BLOCKS_A_SIDE):
-        upper, lower = row * BLOCK_HEIGHT - y, (row + 1) * BLOCK_HEIGHT - 1 - y
-        lefts = x + _edge(minimum(maximum(-widest, upper), lower), shear, -waist, per_reach)
-        rights = x + _edge(minimum(maximum(widest, upper), lower), shear, waist, per_reach)
-        # The clamps also turn NaN into the box's edge.
-        firsts = floor(minimum(maximum(lefts + 0.99, box_left), TILE_WIDTH) * (1 / BLOCK_WIDTH))
-        ends = floor(maximum(minimum(rights + 0.01, box_right), -1.0) * (1 / BLOCK_WIDTH)) + 1.0
-        touched = (box_top < (row + 1) * BLOCK_HEIGHT) & (box_bottom >= row * BLOCK_HEIGHT) & (firsts < ends)
-        bits, at = where(touched, two_to_the(ends) - two_to_the(firsts), 0.0), row // _ROWS_PER_FLOAT * LANES
-        shift = row % _ROWS_PER_FLOAT * BLOCKS_A_SIDE
-        store(scratch, at, load(scratch, at) + bits * (1 << shift) if shift else bits)
-    for lane in range(end - first):
-        low, middle, high = int(scratch[lane]), int(scratch[LANES + lane]), int(scratch[2 * LANES + lane])
-        bins.blocks[np.uint64(first + lane)] = low | middle << 24 | high << 48
+@inline
+def list_visits(bins: Bins, pair: int, end: int, state: Tile, visits: Visits) -> tuple[int, int]:
+    """Of this pair and the next. Returns the first pair that is not in the batch, and the number of visits."""
+    count = 0
+    while pair < end and count < _ENOUGH_VISITS:
+        i, blocks, pair = np.uint64(bins.gaussians[np.uint64(pair)]), bins.blocks[np.uint64(pair)], pair + 1
+        (x, y, a, b, c), log2_opacity = shape_of(bins, i), full(bins.records[i, binning.LOG2_OPACITY])
+        while blocks:
+            block, blocks = lowest_bit(blocks), blocks & blocks - 1
+            pixel_x, pixel_y = pixel_centres(state, block)
+            dx, dy = x - pixel_x, y - pixel_y
+            power = (a * dx + (b + b) * dy) * dx + (c * dy * dy + log2_opacity)
+            # Only rounding could take it above the opacity.
+            store(visits.alphas, count * LANES, minimum(power, log2_opacity))
+            visits.gaussians[np.uint64(count)], visits.blocks[np.uint64(count)] = i, block
+            count += 1
+    for at in range(0, count * LANES, LANES):
+        power = load(visits.alphas, at)
+        store(visits.alphas, at, where(power >= LOG2_MIN_ALPHA, minimum(exp2(power), MAX_ALPHA), 0.0))
+    return pair, count

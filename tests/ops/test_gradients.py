@@ -15,7 +15,7 @@ from torch.autograd import Function
 from torch.utils._pytree import tree_leaves
 
 import fsnerf_plugin
-from fsnerf_plugin.ops import cpu
+from fsnerf_plugin.ops import cpu, plain
 from fsnerf_plugin.ops.contracts import Field, Splats
 from fsnerf_plugin.ops.cuda import examples
 from tests.ops.fused import twins

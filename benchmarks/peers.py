@@ -5,6 +5,7 @@ import json
 import statistics
 import subprocess
 import time
+from contextlib import AbstractContextManager
 from pathlib import Path
 from unittest import mock
 
@@ -33,6 +34,11 @@ def set_up(config: TrainerConfig, scene: Path, work: Path) -> Trainer:
     return trainer
 
 
+def without_lpips() -> AbstractContextManager:
+    """Stock models fetch its weights when they are built."""
+    return mock.patch("torchmetrics.image.lpip.LearnedPerceptualImagePatchSimilarity", torch.nn.Identity)
+
+
 def nerfacto(scene: Path, work: Path) -> Trainer:
     """As shipped, but with rays sampled in this process, and a stand-in for the LPIPS weights that it fetches."""
     from nerfstudio.configs.method_configs import method_configs
@@ -41,7 +47,7 @@ def nerfacto(scene: Path, work: Path) -> Trainer:
     rays, parser = config.pipeline.datamanager.train_num_rays_per_batch, FsnerfDataParserConfig(num_views=3)
     config.pipeline.datamanager = VanillaDataManagerConfig(dataparser=parser, train_num_rays_per_batch=rays)
     config.pipeline.model.implementation, config.mixed_precision = "torch", False
-    with mock.patch("torchmetrics.image.lpip.LearnedPerceptualImagePatchSimilarity", torch.nn.Identity):
+    with without_lpips():
         return set_up(config, scene, work)
 
 

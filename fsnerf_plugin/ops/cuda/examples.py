@@ -68,3 +68,83 @@ def cull_broken(dice: Dice) -> Example:
     splats = Splats(*(dice.normal(dice.rows, *shape) for shape in ((3,), (4,), (3,), (), (3,), (3, 3))))
     splats.means[::7], splats.quats[::9], splats.scales[::11], splats.sh_rest[::5, 2] = math.nan, 0.0, 1e12, math.inf
     return dice.below(5, dice.rows).int(), 1 + dice.uniform(dice.rows), splats, 50 * torch.eye(3)
+
+
+def rays_through(dice: Dice) -> Example:
+    sizes = torch.tensor([[7, 5], [4, 9]])
+    return dice.below(2, dice.rows), dice.below(35, dice.rows), sizes, dice.normal(2, 3, 3)
+
+
+def look_up_depth(dice: Dice) -> Example:
+    layout = torch.tensor([[12, 4, 2], [-1, 1, 1], [0, 3, 4]])
+    return dice.below(3, dice.rows), dice.uniform(dice.rows, 2), layout, dice.uniform(21), dice.uniform(21).half()
+
+
+def jittered_rays(dice: Dice) -> Example:
+    return dice.below(9, dice.rows), dice.uniform(dice.rows, 3), dice.below(2, 9), dice.normal(2, 3), dice.normal(9, 7)
+
+
+def into_frame(dice: Dice) -> Example:
+    rays = dice.normal(dice.rows, 3), dice.normal(dice.rows, 3), dice.normal(dice.rows).relu(), dice.uniform(dice.rows)
+    return *rays, dice.normal(3), 1.7, (0.1, 0.3, 0.2)
+
+
+def surfaces_shown(dice: Dice) -> Example:
+    rays = locate(dice)
+    count = len(rays[2].t_starts)
+    return *rays, 30 * dice.uniform(count), 0.1 * dice.uniform(count)
+
+
+def _stray_points(dice: Dice) -> Float[Tensor, "rows 3"]:
+    points = 2 * dice.normal(dice.rows, 3)
+    points[::5, 0], points[::7, 1], points[::11, 2], points[::13] = math.nan, math.inf, -math.inf, 0.0
+    return points
+
+
+def in_cells(dice: Dice) -> Example:
+    return _stray_points(dice), dice.uniform(60) < 0.5, torch.tensor([3, 4, 5]), -dice.uniform(3), 0.6
+
+
+def evidence_in_cells(dice: Dice) -> Example:
+    return _stray_points(dice), _stray_points(dice)[:, 0], 3, 6
+
+
+def undo_gains(dice: Dice) -> Example:
+    return dice.uniform(dice.rows, 2, 3), dice.normal(3), 1.5 * dice.uniform(dice.rows, 2, 3), 0.6
+
+
+def color_sums(dice: Dice) -> Example:
+    rows = dice.rows
+    photo, rgb = (1.3 * dice.uniform(rows, 4)).clamp(max=1), dice.uniform(rows, 3)
+    photo[:, :3], photo[::3, 3], rgb[::5, 1] = dice.uniform(rows, 3), 1.0, math.nan
+    given = dice.uniform(rows, 1), dice.uniform(rows, 3), dice.below(3, rows), dice.uniform(rows) < 0.9
+    return photo, rgb, *given, 3, 2, (0.95, 0.1)
+
+
+def fit_gains(dice: Dice) -> Example:
+    gains = [0.3 * dice.normal(dice.rows, 3) for _ in range(3)]
+    return gains[0], 9 * dice.uniform(dice.rows, 7), *gains[1:], 0.3, 5, (0.4, 0.2, 1.0)
+
+
+def costs_of_depth(dice: Dice) -> Example:
+    return 3 * dice.uniform(dice.rows), dice.uniform(dice.rows), dice.samples(), 0.5
+
+
+def steps_in_depth(dice: Dice) -> Example:
+    size = dice.rows // 4 + 2, 11
+    depth, solid = 1 + 0.2 * dice.uniform(*size, 1), dice.uniform(*size, 1) < 0.8
+    return depth.requires_grad_(), solid, dice.uniform(*size, 3), (1, 0, 2), (0.3, 0.05)
+
+
+def axes_in_pixels(dice: Dice) -> Example:
+    log_scales, centres = dice.normal(dice.rows, 3), 14 * dice.uniform(dice.rows, 2) - 1
+    centres[::7] = math.nan
+    return log_scales.requires_grad_(), dice.below(9, dice.rows).int(), centres, (9, 12)
+
+
+def lower_odds(dice: Dice) -> Example:
+    return 12 * dice.normal(dice.rows, 1), dice.uniform(dice.rows) < 0.7, 0.3
+
+
+def depth_or_far(dice: Dice) -> Example:
+    return dice.uniform(dice.rows, 1).requires_grad_(), dice.uniform(dice.rows, 1).requires_grad_(), 0.2, 7.0

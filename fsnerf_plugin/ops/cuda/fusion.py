@@ -16,14 +16,21 @@ from fsnerf_plugin.ops.cuda import examples
 _TOLERANCE = 1e-2
 
 
+@functools.cache
 def fused(formula: Formula) -> Formula:
     """The kernel and the example that checks it are found by the formula's name."""
 
     @functools.wraps(formula)
     def run(*arguments: Any) -> Any:
-        return _choose(formula, arguments[0].device)(*arguments)
+        kernel = _choose(formula, arguments[0].device)
+        usable = hasattr(kernel, "is_differentiable") or not _wants_gradient(arguments)
+        return (kernel if usable else formula)(*arguments)
 
     return cast(Formula, run)
+
+
+def _wants_gradient(arguments: tuple[Any, ...]) -> bool:
+    return torch.is_grad_enabled() and any(isinstance(value, Tensor) and value.requires_grad for value in arguments)
 
 
 @functools.cache

@@ -72,7 +72,7 @@ def _stages(
         calc_compensations=antialiased,
     )
     # Through `.data`, so that the projection's backward pass reads the new radii, and skips the same Gaussians.
-    visible = cull_broken(radii.data[0], depths[0], splats, intrinsics)[None]
+    visible = cull_broken(radii.data[0], depths.detach()[0], splats, intrinsics)[None]
     opacities = splats.opacities[None]
     if antialiased:
         opacities = opacities * torch.where(visible, compensations, 0.0)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from fsnerf_plugin.ops.contracts import MAX_OPTICAL_DEPTH, Composite, Samples
-from fsnerf_plugin.ops.cuda.kernels.launch import at_most, floats, kernel, launch, load3, store3
+from fsnerf_plugin.ops.cuda.kernels.launch import at_most, differentiable, floats, kernel, launch, load3, store3
 
 _RAYS, _STRETCH = tl.constexpr(32), tl.constexpr(16)
 _MAX_OPTICAL_DEPTH = tl.constexpr(MAX_OPTICAL_DEPTH)
@@ -126,5 +126,6 @@ class FusedComposite(torch.autograd.Function):
         return *gradients, None
 
 
+@differentiable
 def composite(densities: Float[Tensor, " samples"], colors: Float[Tensor, "samples 3"], samples: Samples) -> Composite:
     return Composite(*FusedComposite.apply(densities, colors, samples))

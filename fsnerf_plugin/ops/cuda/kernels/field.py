@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from fsnerf_plugin.ops.contracts import MAX_LOG_DENSITY, Samples
-from fsnerf_plugin.ops.cuda.kernels.launch import at_most, floats, kernel, launch, load3, own_rows, store3
+from fsnerf_plugin.ops.cuda.kernels.launch import at_most, differentiable, floats, kernel, launch, load3, own_rows, store3
 
 _MAX_LOG_DENSITY = tl.constexpr(MAX_LOG_DENSITY)
 
@@ -123,6 +123,7 @@ class FusedActivate(torch.autograd.Function):
         return g_raw, g_directions.T, None
 
 
+@differentiable
 def activate(
     raw: Float[Tensor, "7 n"], directions: Float[Tensor, "n 3"], view_dependence: float
 ) -> tuple[Float[Tensor, " n"], Float[Tensor, "n 3"]]:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from fsnerf_plugin.ops.contracts import FEATURES_PER_LEVEL, HASH_PRIMES, check_tables
-from fsnerf_plugin.ops.cuda.kernels.launch import floats, kernel, launch
+from fsnerf_plugin.ops.cuda.kernels.launch import differentiable, floats, kernel, launch
 
 _POINTS = tl.constexpr(128)
 _FEATURES = tl.constexpr(FEATURES_PER_LEVEL)
@@ -150,6 +150,7 @@ class FusedHashEncode(torch.autograd.Function):
         return g_points, g_tables, None
 
 
+@differentiable
 def hash_encode(
     points: Float[Tensor, "n 3"], tables: Float[Tensor, "levels entries 4"], resolutions: Float[Tensor, " levels"]
 ) -> Float[Tensor, "n levels*4"]:

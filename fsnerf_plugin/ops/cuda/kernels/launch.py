@@ -6,8 +6,10 @@ from typing import Any
 
 import triton
 import triton.language as tl
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
+
+from fsnerf_plugin.ops.contracts import Formula
 
 BLOCK = tl.constexpr(512)
 """The rows that one program of a kernel takes."""
@@ -20,6 +22,12 @@ def kernel(function: Callable[..., None]) -> Any:
     return triton.jit(function, do_not_specialize=sizes)
 
 
+def differentiable(function: Formula) -> Formula:
+    """It has a backward pass. For the others, plain torch serves whenever a gradient is wanted."""
+    function.is_differentiable = True  # type: ignore[attr-defined]
+    return function
+
+
 def launch(function: Any, rows: int, *arguments: Any, across: int = 1, block: int = BLOCK.value) -> None:
     """The kernel gets the number of rows first. With none there is no launch."""
     if rows:
@@ -28,6 +36,10 @@ def launch(function: Any, rows: int, *arguments: Any, across: int = 1, block: in
 
 def floats(tensor: Float[Tensor, "*shape"]) -> Float[Tensor, "*shape"]:
     return tensor.float().contiguous()
+
+
+def longs(tensor: Int[Tensor, "*shape"]) -> Int[Tensor, "*shape"]:
+    return tensor.long().contiguous()
 
 
 @triton.jit
@@ -47,6 +59,12 @@ def store3(at: tl.tensor, x: tl.tensor, y: tl.tensor, z: tl.tensor, live: tl.ten
     tl.store(at, x, live)
     tl.store(at + 1, y, live)
     tl.store(at + 2, z, live)
+
+
+@triton.jit
+def normalized(x: tl.tensor, y: tl.tensor, z: tl.tensor) -> tuple:
+    length = at_least(tl.sqrt(x * x + y * y + z * z), 1e-12)
+    return x / length, y / length, z / length
 
 
 @triton.jit

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from fsnerf_plugin.ops.contracts import SSIM_C1, SSIM_C2, SSIM_WINDOW, check_images
-from fsnerf_plugin.ops.cuda.kernels.launch import BLOCK, add_total, floats, kernel, launch, own_rows
+from fsnerf_plugin.ops.cuda.kernels.launch import BLOCK, add_total, differentiable, floats, kernel, launch, own_rows
 from fsnerf_plugin.ops.plain import gaussian_window
 
 _C1, _C2 = tl.constexpr(SSIM_C1), tl.constexpr(SSIM_C2)
@@ -152,6 +152,7 @@ class FusedSimilarity(torch.autograd.Function):
         return g_image, None
 
 
+@differentiable
 def l1_and_ssim(image: Float[Tensor, "h w 3"], target: Float[Tensor, "h w 3"]) -> Float[Tensor, " 2"]:
     check_images(image, target)
     return FusedSimilarity.apply(image, target.detach())

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from fsnerf_plugin import ops
 from fsnerf_plugin.ops.contracts import FEATURES_PER_LEVEL, Field
-from fsnerf_plugin.ops.plain import decode
 
 COARSEST_RESOLUTION = 32
 START_DENSITY = 5.0
@@ -31,6 +30,7 @@ class HashField(nn.Module):
         self.register_buffer("resolutions", torch.zeros(levels))
         self.register_buffer("level_gains", torch.ones(levels))
         self.set_finest_resolution(2048)
+        self._opened: float | None = None
 
     def set_finest_resolution(self, finest: float) -> None:
         exponents = torch.linspace(math.log(COARSEST_RESOLUTION), math.log(finest), len(self.resolutions))
@@ -38,15 +38,17 @@ class HashField(nn.Module):
 
     def open_levels(self, share: float) -> None:
         """Frequency masking: the coarsest level is always open, and the others fade in one after another."""
-        levels = torch.arange(len(self.level_gains), device=self.level_gains.device)
-        self.level_gains.copy_((share * (len(levels) - 1) + 1 - levels).clamp(0, 1))
+        if share != self._opened:
+            levels, self._opened = torch.arange(len(self.level_gains), device=self.level_gains.device), share
+            self.level_gains.copy_((share * (len(levels) - 1) + 1 - levels).clamp(0, 1))
 
     def forward(
         self, points: Float[Tensor, "n 3"], directions: Float[Tensor, "n 3"]
     ) -> tuple[Float[Tensor, " n"], Float[Tensor, "n 3"]]:
         """Points lie in the unit cube. No points is no special case: the empty results still depend on the weights."""
-        features = ops.backend_for(points).hash_encode(points, self.tables, self.resolutions)
-        return decode(features, directions, self.weights())
+        backend = ops.backend_for(points)
+        features = backend.hash_encode(points, self.tables, self.resolutions)
+        return backend.decode(features, directions, self.weights())
 
     def weights(self) -> Field:
         gated = self.hidden.weight * self.level_gains.repeat_interleave(FEATURES_PER_LEVEL)

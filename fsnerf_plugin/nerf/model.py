@@ -18,7 +18,7 @@ from fsnerf_plugin.nerf.dithering import checkerboard, without_checkerboard
 from fsnerf_plugin.nerf.field import HashField
 from fsnerf_plugin.nerf.frame import Frame
 from fsnerf_plugin.nerf.normals import image_normals, ray_normals
-from fsnerf_plugin.nerf.occupancy import OccupancyGrid
+from fsnerf_plugin.nerf.occupancy import OccupancyGrid, surfaces_shown
 from fsnerf_plugin.nerf.priors import BorderRays, DepthPrior
 from fsnerf_plugin.nerf.rays import Rays, pinhole_bundle, rays_in
 from fsnerf_plugin.nerf.regularisers import depth_loss, occlusion_loss
@@ -209,19 +209,23 @@ class FsnerfModel(SceneModel):
     def get_metrics_dict(self, outputs: Outputs, batch: Batch) -> dict[str, Any]:
         samples = outputs["samples"]
         metrics = {
-            "psnr": psnr(self._squared_error(outputs["rgb"].detach(), outputs, batch)),
+            "psnr": psnr(self._squared_error(outputs, batch).detach()),
             "rays_per_batch": samples.num_rays,
             "samples_per_batch": len(samples.t_starts),
         }
         self.camera_optimizer.get_metrics_dict(metrics)
         return metrics
 
-    def _squared_error(self, rgb: Float[Tensor, "rays 3"], outputs: Outputs, batch: Batch) -> Float[Tensor, ""]:
-        return (rgb - self.target(outputs, batch)).square().sum() / max(rgb.numel(), 1)
+    def _squared_error(self, outputs: Outputs, batch: Batch) -> Float[Tensor, ""]:
+        """Kept in the outputs, since the metrics and the losses both ask."""
+        if "squared_error" not in outputs:
+            errors = outputs["rgb"] - self.target(outputs, batch)
+            outputs["squared_error"] = errors.square().sum() / max(errors.numel(), 1)
+        return outputs["squared_error"]
 
     def get_loss_dict(self, outputs: Outputs, batch: Batch, metrics_dict: Any = None) -> dict[str, Tensor]:
         config, shading, samples = self.config, outputs["shading"], outputs["samples"]
-        losses = {"rgb_loss": self._squared_error(outputs["rgb"], outputs, batch)}
+        losses = {"rgb_loss": self._squared_error(outputs, batch)}
         if config.depth_weight and "prior_distance" in batch:
             loss = depth_loss(shading.weights, samples, batch["prior_distance"] / self.frame.unit, batch["prior_trust"])
             fading = FINAL_DEPTH_PULL ** (self.progress.step / max(self.progress.total, MIN_STEPS_TO_FADE))
@@ -232,8 +236,8 @@ class FsnerfModel(SceneModel):
         self.camera_optimizer.get_loss_dict(losses)
         return losses
 
-    def saw_nothing(self, outputs: Outputs) -> bool:
-        return len(outputs["samples"].t_starts) == 0
+    def amount_seen(self, outputs: Outputs) -> float:
+        return len(outputs["samples"].t_starts)
 
     @torch.no_grad()
     def end_step(self, outputs: Outputs, optimizers: Optimizers, applied: bool) -> None:
@@ -249,11 +253,7 @@ class FsnerfModel(SceneModel):
         super().end_step(outputs, optimizers, applied)
 
     def _record(self, rays: Rays, shading: Shading, samples: Samples) -> None:
-        origins, directions = (field.index_select(0, samples.ray_indices) for field in rays[:2])
-        alphas = 1 - torch.exp(shading.densities * (samples.t_starts - samples.t_ends))
-        # Opacity counts in full until the ray is all but blocked, so that haze does not hide what lies behind it.
-        showing = torch.minimum(alphas, 10 * shading.weights)
-        points = origins + directions * samples.midpoints()[:, None]
+        points, showing = surfaces_shown(rays.origins, rays.directions, samples, shading.densities, shading.weights)
         if self.empty_cells:
             showing = showing * ~self.empty_cells(points * self.frame.unit + self.frame.centre)
         self.grid.record(points, showing)

@@ -5,6 +5,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
+from fsnerf_plugin import ops
 from fsnerf_plugin.geometry.records import Geometry
 
 TRUST_WHEN_UNCONFIRMED = 0.05
@@ -36,10 +37,21 @@ class DepthPrior(nn.Module):
         self, views: Int[Tensor, " rays"], places: Float[Tensor, "rays 2"]
     ) -> tuple[Float[Tensor, " rays"], Float[Tensor, " rays"]]:
         """Distance along each ray and how far to trust it. `places` are x and y in the photo, from 0 to below 1."""
-        layout = self.layout[views]
-        columns, rows = (places * layout[:, 1:]).long().unbind(dim=1)
-        pixels = layout[:, 0] + rows * layout[:, 1] + columns
-        return self.distances[pixels], self.trust[pixels].float()
+        return look_up_depth(views, places, self.layout, self.distances, self.trust)
+
+
+@ops.fusable
+def look_up_depth(
+    views: Int[Tensor, " rays"],
+    places: Float[Tensor, "rays 2"],
+    layout: Int[Tensor, "views 3"],
+    distances: Float[Tensor, " pixels"],
+    trust: Float[Tensor, " pixels"],
+) -> tuple[Float[Tensor, " rays"], Float[Tensor, " rays"]]:
+    layout = layout[views]
+    columns, rows = (places * layout[:, 1:]).long().unbind(dim=1)
+    pixels = layout[:, 0] + rows * layout[:, 1] + columns
+    return distances[pixels], trust[pixels].float()
 
 
 class BorderRays(nn.Module):
@@ -67,8 +79,20 @@ class BorderRays(nn.Module):
     ) -> tuple[Int[Tensor, " rays"], Float[Tensor, "rays 3"], Float[Tensor, "rays 3"], Float[Tensor, "rays 3"]]:
         """Random rays: each one's view, origin, end and colour. None if there are no borders."""
         rows = torch.randint(max(len(self.views), 1), (count if len(self.views) else 0,), device=self.views.device)
-        positions, colors, spacings = self.targets[rows].split([3, 3, 1], dim=1)
-        origins = self.cameras[self.views[rows]]
-        heading = nn.functional.normalize(positions - origins, dim=1)
-        jitter = (torch.rand_like(positions) - 0.5) * 1.5 * spacings
-        return self.views[rows], origins, positions + jitter - heading * (jitter * heading).sum(1, keepdim=True), colors
+        noise = torch.rand(len(rows), 3, device=rows.device)
+        return jittered_rays(rows, noise, self.views, self.cameras, self.targets)
+
+
+@ops.fusable
+def jittered_rays(
+    rows: Int[Tensor, " rays"],
+    noise: Float[Tensor, "rays 3"],
+    views: Int[Tensor, " n"],
+    cameras: Float[Tensor, "views 3"],
+    targets: Float[Tensor, "n 7"],
+) -> tuple[Int[Tensor, " rays"], Float[Tensor, "rays 3"], Float[Tensor, "rays 3"], Float[Tensor, "rays 3"]]:
+    positions, colors, spacings = targets[rows].split([3, 3, 1], dim=1)
+    origins = cameras[views[rows]]
+    heading = nn.functional.normalize(positions - origins, dim=1)
+    jitter = (noise - 0.5) * 1.5 * spacings
+    return views[rows], origins, positions + jitter - heading * (jitter * heading).sum(1, keepdim=True), colors

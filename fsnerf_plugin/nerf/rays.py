@@ -6,6 +6,7 @@ from jaxtyping import Float
 from nerfstudio.cameras.rays import RayBundle
 from torch import Tensor, nn
 
+from fsnerf_plugin import ops
 from fsnerf_plugin.nerf.frame import Frame
 from fsnerf_plugin.ops.contracts import Pinhole
 from fsnerf_plugin.scene.cameras import pixel_rays
@@ -33,13 +34,27 @@ def rays_in(frame: Frame, bundle: RayBundle, corrections: Float[Tensor, "cameras
         # nerfstudio's own `apply_to_raybundle` changes the bundle, and fails on exactly one ray.
         own = corrections.index_select(0, bundle.camera_indices.view(-1))
         origins, directions = origins + own[:, :, 3], (own[:, :, :3] * directions[:, None]).sum(-1)
-    nears, fars = origins.new_full((len(origins),), NEAR), origins.new_full((len(origins),), 1e10)
-    if bundle.nears is not None and bundle.fars is not None:
-        nears, fars = (limit.reshape(-1) / frame.unit for limit in (bundle.nears, bundle.fars))
-        probing = (nears == 0) & (fars > 0) & (fars < PROBE_LENGTH)
-        origins = origins - directions * probing[:, None] * ((NEAR + PROBE_MARGIN) * frame.unit)
-        fars = fars + probing * (NEAR + 2 * PROBE_MARGIN)
-    return Rays(frame(origins), directions, nears.clamp(min=NEAR), fars)
+    if bundle.nears is None or bundle.fars is None:
+        return Rays(frame(origins), directions, *(origins.new_full((len(origins),), limit) for limit in (NEAR, 1e10)))
+    stretches, limits = (bundle.nears.reshape(-1), bundle.fars.reshape(-1)), (NEAR, PROBE_LENGTH, PROBE_MARGIN)
+    origins, nears, fars = into_frame(origins, directions, *stretches, frame.centre, frame.unit, limits)
+    return Rays(origins, directions, nears, fars)
+
+
+@ops.fusable
+def into_frame(
+    origins: Float[Tensor, "rays 3"],
+    directions: Float[Tensor, "rays 3"],
+    nears: Float[Tensor, " rays"],
+    fars: Float[Tensor, " rays"],
+    centre: Float[Tensor, "3"],
+    unit: Float[Tensor, ""] | float,
+    limits: tuple[float, float, float],
+) -> tuple[Float[Tensor, "rays 3"], Float[Tensor, " rays"], Float[Tensor, " rays"]]:
+    (least_near, probe_length, probe_margin), nears, fars = limits, nears / unit, fars / unit
+    probing = (nears == 0) & (fars > 0) & (fars < probe_length)
+    origins = origins - directions * probing[:, None] * ((least_near + probe_margin) * unit)
+    return (origins - centre) / unit, nears.clamp(min=least_near), fars + probing * (least_near + 2 * probe_margin)
 
 
 def pinhole_bundle(camera: Pinhole) -> RayBundle:

@@ -4,6 +4,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from fsnerf_plugin import ops
 from fsnerf_plugin.nerf.frame import squash
 from fsnerf_plugin.ops.contracts import Samples
 
@@ -14,9 +15,15 @@ DEPTH_TOLERANCE = 0.05
 def depth_loss(
     weights: Float[Tensor, " samples"], samples: Samples, priors: Float[Tensor, " rays"], trust: Float[Tensor, " rays"]
 ) -> Float[Tensor, ""]:
-    errors = (squash(samples.midpoints()) - squash(priors).index_select(0, samples.ray_indices)) / DEPTH_TOLERANCE
-    costs = errors.square().clamp(max=1) * trust.index_select(0, samples.ray_indices)
-    return torch.dot(weights, costs) / max(samples.num_rays, 1)
+    return torch.dot(weights, costs_of_depth(priors, trust, samples, DEPTH_TOLERANCE)) / max(samples.num_rays, 1)
+
+
+@ops.fusable
+def costs_of_depth(
+    priors: Float[Tensor, " rays"], trust: Float[Tensor, " rays"], samples: Samples, tolerance: float
+) -> Float[Tensor, " samples"]:
+    errors = (squash(samples.midpoints()) - squash(priors).index_select(0, samples.ray_indices)) / tolerance
+    return errors.square().clamp(max=1) * trust.index_select(0, samples.ray_indices)
 
 
 def occlusion_loss(densities: Float[Tensor, " samples"], samples: Samples, reach: Float[Tensor, ""]) -> Tensor:

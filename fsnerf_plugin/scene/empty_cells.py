@@ -1,9 +1,10 @@
 """The free space that the start found, kept with the model so that training can hold it clear."""
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
+from fsnerf_plugin import ops
 from fsnerf_plugin.geometry.records import FreeSpace
 
 _MAX_PATH_POINTS = 64
@@ -41,6 +42,17 @@ class EmptyCells(nn.Module):
         return torch.cat([torch.cdist(part, self.path).amin(dim=1) for part in points.split(4096)])
 
     def forward(self, points: Float[Tensor, "n 3"]) -> Bool[Tensor, " n"]:
-        places = ((points.T - self.corner[:, None]) / self.cell_size).nan_to_num(0.0).clamp(min=0)
-        x, y, z = torch.minimum(places, self.shape[:, None] - 1).long()
-        return self.cells[(x * self.shape[1] + y) * self.shape[2] + z]
+        return in_cells(points, self.cells, self.shape, self.corner, float(self.cell_size))
+
+
+@ops.fusable
+def in_cells(
+    points: Float[Tensor, "n 3"],
+    cells: Bool[Tensor, " cells"],
+    shape: Int[Tensor, "3"],
+    corner: Float[Tensor, "3"],
+    cell_size: float,
+) -> Bool[Tensor, " n"]:
+    places = ((points.T - corner[:, None]) / cell_size).nan_to_num(0.0).clamp(min=0)
+    x, y, z = torch.minimum(places, shape[:, None] - 1).long()
+    return cells[(x * shape[1] + y) * shape[2] + z]

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-import torch.distributed
 from jaxtyping import Bool, Float, Int
 from numpy import ndarray
 from torch import Tensor, nn
 
+from fsnerf_plugin import ops
 from fsnerf_plugin.geometry.exposure import abrupt_part
 from fsnerf_plugin.geometry.records import View
+from fsnerf_plugin.scene.devices import merge
 
 # The share of the way to its best fit that a gain moves when its photo has been seen whole.
 RATE = 0.3
@@ -21,6 +22,9 @@ TOLERANCE = 0.02
 HANDOVER = (0.5, 0.75)
 CLIPPED = 0.99
 _MAX_LOG_GAIN = 1.5
+_OPAQUE = 0.8
+# Of a step, about this many are looked at. A quarter of them make a whole fit.
+_PIXELS = 4096
 
 
 class Exposure(nn.Module):
@@ -49,29 +53,78 @@ class Exposure(nn.Module):
     def evened(
         self, photo: Float[Tensor, "*batch 3"], views: Int[Tensor, "*batch"] | int, render: Float[Tensor, "*batch 3"]
     ) -> Float[Tensor, "*batch 3"]:
-        """The photo in the scene's look. A clipped pixel says only that the scene is at least that bright."""
-        evened = photo * self.log_gains[views].neg().exp()
-        return torch.maximum(evened, render.detach().clamp(max=1) * (photo > CLIPPED))
+        """The photo in the scene's look."""
+        return undo_gains(photo, self.log_gains[views], render.detach(), CLIPPED)
 
     @torch.no_grad()
     def learn(
         self,
-        photo: Float[Tensor, "n 3"],
-        views: Int[Tensor, " n"],
-        render: Float[Tensor, "n 3"],
-        usable: Bool[Tensor, " n"],
-        pixels_per_fit: int,
+        photo: Float[Tensor, "*batch channels"],
+        views: Int[Tensor, "*batch"] | int,
+        mask: Bool[Tensor, "*batch 1"] | None,
+        render: tuple[Float[Tensor, "*batch 3"], Float[Tensor, "*batch 1"], Float[Tensor, "*#batch 3"]],
         fraction: float,
     ) -> None:
-        """Move the gains towards those that make the render's sums the photo's. Fewer pixels move them less far."""
-        weights = (usable & (photo < CLIPPED).all(dim=1) & render.isfinite().all(dim=1))[:, None]
-        columns = torch.where(weights, torch.cat([photo, render, weights], dim=1), 0.0)
-        sums = columns.new_zeros(len(self.log_gains), 7).index_add_(0, views, columns)
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
-            torch.distributed.all_reduce(sums)
-        photo_sums, render_sums, counts = sums.split([3, 3, 1], dim=1)
-        fits = ((photo_sums + 0.01) / (render_sums.clamp(min=0) + 0.01)).log().clamp(-_MAX_LOG_GAIN, _MAX_LOG_GAIN)
-        expected = torch.lerp(self.at_start, self.abrupt, float(np.interp(fraction, HANDOVER, (0, 1))))
-        fits = expected + nn.functional.softshrink(fits - expected, TOLERANCE)
-        self.log_gains.lerp_(fits, RATE * (counts / pixels_per_fit).clamp(max=1))
-        self.log_gains -= self.log_gains.mean(dim=0)
+        """`render` is the colour, the accumulation and the background."""
+        views = photo.new_full((1,), views, dtype=torch.long) if isinstance(views, int) else views
+        mask = photo.new_ones(1, dtype=torch.bool) if mask is None else mask.flatten()
+        rows = [image.reshape(-1, image.shape[-1]) for image in (photo, *render)]
+        sums = color_sums(*rows, views, mask, len(self.log_gains), len(rows[0]) // _PIXELS | 1, (CLIPPED, _OPAQUE))
+        merge(sums)
+        handover, limits = float(np.interp(fraction, HANDOVER, (0, 1))), (RATE, TOLERANCE, _MAX_LOG_GAIN)
+        fit_gains(self.log_gains, sums, self.at_start, self.abrupt, handover, _PIXELS // 4, limits)
+
+
+@ops.fusable
+def undo_gains(
+    photo: Float[Tensor, "*batch 3"],
+    log_gains: Float[Tensor, "*#batch 3"],
+    render: Float[Tensor, "*batch 3"],
+    clipped: float,
+) -> Float[Tensor, "*batch 3"]:
+    """A clipped pixel says only that the scene is at least that bright."""
+    return torch.maximum(photo * log_gains.neg().exp(), render.clamp(max=1) * (photo > clipped))
+
+
+@ops.fusable
+def color_sums(
+    photo: Float[Tensor, "n channels"],
+    rgb: Float[Tensor, "n 3"],
+    accumulation: Float[Tensor, "n 1"],
+    background: Float[Tensor, "#n 3"],
+    views: Int[Tensor, " #n"],
+    mask: Bool[Tensor, " #n"],
+    photos: int,
+    stride: int,
+    limits: tuple[float, float],
+) -> Float[Tensor, "photos 7"]:
+    """Of each photo: its colours, the render's, and their count, over every `stride`th pixel where both are opaque."""
+    (clipped, opaque), count = limits, len(photo)
+    photo, rgb, opacity, background, views, mask = (
+        values.expand(count, *values.shape[1:])[::stride].contiguous()
+        for values in (photo, rgb, accumulation, background, views, mask)
+    )
+    colors, render = photo[:, :3], (rgb - (1 - opacity) * background) / opacity
+    usable = mask & (opacity[:, 0] > opaque) & (photo[:, 3:] == 1).all(dim=1)
+    weights = (usable & (colors < clipped).all(dim=1) & render.isfinite().all(dim=1))[:, None]
+    columns = torch.where(weights, torch.cat([colors, render, weights], dim=1), 0.0)
+    return columns.new_zeros(photos, 7).index_add_(0, views, columns)
+
+
+@ops.fusable
+def fit_gains(
+    log_gains: Float[Tensor, "photos 3"],
+    sums: Float[Tensor, "photos 7"],
+    at_start: Float[Tensor, "photos 3"],
+    abrupt: Float[Tensor, "photos 3"],
+    handover: float,
+    pixels_per_fit: int,
+    limits: tuple[float, float, float],
+) -> None:
+    """Move the gains towards those that make the render's sums the photo's. Fewer pixels move them less far."""
+    (rate, tolerance, most), (photo_sums, render_sums, counts) = limits, sums.split([3, 3, 1], dim=1)
+    fits = ((photo_sums + 0.01) / (render_sums.clamp(min=0) + 0.01)).log().clamp(-most, most)
+    expected = torch.lerp(at_start, abrupt, handover)
+    fits = expected + nn.functional.softshrink(fits - expected, tolerance)
+    log_gains.lerp_(fits, rate * (counts / pixels_per_fit).clamp(max=1))
+    log_gains -= log_gains.mean(dim=0)

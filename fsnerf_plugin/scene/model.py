@@ -15,6 +15,7 @@ from nerfstudio.models.base_model import Model, ModelConfig
 from nerfstudio.utils import colormaps
 from torch import Tensor
 
+from fsnerf_plugin import ops
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.geometry.records import Geometry
 from fsnerf_plugin.ops.contracts import Pinhole
@@ -29,7 +30,14 @@ Outputs = dict[str, Any]
 Batch = dict[str, Any]
 
 _COVERAGE_REFRESHES = 5
-_EXPOSURE_PIXELS = 4096
+_LEAST_OPACITY_FOR_DEPTH = 1e-3
+
+
+@ops.fusable
+def depth_or_far(
+    summed: Float[Tensor, "*batch 1"], accumulation: Float[Tensor, "*batch 1"], least: float, far: float
+) -> Float[Tensor, "*batch 1"]:
+    return torch.where(accumulation > least, summed / accumulation.clamp(min=least), far)
 
 
 @dataclass
@@ -58,7 +66,6 @@ class SceneModel(Model):
     config: SceneModelConfig
     method_name: ClassVar[str]
     cuda_extension: ClassVar[Literal["nerfacc", "gsplat"]]
-    one_device_because: ClassVar[str | None] = None
     empty_step_advice: ClassVar[str]
 
     default_background: Float[Tensor, "3"]
@@ -84,6 +91,19 @@ class SceneModel(Model):
         self.register_buffer("far_distance", torch.tensor(10.0))
         self.register_buffer("confirmed_share", torch.tensor(-1.0))
 
+    def to(self, *args: Any, **kwargs: Any) -> "SceneModel":
+        """Buffers that are single numbers stay on the host, where a step can read them without waiting for a GPU."""
+        numbers = [
+            (module, name, buffer)
+            for module in self.modules()
+            for name, buffer in module.named_buffers(recurse=False)
+            if buffer.dim() == 0
+        ]
+        torch.nn.Module.to(self, *args, **kwargs)
+        for module, name, buffer in numbers:
+            setattr(module, name, buffer)
+        return self
+
     def warm_up(self) -> None:
         """Run every kernel once. The viewer can interrupt a render at any line, which a compile would not survive."""
         raise NotImplementedError
@@ -91,8 +111,8 @@ class SceneModel(Model):
     def render_z(self, camera: Pinhole) -> Float[Tensor, "h w"]:
         raise NotImplementedError
 
-    def saw_nothing(self, outputs: Outputs) -> bool:
-        """Whether a training step had nothing to learn from."""
+    def amount_seen(self, outputs: Outputs) -> Float[Tensor, ""] | float:
+        """Above 0 if a training step had something to learn from."""
         raise NotImplementedError
 
     def start_from(self, geometry: Geometry) -> None:
@@ -124,22 +144,9 @@ class SceneModel(Model):
 
     @torch.no_grad()
     def learn_exposure(self, outputs: Outputs, batch: Batch) -> None:
-        """From an even sample of the step's pixels: those where both the photo and the render are opaque."""
-        if not self.exposure.is_learned:
-            return
-        stride = batch["image"][..., 0].numel() // _EXPOSURE_PIXELS | 1
-
-        def sample(values: Tensor) -> Tensor:
-            return values.flatten(0, -2)[::stride].contiguous()
-
-        photo, opacity = sample(batch["image"]), sample(outputs["accumulation"])
-        views = batch["views"]
-        views = photo.new_full((len(photo),), views, dtype=torch.long) if isinstance(views, int) else views[::stride]
-        background = outputs["background"] if outputs["background"].ndim == 1 else sample(outputs["background"])
-        render = (sample(outputs["rgb"]) - (1 - opacity) * background) / opacity
-        usable = (opacity[:, 0] > 0.8) & (photo[:, 3:] == 1).all(dim=1)
-        usable &= sample(batch["mask"])[:, 0] if "mask" in batch else True
-        self.exposure.learn(photo[:, :3], views, render, usable, _EXPOSURE_PIXELS // 4, self.progress.fraction)
+        if self.exposure.is_learned:
+            render = outputs["rgb"], outputs["accumulation"], outputs["background"]
+            self.exposure.learn(batch["image"], batch["views"], batch.get("mask"), render, self.progress.fraction)
 
     def begin_step(self, progress: Progress) -> None:
         self.progress = progress
@@ -167,7 +174,7 @@ class SceneModel(Model):
         return on_background(photo, outputs["background"])
 
     def mean_depth(self, summed: Float[Tensor, "*batch 1"], accumulation: Float[Tensor, "*batch 1"]) -> Tensor:
-        return torch.where(accumulation > 1e-3, summed / accumulation.clamp(min=1e-3), self.far_distance)
+        return depth_or_far(summed, accumulation, _LEAST_OPACITY_FOR_DEPTH, float(self.far_distance))
 
     def get_training_callbacks(self, training_callback_attributes: Any) -> list:
         return []

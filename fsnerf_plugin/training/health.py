@@ -1,13 +1,14 @@
 """Decides whether a step may be applied, and stops a run that has stalled."""
 
+import math
 from collections.abc import Iterable
 from typing import Literal
 
 import torch
-import torch.distributed
 from jaxtyping import Float
 from torch import Tensor
 
+from fsnerf_plugin import ops
 from fsnerf_plugin.console import warn
 
 Fault = Literal["empty", "not finite"]
@@ -18,14 +19,17 @@ def all_finite(tensors: Iterable[Float[Tensor, "..."]]) -> bool:
     return bool(torch.stack([tensor.detach().sum() for tensor in tensors]).isfinite().all())
 
 
-def find_fault(loss: Float[Tensor, ""], parameters: Iterable[Tensor], saw_nothing: bool, shared: bool) -> Fault | None:
-    """With `shared`, all ranks get one answer: their gradients are averaged, so they must step or skip together."""
-    broken = not all_finite([loss, *(parameter.grad for parameter in parameters if parameter.grad is not None)])
-    if shared:
-        flags = torch.tensor([broken, not saw_nothing], dtype=torch.int32, device=loss.device)
-        torch.distributed.all_reduce(flags)
-        broken, saw_nothing = bool(flags[0]), not flags[1]
-    return "not finite" if broken else "empty" if saw_nothing else None
+def examine(
+    loss: Float[Tensor, ""], parameters: Iterable[Tensor], seen: Float[Tensor, ""] | float
+) -> tuple[bool, bool]:
+    """Whether the loss or a gradient is not finite, and whether anything was seen. It waits for the device once."""
+    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+    numbers = ops.backend_for(loss).checksums([loss, *gradients])
+    if isinstance(seen, Tensor):
+        *sums, seen = torch.stack([*numbers, seen]).tolist()
+    else:
+        sums = torch.stack(numbers).tolist()
+    return not all(map(math.isfinite, sums)), bool(seen > 0)
 
 
 class Health:

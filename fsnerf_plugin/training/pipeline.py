@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 import torch
 from nerfstudio.pipelines.base_pipeline import Pipeline, VanillaPipeline, VanillaPipelineConfig
-from torch.nn.parallel import DistributedDataParallel
 from tyro.conf import Suppress
 
 from fsnerf_plugin.console import say, warn, while_slow
@@ -103,20 +102,12 @@ class FsnerfPipeline(VanillaPipeline):
         with while_slow("compiling kernels for this processor, which is needed only once"):
             self.model.warm_up()
 
-    def share_between_devices(self) -> None:
-        """Buffers are not broadcast: the ranks merge what their rays found, and keep their own batch sizes."""
-        device_ids = [self.device] if self.device.type == "cuda" else None
-        self._model = DistributedDataParallel(
-            self.model, device_ids=device_ids, find_unused_parameters=True, broadcast_buffers=False
-        )
-
     def get_train_loss_dict(self, step: int) -> tuple[Outputs, dict[str, torch.Tensor], dict[str, Any]]:
         inputs, batch = self.model.with_priors(*self.datamanager.next_train(step, **self.model.batch_wanted()))
         outputs = self._model(inputs)
         metrics = self.model.get_metrics_dict(outputs, batch)
         losses = self.model.get_loss_dict(outputs, batch, metrics)
-        self.model.learn_exposure(outputs, batch)
-        return outputs, losses, metrics
+        return outputs | {"batch": batch}, losses, metrics
 
     def get_average_eval_image_metrics(
         self, step: int | None = None, output_path: Path | None = None, get_std: bool = False

@@ -3,8 +3,11 @@
 from typing import Any
 
 import torch
+from jaxtyping import Float, Int
 from nerfstudio.cameras.rays import RayBundle
+from torch import Tensor
 
+from fsnerf_plugin import ops
 from fsnerf_plugin.capture.dataset import PhotoDataset
 
 
@@ -30,20 +33,29 @@ class PixelTable:
         self.origins = cameras.camera_to_worlds[:, :, 3]
         opencv_axes = cameras.camera_to_worlds[:, :, :3] * torch.tensor([1.0, -1.0, -1.0])
         self.pixel_to_world = opencv_axes @ cameras.get_intrinsics_matrices().inverse()
+        for name, table in vars(self).items():
+            if isinstance(table, Tensor):
+                setattr(self, name, table.to(device))
 
     def sample(self, count: int) -> tuple[RayBundle, dict[str, Any]]:
         # Sorted, so that neighbouring rays read neighbouring memory.
-        rows = torch.randint(len(self.colors), (count,)).sort().values
+        rows = torch.randint(len(self.colors), (count,), device=self.device).sort().values
         views = torch.searchsorted(self.starts, rows, right=True) - 1
         pixels = rows - self.starts[views] if self.pixels is None else self.pixels[rows]
-        sizes = self.sizes[views]
-        centres = torch.stack([pixels % sizes[:, 0], pixels // sizes[:, 0]], dim=1) + 0.5
-        matrices = self.pixel_to_world[views]
-        directions = matrices[..., 0] * centres[:, :1] + matrices[..., 1] * centres[:, 1:] + matrices[..., 2]
-        bundle = RayBundle(
-            origins=self.origins[views].to(self.device),
-            directions=torch.nn.functional.normalize(directions, dim=1).to(self.device),
-            pixel_area=None,
-            camera_indices=views[:, None].to(self.device),
-        )
-        return bundle, {"image": self.colors[rows].to(self.device) / 255, "places": (centres / sizes).to(self.device)}
+        directions, places = rays_through(views, pixels, self.sizes, self.pixel_to_world)
+        bundle = RayBundle(self.origins[views], directions, pixel_area=None, camera_indices=views[:, None])
+        return bundle, {"image": self.colors[rows] / 255, "places": places}
+
+
+@ops.fusable
+def rays_through(
+    views: Int[Tensor, " rays"],
+    pixels: Int[Tensor, " rays"],
+    sizes: Int[Tensor, "views 2"],
+    pixel_to_world: Float[Tensor, "views 3 3"],
+) -> tuple[Float[Tensor, "rays 3"], Float[Tensor, "rays 2"]]:
+    """The direction through each pixel's centre, and where that is in its photo, from 0 to 1."""
+    sizes, matrices = sizes[views], pixel_to_world[views]
+    centres = torch.stack([pixels % sizes[:, 0], pixels // sizes[:, 0]], dim=1) + 0.5
+    directions = matrices[..., 0] * centres[:, :1] + matrices[..., 1] * centres[:, 1:] + matrices[..., 2]
+    return torch.nn.functional.normalize(directions, dim=1), centres / sizes

@@ -74,15 +74,9 @@ class RunFlags(TrainerConfig):
                 if not 0 <= (value := getattr(parts["optimizer"], name)) < float("inf"):
                     flag = f"--optimizers.{group}.optimizer.{name}".replace("_", "-")
                     raise FsnerfError(f"{flag} is {value}. Give 0 or more.")
-        if self.machine.num_devices * self.machine.num_machines > 1:
-            if reason := self.pipeline.model._target.one_device_because:
-                raise FsnerfError(
-                    f"{self.method_name} trains on one device: {reason}. Leave out --machine.num-devices."
-                )
-            if not torch.cuda.is_available() and not torch.distributed.is_initialized():
-                raise FsnerfError(
-                    "several devices need NVIDIA GPUs. Leave out --machine.num-devices: all cores are used."
-                )
+        several = self.machine.num_devices * self.machine.num_machines > 1
+        if several and not torch.cuda.is_available() and not torch.distributed.is_initialized():
+            raise FsnerfError("several devices need NVIDIA GPUs. Leave out --machine.num-devices: all cores are used.")
         folder, resumed = self.get_checkpoint_dir(), self.resumed_checkpoint()
         datamanager = self.pipeline.datamanager
         if resumed and not (self.data or datamanager.data) and datamanager.dataparser.data == Path():

@@ -17,10 +17,11 @@ from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.scene.schedule import Progress
 from fsnerf_plugin.training import checkpoints, record
 from fsnerf_plugin.training.device import choose_device
-from fsnerf_plugin.training.health import Fault, Health, all_finite, find_fault
+from fsnerf_plugin.training.health import Fault, Health, all_finite, examine
 from fsnerf_plugin.training.memory import reuse_freed_memory
 from fsnerf_plugin.training.migrations import RECORD
 from fsnerf_plugin.training.pipeline import FsnerfPipeline
+from fsnerf_plugin.training.ranks import RankLostError, Ranks
 from fsnerf_plugin.training.run_flags import RunFlags
 
 # After this many bad steps in a row, the model is not fit to replace a checkpoint.
@@ -44,7 +45,7 @@ class FsnerfTrainer(Trainer):
         config.machine.device_type = requested
         if world_size > 1 and self.device != "cpu":
             torch.cuda.set_device(self.device)
-        self.health = Health()
+        self.health, self.ranks = Health(), Ranks(world_size)
         self._resumed: checkpoints.Checkpoint | None = None
         self._fault: Fault | None = None
         self._interrupted = False
@@ -77,8 +78,7 @@ class FsnerfTrainer(Trainer):
             pipeline.load_pipeline(self._resumed["pipeline"], self._resumed["step"])
         self.total_steps = config.max_num_iterations = config.max_num_iterations or pipeline.default_steps()
         pipeline.model.begin_step(Progress(max(self._last_step, 0), self.total_steps))
-        if self.world_size > 1:
-            pipeline.share_between_devices()
+        self.ranks.start_alike(pipeline.model)
         record.adopt_views(config.pipeline.datamanager.dataparser, pipeline.record())
         check_main_thread(type(config).store)(config)
         where = f"the CPU (threads: {torch.get_num_threads()})" if self.device == "cpu" else self.device
@@ -96,33 +96,40 @@ class FsnerfTrainer(Trainer):
 
     def train_iteration(self, step: int) -> TRAIN_INTERATION_OUTPUT:
         model, progress = self.pipeline.model, Progress(step, self.total_steps)
-        self._seed(step)
+        self._seed(step, self.ranks.own)
         model.begin_step(progress)
         self.optimizers.zero_grad_all()
         outputs, losses, metrics = self.pipeline.get_train_loss_dict(step)
         loss = torch.stack(list(losses.values())).sum()
         loss.backward()
-        self._fault = find_fault(loss, model.parameters(), model.saw_nothing(outputs), self.world_size > 1)
+        # All ranks step, skip or stop together.
+        flags = *examine(loss, model.parameters(), model.amount_seen(outputs)), self._interrupted
+        broken, saw_something, interrupted = self.ranks.roll_call(*flags)
+        self._fault = "not finite" if broken else None if saw_something else "empty"
+        self._interrupted |= interrupted
+        model.learn_exposure(outputs, outputs["batch"])
         # Even with gradients of zero, Adam's momentum would move the parameters.
         if self._fault is None:
+            self.ranks.sum_gradients(model.parameters())
             for name, optimizer in self.optimizers.optimizers.items():
                 flags, group = self.config.optimizers[name]["optimizer"], optimizer.param_groups[0]
                 group["lr"] = flags.lr_at(progress.fraction) * model.learning_rate_unit(name)
                 group["weight_decay"] = flags.weight_decay * model.weight_decay_factor()
             self.optimizers.optimizer_step_all()
+        if self.ranks.several:
+            self._seed(step, -1)  # densification draws random numbers, and must draw the same on all ranks
         model.end_step(outputs, self.optimizers, applied=self._fault is None)
         self._last_step = step
         self.health.note(step, self._fault)
         if self.health.streak >= min(self.config.max_bad_steps, max(self.total_steps, _SUSPECT_STREAK)):
             raise self._stalled()
-        if step + 1 >= self.total_steps or self._interrupted:
+        if step + 1 >= self.total_steps or interrupted:
             self.stop_training = True
         metrics["skipped_steps"] = sum(self.health.skipped.values())
         return loss.detach(), {name: value.detach() for name, value in losses.items()}, metrics
 
-    def _seed(self, step: int) -> None:
+    def _seed(self, step: int, rank: int) -> None:
         """A step's randomness depends on nothing that came before it: not on a viewer, nor on an interruption."""
-        rank = torch.distributed.get_rank() if self.world_size > 1 else 0
         seed = hash((self.config.machine.seed, rank, step)) % 2**32
         torch.default_generator.manual_seed(seed)
         if self.device != "cpu":
@@ -166,8 +173,14 @@ class FsnerfTrainer(Trainer):
         if threading.current_thread() is threading.main_thread():
             previous = signal.signal(signal.SIGINT, self._on_interrupt)
             self._restore_interrupt = lambda: signal.signal(signal.SIGINT, previous)  # type: ignore[assignment]
+            if self.ranks.several:  # what nerfstudio's launcher sends its ranks on Ctrl-C
+                signal.signal(signal.SIGTERM, self._on_interrupt)
         try:
             super().train()
+            self.ranks.part()
+        except RankLostError:
+            self.save_checkpoint(self._last_step)
+            raise
         finally:
             self._restore_interrupt()
             self._stop_drawing()
@@ -181,7 +194,11 @@ class FsnerfTrainer(Trainer):
 
     def _on_interrupt(self, *_: Any) -> None:
         """Finish the step and save. A second Ctrl-C stops at once."""
-        self._interrupted = self.stop_training = True
+        self._interrupted = True
+        if self.ranks.several:
+            self.training_state = "training"  # the others hear of it in a step
+        else:
+            self.stop_training = True
         self._restore_interrupt()
 
     def _after_train(self) -> None:
@@ -190,9 +207,10 @@ class FsnerfTrainer(Trainer):
             raise self._stalled()
         if self._interrupted:
             self.save_checkpoint(self._last_step)
-            if self._last_step >= 0:
+            if self._last_step >= 0 and self.ranks.own == 0:
                 resume = f"--load-dir {shlex.quote(str(self.checkpoint_dir))}"
                 say(f"saved step {self._last_step:,}. To carry on, add {resume} after the method's name.")
+            self.ranks.part()
             raise SystemExit(130)
         if any(self.health.skipped.values()):
             warn("steps skipped: " + ", ".join(f"{count} {fault}" for fault, count in self.health.skipped.items()))

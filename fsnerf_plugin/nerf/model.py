@@ -19,7 +19,7 @@ from fsnerf_plugin.nerf.field import HashField
 from fsnerf_plugin.nerf.frame import Frame
 from fsnerf_plugin.nerf.normals import image_normals, ray_normals
 from fsnerf_plugin.nerf.occupancy import OccupancyGrid, surfaces_shown
-from fsnerf_plugin.nerf.priors import BorderRays, DepthPrior
+from fsnerf_plugin.nerf.priors import BorderRays, DepthPrior, with_borders
 from fsnerf_plugin.nerf.rays import Rays, pinhole_bundle, rays_in
 from fsnerf_plugin.nerf.regularisers import depth_loss, occlusion_loss
 from fsnerf_plugin.nerf.renderer import Shading, draw, march, shade
@@ -43,6 +43,7 @@ GRID_UPDATES = 24
 BORDER_SHARE = 0.04
 # As a share of the way. From the camera, a made-up ray would wear away what other photos saw on that way.
 BORDER_RAY_START = 0.85
+BORDER_TRUST = 0.05
 FEWEST_RAYS = 16
 MAX_EMPTY_EXPORT_RAYS = 500_000
 
@@ -166,23 +167,11 @@ class FsnerfModel(SceneModel):
 
     def with_priors(self, bundle: RayBundle, batch: Batch) -> tuple[RayBundle, Batch]:
         distances, trust = self.depth_prior(bundle.camera_indices[:, 0], batch["places"])
-        views, origins, ends, colors = self.border_rays(int(BORDER_SHARE * len(distances)))
-        lengths = (ends - origins).norm(dim=1)
-        extended = RayBundle(
-            origins=torch.cat([bundle.origins, origins]),
-            directions=torch.cat([bundle.directions, (ends - origins) / lengths[:, None]]),
-            pixel_area=None,
-            camera_indices=torch.cat([bundle.camera_indices, views[:, None]]),
-            nears=torch.cat([torch.zeros_like(distances), BORDER_RAY_START * lengths])[:, None],
-            fars=lengths.new_full((len(distances) + len(lengths), 1), 1e10),
-        )
-        colors = nn.functional.pad(colors, (0, batch["image"].shape[1] - 3), value=1.0)
-        return extended, {
-            "image": torch.cat([batch["image"], colors]),
-            "views": extended.camera_indices[:, 0],
-            "prior_distance": torch.cat([distances, lengths]),
-            "prior_trust": torch.cat([trust, torch.full_like(lengths, 0.05)]),
-        }
+        photos = bundle.origins, bundle.directions, bundle.camera_indices[:, 0], batch["image"], distances, trust
+        borders, limits = self.border_rays(int(BORDER_SHARE * len(distances))), (BORDER_RAY_START, BORDER_TRUST)
+        origins, directions, views, image, distances, trust, nears, fars = with_borders(*photos, borders, limits)
+        extended = RayBundle(origins, directions, None, views[:, None], nears[:, None], fars[:, None])
+        return extended, {"image": image, "views": views, "prior_distance": distances, "prior_trust": trust}
 
     def begin_step(self, progress: Progress) -> None:
         super().begin_step(progress)

@@ -96,3 +96,29 @@ def jittered_rays(
     heading = nn.functional.normalize(positions - origins, dim=1)
     jitter = (noise - 0.5) * 1.5 * spacings
     return views[rows], origins, positions + jitter - heading * (jitter * heading).sum(1, keepdim=True), colors
+
+
+@ops.fusable
+def with_borders(
+    origins: Float[Tensor, "rays 3"],
+    directions: Float[Tensor, "rays 3"],
+    views: Int[Tensor, " rays"],
+    image: Float[Tensor, "rays channels"],
+    distances: Float[Tensor, " rays"],
+    trust: Float[Tensor, " rays"],
+    borders: tuple[Int[Tensor, " n"], Float[Tensor, "n 3"], Float[Tensor, "n 3"], Float[Tensor, "n 3"]],
+    limits: tuple[float, float],
+) -> tuple[Tensor, ...]:
+    """The first six with the rays of `BorderRays` after them, and then where all the rays start and end."""
+    (border_views, cameras, ends, colors), (start, border_trust) = borders, limits
+    lengths = (ends - cameras).norm(dim=1)
+    return (
+        torch.cat([origins, cameras]),
+        torch.cat([directions, (ends - cameras) / lengths[:, None]]),
+        torch.cat([views, border_views]),
+        torch.cat([image, nn.functional.pad(colors, (0, image.shape[1] - 3), value=1.0)]),
+        torch.cat([distances, lengths]),
+        torch.cat([trust, torch.full_like(lengths, border_trust)]),
+        torch.cat([torch.zeros_like(distances), start * lengths]),
+        lengths.new_full((len(distances) + len(lengths),), 1e10),
+    )

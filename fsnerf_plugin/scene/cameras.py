@@ -23,8 +23,10 @@ def to_pinhole(camera: Cameras, device: torch.device, pose: Float[Tensor, "3 4"]
     """One camera, optionally at another pose."""
     pose = camera.camera_to_worlds.reshape(-1, 4)[:3] if pose is None else pose
     fx, fy, cx, cy = (float(value) for value in (camera.fx, camera.fy, camera.cx, camera.cy))
-    intrinsics = torch.tensor([[fx, 0, cx], [0, fy, cy], [0, 0, 1]], device=device)
-    return Pinhole(to_viewmat(pose.to(device)), intrinsics, int(camera.width), int(camera.height))
+    matrices = to_viewmat(pose), torch.tensor([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
+    # A camera on the host is sent without waiting for the GPU. The other way, the copy would be read too soon.
+    viewmat, intrinsics = (matrix.to(device, non_blocking=matrix.is_cpu) for matrix in matrices)
+    return Pinhole(viewmat, intrinsics, int(camera.width), int(camera.height))
 
 
 def resized(camera: Pinhole, width: int, height: int) -> Pinhole:

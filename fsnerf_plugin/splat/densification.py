@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from fsnerf_plugin.console import warn
 from fsnerf_plugin.ops.contracts import Raster
+from fsnerf_plugin.scene.devices import merge
 from fsnerf_plugin.splat.gaussians import finite_rows
 
 MIN_OPACITY = 0.01
@@ -48,6 +49,8 @@ class Densifier(nn.Module):
     def refine(self, gaussians: nn.ParameterDict, optimizers: Optimizers, budget: int) -> nn.ParameterDict:
         """New parameters, with the optimisers moved over to them. The old ones stay whole for whoever is reading."""
         params, adams = dict(gaussians.items()), optimizers.optimizers
+        for statistic in (self.pulls, self.sightings, self.radii):
+            merge(statistic)
         sightings = self.sightings.clamp(min=1)
         state = {"pulls": self.pulls / sightings, "radii": self.radii / sightings}
         ops.remove(params, adams, state, ~self._survivors(params))

@@ -23,6 +23,7 @@ from fsnerf_plugin.geometry.records import Geometry, Points
 from fsnerf_plugin.ops.contracts import BLUR, Pinhole, Raster, Splats
 from fsnerf_plugin.scene.cameras import is_pinhole, pixel_rays, resized, to_pinhole
 from fsnerf_plugin.scene.coverage import on_grid
+from fsnerf_plugin.scene.devices import merge
 from fsnerf_plugin.scene.metrics import psnr
 from fsnerf_plugin.scene.model import Batch, Outputs, SceneModel, SceneModelConfig
 from fsnerf_plugin.scene.strengths import Strengths, few_view_strength
@@ -88,7 +89,6 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
     config: FsnerfSplatModelConfig
     method_name = "fsnerf-splat"
     cuda_extension = "gsplat"
-    one_device_because = "adding and removing Gaussians replaces the parameters that the devices would share"
     empty_step_advice = (
         "no Gaussian is in view of the training cameras. The poses may be wrong; if Gaussians faded or flew off, "
         "lower --pipeline.model.opacity-decay or --optimizers.means.optimizer.lr"
@@ -238,7 +238,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         losses = {"l1_loss": (1 - self.config.ssim_weight) * l1, "ssim_loss": self.config.ssim_weight * (1 - ssim)}
         if self.config.smoothness_weight:
             solid = outputs["accumulation"].detach() > 0.5
-            rough = roughness(outputs["depth"], solid & batch.get("mask", True), target)
+            rough = roughness(outputs["depth"], solid & batch["mask"] if "mask" in batch else solid, target)
             losses["smoothness_loss"] = self.config.smoothness_weight * self.strengths["smoothness"] * rough
         if weight := self.config.size_weight * self.strengths["size"]:
             losses["size_loss"] = weight * size_on_screen(outputs["log_scales"], outputs["raster"])
@@ -252,13 +252,15 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
             outputs["compared"] = tuple(image * batch["mask"] for image in pair) if "mask" in batch else pair
         return outputs["compared"]
 
-    def saw_nothing(self, outputs: Outputs) -> bool:
-        return not outputs["accumulation"].detach().max() > 0
+    def amount_seen(self, outputs: Outputs) -> Float[Tensor, ""]:
+        return outputs["accumulation"].detach().max()
 
     def end_step(self, outputs: Outputs, optimizers: Optimizers, applied: bool) -> None:
         if applied:
             decay = self.config.opacity_decay * self.strengths["opacity_decay"]
-            fade(self.gauss_params["opacities"], outputs["raster"].radii > 0, decay)
+            visible = outputs["raster"].radii > 0
+            merge(visible.view(torch.uint8), "MAX")
+            fade(self.gauss_params["opacities"], visible, decay)
             self.densifier.record(outputs["raster"], outputs["stride"])
         refining = self.progress.ends_one_of(REFINEMENTS, MIN_STEPS_BETWEEN_REFINEMENTS)
         if self.empty_cells and (refining or self.progress.is_last):

@@ -1,9 +1,10 @@
 """What keeps splats from fitting a few photos in ways that no other view bears out."""
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from fsnerf_plugin import ops
 from fsnerf_plugin.ops.contracts import Raster
 
 # Smoothness is judged at about this many pixels a side, whatever the size of the photos.
@@ -26,7 +27,12 @@ def fade(logits: Float[Tensor, "n 1"], visible: Bool[Tensor, " n"], decay: float
     """Scale opacity by 1 - decay, so that only what the photos keep asking for stays. What is out of view is spared."""
     if decay > 0:
         # In odds, o (1 - d) / (1 - o (1 - d)) is the old odds divided by 1 + d (1 + odds) / (1 - d).
-        logits -= logits.clamp(max=20).exp_().add_(1).mul_(decay / (1 - decay)).log1p_().mul_(visible[:, None])
+        lower_odds(logits, visible, decay / (1 - decay))
+
+
+@ops.fusable
+def lower_odds(logits: Float[Tensor, "n 1"], visible: Bool[Tensor, " n"], rate: float) -> None:
+    logits -= logits.clamp(max=20).exp_().add_(1).mul_(rate).log1p_().mul_(visible[:, None])
 
 
 def roughness(
@@ -35,23 +41,43 @@ def roughness(
     """Relative steps in depth between neighbouring solid pixels of like colour, on a grid that starts at random."""
     stride = max(round(max(depth.shape) / SMOOTHNESS_SIDE), 1)
     top, left = (int(torch.randint(min(stride, side), ())) for side in depth.shape[:2])
+    return steps_in_depth(depth, solid, photo, (top, left, stride), (COLOR_EDGE, DEPTH_EDGE))
+
+
+@ops.fusable
+def steps_in_depth(
+    depth: Float[Tensor, "h w 1"],
+    solid: Bool[Tensor, "h w 1"],
+    photo: Float[Tensor, "h w 3"],
+    grid: tuple[int, int, int],
+    edges: tuple[float, float],
+) -> Float[Tensor, ""]:
+    (top, left, stride), (color_edge, depth_edge) = grid, edges
     depth, solid, photo = (
         image[top::stride, left::stride].permute(2, 0, 1).contiguous() for image in (depth, solid, photo)
     )
     log_depth, costs = depth.log(), []
     for axis in (1, 2):
         pairs = solid.shape[axis] - 1
-        likeness = photo.diff(dim=axis).abs_().sum(dim=0).div_(-3 * COLOR_EDGE).exp_()
+        likeness = photo.diff(dim=axis).abs_().sum(dim=0).div_(-3 * color_edge).exp_()
         likeness = likeness * (solid.narrow(axis, 0, pairs) & solid.narrow(axis, 1, pairs))
-        costs.append((likeness * (log_depth.diff(dim=axis).abs() / DEPTH_EDGE).log1p()).sum())
-    return (costs[0] + costs[1]) * (DEPTH_EDGE / depth.numel())
+        costs.append((likeness * (log_depth.diff(dim=axis).abs() / depth_edge).log1p()).sum())
+    return (costs[0] + costs[1]) * (depth_edge / depth.numel())
 
 
 def size_on_screen(log_scales: Float[Tensor, "n 3"], raster: Raster) -> Float[Tensor, ""]:
     """The Gaussians' axes in pixels, per pixel. Those centred outside are spared: they fill what no photo saw."""
-    (height, width, _), (x, y) = raster.rgb.shape, raster.means2d.detach()[0].unbind(dim=1)
+    height, width, _ = raster.rgb.shape
+    return axes_in_pixels(log_scales, raster.radii, raster.means2d.detach()[0], (height, width))
+
+
+@ops.fusable
+def axes_in_pixels(
+    log_scales: Float[Tensor, "n 3"], radii: Int[Tensor, " n"], centres: Float[Tensor, "n 2"], size: tuple[int, int]
+) -> Float[Tensor, ""]:
+    (height, width), (x, y) = size, centres.unbind(dim=1)
     first, second, third = log_scales.detach().unbind(dim=1)
     longest = torch.maximum(torch.maximum(first, second), third)
     # A radius is about three times the longest axis.
-    pixels = raster.radii * (raster.radii > 2) * ((x > 0) & (x < width) & (y > 0) & (y < height)) / (3 * height * width)
+    pixels = radii * (radii > 2) * ((x > 0) & (x < width) & (y > 0) & (y < height)) / (3 * height * width)
     return torch.dot(pixels, (log_scales - longest[:, None]).exp().sum(dim=1))

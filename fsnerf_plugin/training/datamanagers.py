@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,11 @@ from nerfstudio.data.datamanagers.base_datamanager import VanillaDataManager, Va
 from nerfstudio.data.pixel_samplers import PixelSamplerConfig
 from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader, RandIndicesEvalDataloader
 from nerfstudio.data.utils.nerfstudio_collate import nerfstudio_collate
+from nerfstudio.utils import comms
 from tyro.conf import Suppress
 
 from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
-from fsnerf_plugin.capture.dataset import PhotoDataset
+from fsnerf_plugin.capture.dataset import Photo, PhotoDataset
 from fsnerf_plugin.capture.outputs import to_cameras
 from fsnerf_plugin.training.pixels import PixelTable
 
@@ -104,26 +106,35 @@ class RayDataManager(PhotoDataManager):
 class ImageDataManager(PhotoDataManager):
     _last_size = 1
 
+    @cached_property
+    def _photos(self) -> list[Photo]:
+        """On the device, as bytes."""
+        photos = map(self.train_dataset.photo, range(len(self.train_dataset)))
+        return [
+            Photo(*(None if part is None else part.to(self.device) for part in vars(photo).values()))
+            for photo in photos
+        ]
+
     def next_train(self, step: int, pixels: int | None = None) -> tuple[Cameras, dict[str, Any]]:
         """Every photo once in each round, in an order that depends only on the step, so that a resumed run has it.
 
-        Of a photo with more than `pixels`, one row and one column in each `stride` are taken.
+        Of a photo with more than `pixels`, one row and one column in each `stride` are taken. Several devices start at
+        different places in the round. The camera stays on the host.
         """
-        round_number, position = divmod(step, len(self.train_dataset))
-        index = int(np.random.default_rng(round_number).permutation(len(self.train_dataset))[position])
+        count = len(self.train_dataset)
+        round_number, position = divmod(step, count)
+        position += comms.get_rank() * count // self.world_size
+        index = int(np.random.default_rng(round_number).permutation(count)[position % count])
         lens = self.train_dataset.sources[index].ideal
         stride = min(math.ceil(math.sqrt(math.prod(lens.size) / (pixels or math.inf))) or 1, *lens.size)
         # Each photo has all of its pixels taken in turn.
         top, left = divmod(int(np.random.default_rng(index).permutation(stride**2)[round_number % stride**2]), stride)
-        photo, lens = (
-            self.train_dataset.photo(index).thinned(left, top, stride),
-            lens.thinned(left, top, stride),
-        )
+        photo, lens = self._photos[index].thinned(left, top, stride), lens.thinned(left, top, stride)
         image = photo.rgb if photo.alpha is None else torch.cat([photo.rgb, photo.alpha[..., None]], dim=-1)
-        batch = {"image_idx": index, "views": index, "image": image.to(self.device).float().div_(255)}
+        batch = {"image_idx": index, "views": index, "image": image.float().div_(255)}
         if photo.mask is not None:
-            batch["mask"] = photo.mask[..., None].to(self.device)
-        camera = to_cameras(self.train_dataset.cameras.camera_to_worlds[index : index + 1], [lens]).to(self.device)
+            batch["mask"] = photo.mask[..., None]
+        camera = to_cameras(self.train_dataset.cameras.camera_to_worlds[index : index + 1], [lens])
         camera.metadata, self._last_size = {"cam_idx": index, "stride": stride}, lens.width * lens.height
         return camera, batch
 

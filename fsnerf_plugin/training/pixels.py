@@ -40,7 +40,7 @@ class PixelTable:
     def sample(self, count: int) -> tuple[RayBundle, dict[str, Any]]:
         # Sorted, so that neighbouring rays read neighbouring memory.
         rows = torch.randint(len(self.colors), (count,), device=self.device).sort().values
-        views = torch.searchsorted(self.starts, rows, right=True) - 1
+        views = torch.searchsorted(self.starts[1:], rows, right=True)
         pixels = rows - self.starts[views] if self.pixels is None else self.pixels[rows]
         directions, places = rays_through(views, pixels, self.sizes, self.pixel_to_world)
         bundle = RayBundle(self.origins[views], directions, pixel_area=None, camera_indices=views[:, None])

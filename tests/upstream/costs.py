@@ -16,7 +16,7 @@ from tests.upstream import strays
 
 _FREE = {
     *("empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided", "_unsafe_view", "lift_fresh"),
-    *("_record_function_enter_new", "_record_function_exit", "_local_scalar_dense", "set_", "resize_"),
+    *("_record_function_enter_new", "_record_function_exit", "_local_scalar_dense", "set_", "resize_", "squeeze_"),
 }
 # Their results' sizes, or their errors, come from the device.
 _WAITING = {"_local_scalar_dense", "nonzero", "masked_select", "_unique2", "bincount", "equal", "_linalg_check_errors"}

@@ -2,7 +2,7 @@
 
 Meta tensors cannot follow a training step, whose shapes depend on its values. Here a tensor is marked as the host's
 if it was made without naming a device, came from numpy or from `.cpu()`, or was computed from such tensors alone.
-Every other tensor stands for one on the GPU, and naming any device stands for naming the GPU.
+Every other tensor stands for one on the GPU, and naming any device but a host tensor's names the GPU.
 Backward passes and other threads are not watched.
 """
 
@@ -18,8 +18,11 @@ from torch.utils._pytree import tree_leaves
 
 # CUDA tensors take host tensors as indices, and as either side of a copy.
 INDEXING = {"__getitem__", "__setitem__"}
-_TRANSFERS = {"copy_", "_has_compatible_shallow_copy_type"}
+_TRANSFERS = {"copy_", "__deepcopy__", "_has_compatible_shallow_copy_type"}
 _NAMES_A_TENSOR = {"to", "type_as", "new_tensor"}
+# These take a host tensor with no axes as they take a number. Others refuse it, or copy it over and wait.
+_ARITHMETIC = {"add", "sub", "mul", "div", "truediv", "rsub", "rdiv", "pow", "lt", "le", "gt", "ge", "eq", "ne", "fill"}
+_HOST = torch.device("cpu")
 
 
 class StrayTensorError(RuntimeError):
@@ -45,8 +48,9 @@ def destination(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> boo
     """Whether a call sends its result to the host, or None if it does not say where."""
     if name == "cpu":
         return True
-    if kwargs.get("device") is not None or (name == "to" and any(isinstance(a, str | torch.device) for a in args)):
-        return False
+    for device in (kwargs.get("device"), *(args if name == "to" else ())):
+        if isinstance(device, str | torch.device):
+            return device is _HOST
     if name == "new_tensor":
         return is_on_host(args[0])
     if name in _NAMES_A_TENSOR and len(args) > 1 and isinstance(args[1], Tensor):
@@ -66,6 +70,8 @@ class _Watch(TorchFunctionMode):
             _mark(args[0], is_on_host(args[1]))
         if name in ("__get__", "__set__") and func.__self__ is Tensor.grad:
             return result
+        if name == "__get__" and func.__self__ is Tensor.device and is_on_host(args[0]):
+            return _HOST
         if name in _TRANSFERS:
             return result
         if (on_host := destination(name, args, kwargs)) is not None:
@@ -74,7 +80,8 @@ class _Watch(TorchFunctionMode):
         if name in INDEXING and not is_on_host(args[0]):
             return result
         on_device = [tensor for tensor in inputs if not is_on_host(tensor)]
-        strays = [tensor for tensor in inputs if is_on_host(tensor) and tensor.dim() > 0]
+        takes_numbers = name.strip("_") in _ARITHMETIC or name.startswith("_fused_adam")
+        strays = [tensor for tensor in inputs if is_on_host(tensor) and (tensor.dim() or not takes_numbers)]
         if on_device and strays:
             raise StrayTensorError(f"{name} mixes the GPU's tensors with a host tensor of shape {strays[0].shape}")
         return result if on_device else _mark(result, True)

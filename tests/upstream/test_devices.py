@@ -74,6 +74,7 @@ def test_the_plain_ops_run_both_ways_on_meta_tensors():
 STRAYS = {
     "a factory without a device": lambda x: x + torch.ones(3),
     "a constant": lambda x: x * torch.tensor([1.0, 2.0, 3.0]),
+    "a host number outside arithmetic": lambda x: torch.stack([x.sum(), torch.tensor(1.0)]),
     "what was computed from one": lambda x: torch.cat([x, torch.arange(3).float().exp()]),
     "an array": lambda x: x + torch.from_numpy(np.ones(3, np.float32)),
     "a copy on the host": lambda x: x + x.cpu(),

@@ -148,3 +148,16 @@ def lower_odds(dice: Dice) -> Example:
 
 def depth_or_far(dice: Dice) -> Example:
     return dice.uniform(dice.rows, 1).requires_grad_(), dice.uniform(dice.rows, 1).requires_grad_(), 0.2, 7.0
+
+
+def with_borders(dice: Dice) -> Example:
+    rows, borders = dice.rows, dice.rows // 4
+    rays = dice.normal(rows, 3), dice.normal(rows, 3), dice.below(9, rows), dice.uniform(rows, 4)
+    made_up = dice.below(9, borders), *(dice.normal(borders, 3) for _ in range(3))
+    return *rays, dice.uniform(rows), dice.uniform(rows), made_up, (0.8, 0.3)
+
+
+def intervals_between(dice: Dice) -> Example:
+    is_end = dice.uniform(dice.rows) < 0.7
+    is_end[:1] = False
+    return dice.uniform(dice.rows), is_end, int(is_end.sum())

@@ -34,6 +34,15 @@ def screen_rays(
     )
 
 
+@fused
+def intervals_between(
+    edges: Float[Tensor, " edges"], is_end: Bool[Tensor, " edges"], count: int
+) -> tuple[Float[Tensor, " samples"], Float[Tensor, " samples"]]:
+    """An interval starts at the edge before its end. Picking those by their masks would wait for the GPU twice."""
+    starts = torch.searchsorted(is_end[1:].cumsum(0), torch.arange(1, count + 1, device=edges.device))
+    return edges[starts], edges[1:][starts]
+
+
 @cache
 def _boxes(levels: int, device: torch.device) -> Float[Tensor, "levels 6"]:
     return torch.tensor([[-(2.0**level)] * 3 + [2.0**level] * 3 for level in range(levels)], device=device)
@@ -58,12 +67,10 @@ def march(
     origins, directions, nears, fars = screen_rays(origins, directions, nears, fars, step_size * MAX_STEPS)
     boxes = _boxes(len(occupied), occupied.device)
     edges, samples = nerfacc.traverse_grids(origins, directions, occupied, boxes, nears, fars, step_size, cone_angle)
-    # An interval starts at the edge before its end. Picking those by their masks would wait for the GPU twice.
     count = len(samples.vals)
-    starts = torch.searchsorted(edges.is_right[1:].cumsum(0), torch.arange(1, count + 1, device=origins.device))
     firsts = samples.packed_info[:, 0]
     offsets = torch.cat([firsts, firsts.new_full((1,), count)])
-    return Samples(samples.ray_indices, edges.vals[starts], edges.vals[1:][starts], offsets)
+    return Samples(samples.ray_indices, *intervals_between(edges.vals, edges.is_right, count), offsets)
 
 
 @fused

@@ -131,6 +131,70 @@ def jittered_rays(
 
 
 @kernel
+def _with_borders(
+    count: tl.int32,
+    origins: tl.tensor,
+    directions: tl.tensor,
+    views: tl.tensor,
+    image: tl.tensor,
+    distances: tl.tensor,
+    trust: tl.tensor,
+    border_views: tl.tensor,
+    cameras: tl.tensor,
+    ends: tl.tensor,
+    colors: tl.tensor,
+    all_origins: tl.tensor,
+    all_directions: tl.tensor,
+    all_views: tl.tensor,
+    all_image: tl.tensor,
+    all_distances: tl.tensor,
+    all_trust: tl.tensor,
+    nears: tl.tensor,
+    fars: tl.tensor,
+    first_border: tl.int32,
+    channels: tl.int32,
+    start: tl.float32,
+    border_trust: tl.float32,
+) -> None:
+    rows, live = own_rows(count)
+    own, made_up, extra = rows < first_border, live & (rows >= first_border), rows - first_border
+    x, y, z = load3(cameras + 3 * extra, made_up)
+    dx, dy, dz = load3(ends + 3 * extra, made_up)
+    dx, dy, dz = dx - x, dy - y, dz - z
+    length = tl.sqrt(dx * dx + dy * dy + dz * dz)
+    store3(all_origins + 3 * rows, x, y, z, made_up)
+    store3(all_directions + 3 * rows, dx / length, dy / length, dz / length, made_up)
+    for axis in tl.static_range(3):
+        tl.store(all_origins + 3 * rows + axis, tl.load(origins + 3 * rows + axis, own), own)
+        tl.store(all_directions + 3 * rows + axis, tl.load(directions + 3 * rows + axis, own), own)
+    for channel in range(channels):
+        at, color = channels * rows + channel, tl.load(colors + 3 * extra + channel, made_up & (channel < 3), 1.0)
+        tl.store(all_image + at, tl.where(own, tl.load(image + at, own), color), live)
+    tl.store(all_views + rows, tl.load(views + rows, own, 0) + tl.load(border_views + extra, made_up, 0), live)
+    tl.store(all_distances + rows, tl.load(distances + rows, own, 0.0) + length, live)
+    tl.store(all_trust + rows, tl.where(own, tl.load(trust + rows, own), border_trust), live)
+    tl.store(nears + rows, start * length, live)
+    tl.store(fars + rows, 1e10, live)
+
+
+def with_borders(
+    origins: Float[Tensor, "rays 3"],
+    directions: Float[Tensor, "rays 3"],
+    views: Int[Tensor, " rays"],
+    image: Float[Tensor, "rays channels"],
+    distances: Float[Tensor, " rays"],
+    trust: Float[Tensor, " rays"],
+    borders: tuple[Int[Tensor, " n"], Float[Tensor, "n 3"], Float[Tensor, "n 3"], Float[Tensor, "n 3"]],
+    limits: tuple[float, float],
+) -> tuple[Tensor, ...]:
+    photos = floats(origins), floats(directions), longs(views), floats(image), floats(distances), floats(trust)
+    count, made_up = len(views) + len(borders[0]), (longs(borders[0]), *map(floats, borders[1:]))
+    found = tuple(like.new_empty(count, *like.shape[1:]) for like in (*photos, *photos[-2:]))
+    launch(_with_borders, count, *photos, *made_up, *found, *image.shape, *limits)
+    return found
+
+
+@kernel
 def _into_frame(
     count: tl.int32,
     origins: tl.tensor,

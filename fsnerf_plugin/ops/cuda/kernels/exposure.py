@@ -151,4 +151,6 @@ def fit_gains(
     limits: tuple[float, float, float],
 ) -> None:
     count, given = len(log_gains), map(floats, (sums, at_start, abrupt))
-    launch(_fit_gains, count, log_gains, *given, handover, float(pixels_per_fit), *limits, across=3, block=max(count, 1))
+    launch(
+        _fit_gains, count, log_gains, *given, handover, float(pixels_per_fit), *limits, across=3, block=max(count, 1)
+    )

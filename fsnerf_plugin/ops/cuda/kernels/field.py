@@ -9,7 +9,16 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from fsnerf_plugin.ops.contracts import MAX_LOG_DENSITY, Samples
-from fsnerf_plugin.ops.cuda.kernels.launch import at_most, differentiable, floats, kernel, launch, load3, own_rows, store3
+from fsnerf_plugin.ops.cuda.kernels.launch import (
+    at_most,
+    differentiable,
+    floats,
+    kernel,
+    launch,
+    load3,
+    own_rows,
+    store3,
+)
 
 _MAX_LOG_DENSITY = tl.constexpr(MAX_LOG_DENSITY)
 

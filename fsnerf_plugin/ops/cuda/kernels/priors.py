@@ -112,7 +112,9 @@ def _steps_in_depth(
     points, live = own_rows(count)
     column, share = points % columns, depth_edge / count
     at = first + points // columns * down + column * across
-    right, by_right = _step_to(depth, solid, photo, at, at + across, live & (column + 1 < columns), color_edge, depth_edge)
+    right, by_right = _step_to(
+        depth, solid, photo, at, at + across, live & (column + 1 < columns), color_edge, depth_edge
+    )
     below, by_below = _step_to(depth, solid, photo, at, at + down, points + columns < count, color_edge, depth_edge)
     _, by_left = _step_to(depth, solid, photo, at, at - across, live & (column > 0), color_edge, depth_edge)
     _, by_above = _step_to(depth, solid, photo, at, at - down, live & (points >= columns), color_edge, depth_edge)
@@ -133,7 +135,9 @@ def steps_in_depth(
 
     def find(depth: Float[Tensor, "h w 1"]) -> tuple[Tensor, Tensor]:
         found, sizes = (depth.new_zeros(()), torch.zeros_like(depth)), (top * width + left, stride, stride * width)
-        launch(_steps_in_depth, rows * columns, depth, solid.contiguous(), floats(photo), *found, *sizes, columns, *edges)
+        launch(
+            _steps_in_depth, rows * columns, depth, solid.contiguous(), floats(photo), *found, *sizes, columns, *edges
+        )
         return found
 
     return WithSlope.apply(depth, find)

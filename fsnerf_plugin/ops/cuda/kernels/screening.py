@@ -1,4 +1,4 @@
-"""Keeps from nerfacc and gsplat what they cannot take."""
+"""On either side of nerfacc and gsplat: what they cannot take is kept from them, and what they give is unpacked."""
 
 import torch
 import triton
@@ -102,3 +102,27 @@ def cull_broken(
     visible, tensors = torch.empty_like(radii, dtype=torch.bool), map(floats, (depths, *splats, intrinsics))
     launch(_cull_broken, len(radii), radii, *tensors, visible, 3 * splats.sh_rest.shape[1])
     return visible
+
+
+@kernel
+def _intervals_between(
+    count: tl.int32,
+    edges: tl.tensor,
+    is_end: tl.tensor,
+    ends_so_far: tl.tensor,
+    t_starts: tl.tensor,
+    t_ends: tl.tensor,
+) -> None:
+    rows, live = own_rows(count)
+    taken = tl.load(is_end + rows, live, 0) != 0
+    at = tl.load(ends_so_far + rows, taken, 0) - 1
+    tl.store(t_starts + at, tl.load(edges + rows - 1, taken), taken)
+    tl.store(t_ends + at, tl.load(edges + rows, taken), taken)
+
+
+def intervals_between(
+    edges: Float[Tensor, " edges"], is_end: Bool[Tensor, " edges"], count: int
+) -> tuple[Float[Tensor, " samples"], Float[Tensor, " samples"]]:
+    found = edges.new_empty(count), edges.new_empty(count)
+    launch(_intervals_between, len(edges), edges.contiguous(), is_end.contiguous(), is_end.cumsum(0), *found)
+    return found

@@ -11,10 +11,14 @@ import pycolmap
 
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.prepare.photos import StagedPhoto
+from fsnerf_plugin.prepare.plan import Plan
 
+PICTURE = "cameras.png"
 # transforms.json comes last: without it, nothing takes the folder for a capture.
-_PARTS = ("images", "points.ply", "transforms.json")
+_PARTS = ("images", "points.ply", PICTURE, "transforms.json")
 _OPENCV_TO_OPENGL = np.diag([1.0, -1.0, -1.0, 1.0])
+# In a copy that is turned to the left, the photo's right points up and its top points left.
+_QUARTER_TURN = np.array([[0.0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
 
 
 def check_destination(out: Path, originals: list[Path], overwrite: bool) -> None:
@@ -29,8 +33,16 @@ def check_destination(out: Path, originals: list[Path], overwrite: bool) -> None
         raise FsnerfError(f"{out} is not empty. Choose another OUT, or replace the capture in it with --overwrite.")
 
 
-def write_capture(out: Path, placed: list[StagedPhoto], scene: pycolmap.Reconstruction) -> None:
-    is_new = not out.exists()
+def write_capture(out: Path, placed: list[StagedPhoto], scene: pycolmap.Reconstruction) -> Plan:
+    scene.extract_colors_for_all_images(placed[0].small.parent)
+    frames, points = [_frame(photo, scene) for photo in placed], list(scene.points3D.values())
+    plan = Plan(
+        [photo.name for photo in placed],
+        np.array([frame["transform_matrix"] for frame in frames]),
+        np.array([point.xyz for point in points]),
+        np.array([point.color for point in points]),
+    )
+    new_folders = [folder for folder in (out, *out.parents) if not folder.exists()]
     out.mkdir(parents=True, exist_ok=True)
     try:
         # Inside OUT, so that the finished parts move into place by renaming.
@@ -40,13 +52,15 @@ def write_capture(out: Path, placed: list[StagedPhoto], scene: pycolmap.Reconstr
             for photo in placed:
                 shutil.move(photo.copy, staging / "images")
             scene.export_PLY(staging / "points.ply")
-            frames = [_frame(photo, scene) for photo in placed]
+            plan.draw(staging / PICTURE)
             transforms = {"camera_model": "OPENCV", "ply_file_path": "points.ply", "frames": frames}
             (staging / "transforms.json").write_text(json.dumps(transforms, indent=2), encoding="utf-8")
             _swap_in(staging, out)
     finally:
-        if is_new and not any(out.iterdir()):
-            out.rmdir()
+        for folder in new_folders:
+            if not any(folder.iterdir()):
+                folder.rmdir()
+    return plan
 
 
 def _swap_in(staging: Path, out: Path) -> None:
@@ -67,15 +81,19 @@ def _frame(photo: StagedPhoto, scene: pycolmap.Reconstruction) -> dict[str, obje
     image = scene.find_image_with_name(photo.small.name)
     assert image is not None
     camera = scene.camera(image.camera_id)
-    width, height = photo.camera.width, photo.camera.height
+    width, height = photo.camera.long_side, photo.camera.short_side
     small_focal, _, _, k1 = camera.params
     camera_to_world = np.vstack([image.cam_from_world().inverse().matrix(), [0, 0, 0, 1]]) @ _OPENCV_TO_OPENGL
+    focal_x, focal_y = small_focal * width / camera.width, small_focal * height / camera.height
+    if photo.portrait:
+        width, height, focal_x, focal_y = height, width, focal_y, focal_x
+        camera_to_world = camera_to_world @ _QUARTER_TURN
     return {
         "file_path": f"images/{photo.copy.name}",
         "w": width,
         "h": height,
-        "fl_x": small_focal * width / camera.width,
-        "fl_y": small_focal * height / camera.height,
+        "fl_x": focal_x,
+        "fl_y": focal_y,
         "cx": width / 2,
         "cy": height / 2,
         "k1": k1,

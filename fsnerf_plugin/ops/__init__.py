@@ -20,9 +20,9 @@ def backend_for(tensor: Tensor) -> Backend:
 
 
 def fusable(formula: Formula) -> Formula:
-    """Marks a function of plain torch that has a twin of its name in `cuda/kernels`. Change the two together.
+    """Marks a function of plain torch that has a twin of its name in `cuda/kernels`, and maybe in `cpu.TWINS`.
 
-    It takes its arguments by position, and the first is a tensor on the device.
+    Change them together. It takes its arguments by position, and the first is a tensor on the device.
     """
 
     @functools.wraps(formula)

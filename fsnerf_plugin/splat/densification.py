@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from fsnerf_plugin.console import warn
 from fsnerf_plugin.ops.contracts import Raster
 from fsnerf_plugin.scene.devices import merge
-from fsnerf_plugin.splat.gaussians import finite_rows
+from fsnerf_plugin.splat.gaussians import finite_rows, spatial_order
 
 MIN_OPACITY = 0.01
 # Of the loss, per width of the image that a Gaussian moves.
@@ -40,28 +40,41 @@ class Densifier(nn.Module):
         if gradients is None or not raster.means2d.retains_grad:
             return
         visible = raster.radii > 0
-        pulls = torch.hypot(gradients[0, :, 0], gradients[0, :, 1])
+        x, y = gradients[0].unbind(dim=1)
+        pulls = (x * x).addcmul_(y, y).sqrt_()
         self.pulls.add_(torch.where(visible, pulls, 0.0), alpha=max(raster.rgb.shape[:2]) / 2)
         self.sightings += visible
         self.radii.add_(raster.radii, alpha=stride)
 
     @torch.no_grad()
-    def refine(self, gaussians: nn.ParameterDict, optimizers: Optimizers, budget: int) -> nn.ParameterDict:
+    def refine(
+        self, gaussians: nn.ParameterDict, optimizers: Optimizers, budget: int, recycled: float = 0.0
+    ) -> nn.ParameterDict:
         """New parameters, with the optimisers moved over to them. The old ones stay whole for whoever is reading."""
         params, adams = dict(gaussians.items()), optimizers.optimizers
         for statistic in (self.pulls, self.sightings, self.radii):
             merge(statistic)
         sightings = self.sightings.clamp(min=1)
         state = {"pulls": self.pulls / sightings, "radii": self.radii / sightings}
-        ops.remove(params, adams, state, ~self._survivors(params))
+        kept = self._survivors(params)
+        if recycled:
+            effects = torch.where(self.sightings > 0, state["pulls"] * state["radii"], torch.inf)
+            kept[effects.topk(int(recycled * len(effects)), largest=False).indices] = False
+        ops.remove(params, adams, state, ~kept)
 
         count = len(params["means"])
         room = max(0, min(budget - count, int((state["pulls"] > MIN_PULL).sum())))
         chosen = torch.zeros_like(state["pulls"], dtype=torch.bool)
         chosen[state["pulls"].topk(room).indices] = True
         state = {"large": chosen & (state["radii"] > SPLIT_RADIUS_IN_PIXELS)}
-        ops.duplicate(params, adams, state, chosen & ~state["large"])
-        ops.split(params, adams, {}, state["large"])
+        if room:
+            ops.duplicate(params, adams, state, chosen & ~state["large"])
+            ops.split(params, adams, {}, state["large"])
+            order = spatial_order(params["means"])
+            for name, parameter in params.items():
+                moments = adams[name].state[parameter].values()
+                for rows in (parameter, *(moment for moment in moments if moment.dim())):
+                    rows.data = rows.index_select(0, order)
 
         for name, parameter in params.items():
             optimizers.parameters[name] = [parameter]

@@ -2,20 +2,23 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
 from fsnerf_plugin.geometry.records import Points
 from fsnerf_plugin.ops.contracts import Splats
+from fsnerf_plugin.ops.plain import contract
 
 SH_C0 = 0.28209479177387814
 START_OPACITY = 0.27
 # As a logit.
 TRANSPARENT = -20.0
 SIGMA_PER_SPACING = 0.7
+_MORTON_BITS = 10
 
 
 def thinned(points: Points, count: int) -> Points:
@@ -60,5 +63,14 @@ def activated(gaussians: Mapping[str, Float[Tensor, "n ..."]] | nn.ParameterDict
     )
 
 
+def spatial_order(points: Float[Tensor, "n 3"]) -> Int[Tensor, " n"]:
+    """Along a Morton curve. Neighbours in space are in view together, and as neighbours in memory are drawn sooner."""
+    cells = (contract(points.detach().float().nan_to_num(0.0)) * 2**_MORTON_BITS).long().clamp(0, 2**_MORTON_BITS - 1)
+    numbers = torch.arange(2**_MORTON_BITS, device=points.device)
+    spread = sum((numbers >> bit & 1) << 3 * bit for bit in range(_MORTON_BITS))
+    x, y, z = cast(Tensor, spread)[cells].unbind(dim=1)
+    return (x << 2 | y << 1 | z).argsort(stable=True)
+
+
 def finite_rows(tensors: Mapping[str, Tensor]) -> Bool[Tensor, " n"]:
-    return torch.cat([tensor.detach().flatten(1) for tensor in tensors.values()], dim=1).isfinite().all(dim=1)
+    return torch.stack([tensor.detach().flatten(1).sum(dim=1) for tensor in tensors.values()]).sum(dim=0).isfinite()

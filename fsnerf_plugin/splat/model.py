@@ -24,8 +24,10 @@ from fsnerf_plugin.ops.contracts import BLUR, Pinhole, Raster, Splats
 from fsnerf_plugin.scene.cameras import is_pinhole, pixel_rays, resized, to_pinhole
 from fsnerf_plugin.scene.coverage import on_grid
 from fsnerf_plugin.scene.devices import merge
+from fsnerf_plugin.scene.growth import growth_at
 from fsnerf_plugin.scene.metrics import psnr
 from fsnerf_plugin.scene.model import Batch, Outputs, SceneModel, SceneModelConfig
+from fsnerf_plugin.scene.schedule import Progress
 from fsnerf_plugin.scene.strengths import Strengths, few_view_strength
 from fsnerf_plugin.splat.densification import Densifier
 from fsnerf_plugin.splat.gaussians import (
@@ -35,6 +37,7 @@ from fsnerf_plugin.splat.gaussians import (
     activated,
     finite_rows,
     gaussians_at,
+    spatial_order,
     thinned,
 )
 from fsnerf_plugin.splat.panorama import draw_panorama
@@ -44,6 +47,7 @@ from fsnerf_plugin.splat.veils import clear_veils
 REFINEMENTS = 30
 MIN_STEPS_BETWEEN_REFINEMENTS = 20
 GROWTH_ENDS = 0.7
+RECYCLED = 0.0
 DEPTH_OVERSAMPLING = 5
 # A hull has no stereo to say where its surface is.
 SMOOTHNESS_IN_HULL = 9
@@ -66,7 +70,7 @@ class FsnerfSplatModelConfig(SceneModelConfig):
     max_gaussians: int | None = None
     """The most Gaussians. By default a fifth of the training pixels, up to a limit that --quality sets."""
     pixels_per_step: int | None = None
-    """The most pixels that a step draws. Of a larger photo it takes an even grid, a different one each time."""
+    """The most pixels that the first steps draw, as an even grid that shifts. The last steps draw whole photos."""
     densify: bool = True
     """Split and copy Gaussians where the picture needs detail, and remove those that have faded."""
     ssim_weight: float = 0.2
@@ -83,6 +87,11 @@ class FsnerfSplatModelConfig(SceneModelConfig):
     eval_num_rays_per_chunk: tyro.conf.Suppress[int] = 4096
 
 
+def _kept_share(batch: Batch) -> Float[Tensor, ""]:
+    """Hidden pixels add nothing to an error, so a mean over all pixels is this share of the mean over the rest."""
+    return batch["mask"].sum().clamp(min=1) / batch["mask"].numel()
+
+
 class FsnerfSplatModel(SceneModel, SplatfactoModel):
     """A `SplatfactoModel` only so that nerfstudio's viewer and exporter take it for splats."""
 
@@ -95,6 +104,8 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
     )
     borders: FrozenGaussians
     """Guesses outside the photos. Training leaves them out, or it would smear them inwards."""
+    growth: Float[Tensor, ""]
+    """Of the pictures that the steps draw. It is stored, so that it does not fall when a run is extended."""
 
     def populate_modules(self) -> None:
         self.config.require("sh_degree", 0, 3)
@@ -109,7 +120,8 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         self.gauss_params = gaussians_at(Points(), self.config.sh_degree)
         self.densifier = Densifier()
         self.borders = FrozenGaussians(gaussians_at(Points(), self.config.sh_degree))
-        self.strengths = Strengths("dropout", "opacity_decay", "smoothness", "size", "scales_swing")
+        self.strengths = Strengths("dropout", "opacity_decay", "smoothness", "size", "scales_swing", "recycling")
+        self.register_buffer("growth", torch.zeros((), dtype=torch.float64))
 
     def start_from(self, geometry: Geometry) -> None:
         super().start_from(geometry)
@@ -119,6 +131,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         few_views, in_hull = few_view_strength(len(geometry.views)), geometry.hull is not None
         share = max(few_views, LEAST_AT_START) if self.config.densify and not in_hull else 1
         surface = thinned(geometry.surface, int(share * (budget - len(borders))))
+        surface = surface[spatial_order(torch.from_numpy(surface.positions)).numpy()]
         self.gauss_params = gaussians_at(surface, self.config.sh_degree)
         self.densifier.reset(self.gauss_params["means"])
         if self.empty_cells:
@@ -129,6 +142,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
             smoothness=few_views**0.5 * (SMOOTHNESS_IN_HULL if in_hull else 1),
             size=float(not in_hull),
             scales_swing=(1 - few_views) * (not in_hull),
+            recycling=1 - few_views,
         )
 
     def warm_up(self) -> None:
@@ -192,7 +206,11 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         return float(self.near_distance) if group == "means" else 1.0
 
     def batch_wanted(self) -> dict[str, Any]:
-        return {"pixels": self.config.pixels_per_step}
+        return {"pixels": self.config.pixels_per_step, "growth": float(self.growth)}
+
+    def begin_step(self, progress: Progress) -> None:
+        super().begin_step(progress)
+        self.growth.clamp_(min=growth_at(progress))
 
     def _rasterize(self, splats: Splats, camera: Pinhole, background: Float[Tensor, "3"]) -> Raster:
         antialiased = self.config.rasterize_mode == "antialiased"
@@ -228,7 +246,9 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
 
     def get_metrics_dict(self, outputs: Outputs, batch: Batch) -> dict[str, Any]:
         image, target = self._compared(outputs, batch)
-        metrics = {"psnr": psnr(nn.functional.mse_loss(image.detach(), target)), "gaussian_count": self.num_points}
+        error = nn.functional.mse_loss(image.detach(), target)
+        error = error / _kept_share(batch) if "mask" in batch else error
+        metrics = {"psnr": psnr(error), "gaussian_count": self.num_points}
         self.camera_optimizer.get_metrics_dict(metrics)
         return metrics
 
@@ -236,6 +256,8 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         image, target = self._compared(outputs, batch)
         l1, ssim = ops.backend_for(image).l1_and_ssim(image, target)
         losses = {"l1_loss": (1 - self.config.ssim_weight) * l1, "ssim_loss": self.config.ssim_weight * (1 - ssim)}
+        if "mask" in batch:
+            losses = {name: loss / _kept_share(batch) for name, loss in losses.items()}
         if self.config.smoothness_weight:
             solid = outputs["accumulation"].detach() > 0.5
             rough = roughness(outputs["depth"], solid & batch["mask"] if "mask" in batch else solid, target)
@@ -266,7 +288,9 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         if self.empty_cells and (refining or self.progress.is_last):
             clear_veils(dict(self.gauss_params.items()), self.empty_cells)
         if self.config.densify and refining:
-            self.gauss_params = self.densifier.refine(self.gauss_params, optimizers, self._budget() - len(self.borders))
+            budget = self._budget() - len(self.borders)
+            recycled = RECYCLED * self.strengths["recycling"] * (budget > 0)
+            self.gauss_params = self.densifier.refine(self.gauss_params, optimizers, budget, recycled)
         super().end_step(outputs, optimizers, applied)
 
     def _budget(self) -> int:

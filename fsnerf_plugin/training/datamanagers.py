@@ -1,7 +1,6 @@
 """Batches for training: random rays for the NeRF, whole photos for splats."""
 
 import copy
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -21,6 +20,7 @@ from tyro.conf import Suppress
 from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
 from fsnerf_plugin.capture.dataset import Photo, PhotoDataset
 from fsnerf_plugin.capture.outputs import to_cameras
+from fsnerf_plugin.scene.growth import stride_of
 from fsnerf_plugin.training.pixels import PixelTable
 
 
@@ -115,18 +115,18 @@ class ImageDataManager(PhotoDataManager):
             for photo in photos
         ]
 
-    def next_train(self, step: int, pixels: int | None = None) -> tuple[Cameras, dict[str, Any]]:
+    def next_train(self, step: int, pixels: int | None = None, growth: float = 0.0) -> tuple[Cameras, dict[str, Any]]:
         """Every photo once in each round, in an order that depends only on the step, so that a resumed run has it.
 
-        Of a photo with more than `pixels`, one row and one column in each `stride` are taken. Several devices start at
-        different places in the round. The camera stays on the host.
+        Of a photo with more than `pixels`, one row and one column in each `stride` are taken, until `growth` is 1.
+        Several devices start at different places in the round. The camera stays on the host.
         """
         count = len(self.train_dataset)
         round_number, position = divmod(step, count)
         position += comms.get_rank() * count // self.world_size
         index = int(np.random.default_rng(round_number).permutation(count)[position % count])
         lens = self.train_dataset.sources[index].ideal
-        stride = min(math.ceil(math.sqrt(math.prod(lens.size) / (pixels or math.inf))) or 1, *lens.size)
+        stride = stride_of(lens.size, pixels, growth)
         # Each photo has all of its pixels taken in turn.
         top, left = divmod(int(np.random.default_rng(index).permutation(stride**2)[round_number % stride**2]), stride)
         photo, lens = self._photos[index].thinned(left, top, stride), lens.thinned(left, top, stride)

@@ -61,6 +61,11 @@ SAMPLES = volume.random_samples([5, 0, 1, 14])
 CASES: dict[str, Callable[[], Case]] = {
     "composite": lambda: bound(cpu.composite, volume.composite, [torch.rand(20) * 9, torch.rand(20, 3)], SAMPLES),
     "decode": decoding,
+    "depth_or_far": lambda: Case(
+        lambda *sums: cpu.depth_or_far(*sums, 0.2, 7.0),
+        lambda summed, accumulation: torch.where(accumulation > 0.2, summed / accumulation, 7.0),
+        [torch.rand(21, 1), torch.rand(21, 1)],
+    ),
     "hash_encode": lambda: bound(
         cpu.hash_encode, volume.hash_encode, [torch.rand(9, 3), torch.randn(2, 32, 4)], torch.tensor([3.0, 17.5])
     ),

@@ -1,6 +1,7 @@
 """The CPU back end: numba kernels with hand-written backward passes."""
 
 from collections.abc import Sequence
+from typing import cast
 
 from jaxtyping import Float
 from torch import Tensor
@@ -12,6 +13,8 @@ from fsnerf_plugin.ops.cpu.drawing import draw
 from fsnerf_plugin.ops.cpu.hashgrid import hash_encode
 from fsnerf_plugin.ops.cpu.locating import locate
 from fsnerf_plugin.ops.cpu.marching import march
+from fsnerf_plugin.ops.cpu.pixelwise import depth_or_far, undo_gains
+from fsnerf_plugin.ops.cpu.priors import axes_in_pixels, lower_odds, steps_in_depth
 from fsnerf_plugin.ops.cpu.similarity import l1_and_ssim
 from fsnerf_plugin.ops.cpu.splatting import rasterize
 
@@ -33,6 +36,9 @@ def checksums(tensors: Sequence[Float[Tensor, "..."]]) -> list[Float[Tensor, ""]
     return [tensor.detach().sum() for tensor in tensors]
 
 
+TWINS = {twin.__name__: twin for twin in (axes_in_pixels, depth_or_far, lower_odds, steps_in_depth, undo_gains)}
+
+
 def fused(formula: Formula) -> Formula:
-    """There is no launch to save."""
-    return formula
+    """There is no launch to save, so only a formula that passes over many numbers has a twin."""
+    return cast(Formula, TWINS.get(formula.__name__, formula))

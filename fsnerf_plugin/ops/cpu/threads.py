@@ -6,6 +6,7 @@ No Python lock is taken, because the viewer can interrupt a render at any line a
 """
 
 import ctypes
+import functools
 import os
 import sys
 import threading
@@ -33,6 +34,26 @@ _start_openmp_team = _find_openmp()
 _importing_process = os.getpid()
 
 
+@functools.cache
+def _stop_spinning() -> None:
+    """Have OpenMP's workers sleep between jobs. Beside a busy program, one that spins keeps another from its core.
+
+    OMP_WAIT_POLICY is read when torch loads, before any plugin does. But GNU OpenMP also stops spinning when it has
+    more threads than there are cores, so a thread of ours keeps a team of that size asleep.
+    """
+    if _start_openmp_team is None or os.environ.keys() & {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"}:
+        return
+    started = threading.Event()
+
+    def keep_team(start_team: Callable[..., None] = _start_openmp_team) -> None:
+        start_team(_TeamBody(lambda _: None), None, (os.cpu_count() or 1) + 1, 0)
+        started.set()
+        threading.Event().wait()
+
+    threading.Thread(target=keep_team, daemon=True).start()
+    started.wait()
+
+
 def thread_count(items: int) -> int:
     """How many parts `run_parallel` should cut this much work into."""
     return max(1, min(torch.get_num_threads(), items // _ITEMS_PER_THREAD))
@@ -57,6 +78,7 @@ def run_parallel(kernel: Callable[..., Any], parts: int, *arguments: Any) -> lis
     try:
         # A forked child inherits the team's bookkeeping but not its threads.
         if _start_openmp_team is not None and os.getpid() == _importing_process:
+            _stop_spinning()
             _start_openmp_team(_TeamBody(work), None, parts, 0)
         else:
             _run_on_new_threads(work, parts)

@@ -1,0 +1,21 @@
+"""Coarse to fine: a step draws ever more of its photo's pixels, and the last steps draw them all."""
+
+import math
+
+import numpy as np
+
+from fsnerf_plugin.scene.schedule import Progress
+
+# The part of a run over which the pictures grow.
+GROWING = (0.45, 0.93)
+
+
+def growth_at(progress: Progress) -> float:
+    """From 0 to 1, which the last step of any run has."""
+    return float(np.interp((progress.step + 1) / progress.total, GROWING, (0, 1)))
+
+
+def stride_of(size: tuple[int, int], first_pixels: int | None, growth: float) -> int:
+    """The gap between the pixels that a step takes. At growth 0 they are at most `first_pixels`."""
+    first = max(math.prod(size) / (first_pixels or math.inf), 1) ** 0.5
+    return min(math.ceil(first ** (1 - growth)), *size)

@@ -58,11 +58,11 @@ def measured(arguments: Sequence[object], log: Path, source: Path | None = None)
 
 
 def source_at(commit: str, work: Path) -> Path:
-    """A folder with the plugin as it was at that commit."""
+    """A folder with the plugin and its benchmarks as they were at that commit."""
     archive, folder = work.absolute() / "source.zip", work / "source"
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    line = ["git", "archive", "--output", str(archive), commit, "fsnerf_plugin"]
+    line = ["git", "archive", "--output", str(archive), commit, "fsnerf_plugin", "benchmarks"]
     subprocess.run(line, cwd=Path(__file__).parents[1], check=True)
     shutil.unpack_archive(archive, folder)
     return folder

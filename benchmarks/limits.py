@@ -16,6 +16,7 @@ from fsnerf_plugin.ops.cpu.jit import array
 from fsnerf_plugin.ops.cpu.projection import Project
 from fsnerf_plugin.ops.cpu.simd import load4, load16, total
 from fsnerf_plugin.ops.cpu.threads import run_parallel
+from fsnerf_plugin.ops.cpu.tiles import Images
 from fsnerf_plugin.scene.cameras import to_pinhole
 from fsnerf_plugin.splat.gaussians import activated
 
@@ -64,7 +65,7 @@ def splat_kernels(bench: Bench) -> dict[str, float]:
     """Only the pixels inside a Gaussian's cut-off count as work, though the kernel takes them in blocks."""
     pipeline = bench.trained("fsnerf-splat")[0].pipeline
     splats = activated(pipeline.model.gauss_params)
-    viewmat, intrinsics, width, height = to_pinhole(pipeline.datamanager.eval_dataset.cameras[:1], pipeline.device)
+    viewmat, intrinsics, width, height, _ = to_pinhole(pipeline.datamanager.eval_dataset.cameras[:1], pipeline.device)
     (fx, _, cx), (_, fy, cy), _ = intrinsics.tolist()
     means2d, depths, conics, _, radii = Project.apply(
         *splats[:3], viewmat, (fx, fy, cx, cy, width + 0.0, height + 0.0, BLUR)
@@ -75,13 +76,13 @@ def splat_kernels(bench: Bench) -> dict[str, float]:
     drawn = bins.records[np.diff(bins.first_pairs) > 0].T
     boxes = (drawn[binning.RIGHT] - drawn[binning.LEFT] + 1) * (drawn[binning.BOTTOM] - drawn[binning.TOP] + 1)
     blends = float(np.minimum(np.pi * drawn[binning.WAIST] * drawn[binning.REACH_Y], np.pi / 4 * boxes).sum())
-    images = np.ones(3, np.float32), *(np.empty((height, width, channels), np.float32) for channels in (3, 1, 1))
+    images = np.ones(3, np.float32), Images(*(np.empty((height, width, k), np.float32) for k in (3, 1, 1)))
     threads = torch.get_num_threads()
     taken = seconds(lambda: run_parallel(blending.draw, threads, bins, *images, np.zeros(1, np.int64)), 15)
     return {
         "blends_per_pixel": blends / (width * height),
         "blend_gigaflops": FLOPS_PER_BLEND * blends / taken / 1e9,
-        "blend_gigabytes_per_second": (len(bins.order) * 68 + sum(image.nbytes for image in images)) / taken / 1e9,
+        "blend_gigabytes_per_second": (len(bins.gaussians) * 76 + 20 * width * height) / taken / 1e9,
     }
 
 

@@ -47,7 +47,13 @@ def quality(
 
 
 def speed(
-    scenes: Path, json: Path, opensplat: Path | None = None, only: str = "", rounds: int = 3, work: Path = WORK
+    scenes: Path,
+    json: Path,
+    opensplat: Path | None = None,
+    only: str = "",
+    rounds: int = 3,
+    work: Path = WORK,
+    commit: str | None = None,
 ) -> None:
     """Time steps, frames and start-up, beside the peers. Results are added to the JSON file.
 
@@ -58,11 +64,14 @@ def speed(
         only: A regular expression for the parts to run.
         rounds: How often the things compared take turns. Medians are reported.
         work: Where runs go.
+        commit: Then run the same parts as they were at this commit, and store the results under its name.
     """
     from benchmarks import speed
     from benchmarks.timing import Bench
 
     _add(json, speed.parts(Bench(scenes / "fern", work.absolute(), rounds, opensplat), only))
+    if commit is not None:
+        _add(json, [{commit: speed.at_commit(commit, scenes, only, rounds, work)}])
 
 
 def endurance(json: Path, steps: int = 2000, kills: int = 20, only: str = "", work: Path = WORK) -> None:

@@ -2,8 +2,12 @@
 
 import copy
 import dataclasses
+import json
+import os
 import re
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -14,7 +18,7 @@ from unittest import mock
 from nerfstudio.engine.trainer import Trainer
 
 from benchmarks import limits, peers
-from benchmarks.commands import training
+from benchmarks.commands import source_at, training
 from benchmarks.probes import probe
 from benchmarks.quality import METHODS
 from benchmarks.timing import Bench, seconds
@@ -32,6 +36,15 @@ def parts(bench: Bench, only: str) -> Iterator[dict]:
         *(race, start_up, large_frames, many_gaussians, many_photos, checkpointing),
     )
     return (part(bench) for part in every if re.search(only, part.__name__))
+
+
+def at_commit(commit: str, scenes: Path, only: str, rounds: int, work: Path) -> dict:
+    """What that commit's own benchmark gives for its own plugin."""
+    source = source_at(commit, work)
+    flags = "--scenes", scenes.absolute(), "--json", "speed.json", "--only", only, "--rounds", str(rounds)
+    line = [sys.executable, "-m", "benchmarks.main", "speed", *map(str, flags)]
+    subprocess.run(line, cwd=source, env=os.environ | {"PYTHONPATH": str(source.absolute())}, check=True)
+    return json.loads((source / "speed.json").read_text())
 
 
 def _common_start(bench: Bench) -> Trainer:

@@ -11,3 +11,10 @@ class FsnerfError(SystemExit, Exception):
     def __init__(self, message: str) -> None:
         super().__init__(message)
         self.code = f"fsnerf: error: {message}"
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only Python and numpy raise `MemoryError`. torch, OpenCV, Pillow and the system each have their own words."""
+    words = ("out of memory", "allocate memory", "not enough memory", "insufficient memory", "bad_alloc", "bad alloc")
+    is_foreign = isinstance(error, Exception) and not isinstance(error, FsnerfError)
+    return isinstance(error, MemoryError) or (is_foreign and any(word in str(error).lower() for word in words))

@@ -11,7 +11,7 @@ from fsnerf_plugin.capture.lens import Lens
 from fsnerf_plugin.capture.photos import Photo, read_photo
 from fsnerf_plugin.capture.records import FLIP_Y_AND_Z, Pose, rigid_pose, some_of
 from fsnerf_plugin.capture.world import common_focus, frustum_points, sees
-from fsnerf_plugin.console import progress, warn
+from fsnerf_plugin.console import progress, say, warn
 from fsnerf_plugin.errors import FsnerfError
 
 Matched = dict[tuple[int, int], Matches]
@@ -31,6 +31,7 @@ def check_capture(train: PhotoDataset, held_out: PhotoDataset) -> None:
         only = f"only {train.image_filenames[0]}" if len(train) else "no photo"
         raise FsnerfError(f"there is {only} to train on, and depth takes at least two photos. {_MOVE}")
     _read_photos(train, held_out)
+    _report_blank_pixels(train)
     matrices = train.cameras.camera_to_worlds.double().numpy()
     poses = [rigid_pose(matrix, f"the camera of {path}") for matrix, path in zip(matrices, train.image_filenames)]
     names = some_of([path.name for path in train.image_filenames])
@@ -85,6 +86,17 @@ def _read_photos(train: PhotoDataset, held_out: PhotoDataset) -> None:
         )
     if blank:
         warn(f"nothing is left of {some_of(blank)}: wholly masked out or transparent. {cure}")
+
+
+def _report_blank_pixels(train: PhotoDataset) -> None:
+    """Photos do not say what their blank pixels mean, so the user hears what was made of them."""
+    photos, reading = [train.photo(index) for index in range(len(train))], train.sources[0].reading
+    if reading.black_rim_is_unknown:
+        say("the photos have a black rim, as undistorting leaves, which is left out")
+    elif any(photo.alpha is not None for photo in photos):
+        say("transparent pixels are taken as empty space. To leave them out, give fsnerf-data --transparency unknown")
+    elif any(photo.mask is not None and source.mask is None for source, photo in zip(train.sources, photos)):
+        say("transparent pixels are left out. If the photos are cut-outs, give fsnerf-data --transparency empty")
 
 
 def _is_blank(photo: Photo) -> bool:

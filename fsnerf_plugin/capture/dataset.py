@@ -11,8 +11,9 @@ from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.data.datasets.base_dataset import InputDataset
 
+from fsnerf_plugin.capture.limits import MIN_SIDE
 from fsnerf_plugin.capture.outputs import CaptureOutputs, sources_of, to_cameras
-from fsnerf_plugin.capture.photos import Photo, read_photo
+from fsnerf_plugin.capture.photos import Photo, Reading, read_photo
 from fsnerf_plugin.errors import FsnerfError
 
 __all__ = ["Photo", "PhotoDataset"]
@@ -26,18 +27,33 @@ class PhotoDataset(InputDataset):
 
     cameras: Cameras
 
-    def __init__(self, dataparser_outputs: DataparserOutputs, scale_factor: float = 1.0) -> None:
+    def __init__(
+        self, dataparser_outputs: DataparserOutputs, scale_factor: float = 1.0, reading: Reading | None = None
+    ) -> None:
+        """`reading` is for a stock dataparser. fsnerf-data chooses its own."""
+        flag = f"--pipeline.datamanager.camera-res-scale-factor is {scale_factor:g}"
         if not 0 < scale_factor <= 8:
-            raise FsnerfError(f"--pipeline.datamanager.camera-res-scale-factor is {scale_factor:g}. Give 0 to 8.")
+            raise FsnerfError(f"{flag}. Give 0 to 8.")
         super().__init__(dataparser_outputs)
         self.scale_factor = scale_factor
         self.is_from_fsnerf_data = isinstance(dataparser_outputs, CaptureOutputs)
-        self.sources = [replace(s, lens=s.lens.shrunk(1 / scale_factor)) for s in sources_of(dataparser_outputs)]
+        self.sources = [
+            replace(source, lens=source.lens.shrunk(1 / scale_factor), reading=reading or source.reading)
+            for source in sources_of(dataparser_outputs)
+        ]
+        if scale_factor < 1 and any(min(source.lens.size) < MIN_SIDE / 2 for source in self.sources):
+            raise FsnerfError(f"{flag}, which leaves next to nothing of the photos. Give a larger one.")
         given = self.cameras
         self.cameras = to_cameras(given.camera_to_worlds[..., :3, :], [source.ideal for source in self.sources])
         self.cameras.times = given.times
         self.cameras.metadata = deepcopy(given.metadata) or {}
         self._photos: dict[int, Photo] = {}
+
+    def starting_points(self) -> dict[str, Any]:
+        """Holds `points3D_xyz` and `points3D_rgb` if the capture has points that this run may start from."""
+        outputs = self._dataparser_outputs
+        is_unread = isinstance(outputs, CaptureOutputs) and "points3D_xyz" not in self.metadata
+        return outputs.read_points() if is_unread else self.metadata
 
     def photo(self, index: int) -> Photo:
         """The cached photo itself: do not write to its tensors."""

@@ -29,11 +29,16 @@ class CaptureFlags(DataParserConfig):
     used."""
     up: Axis | None = None
     """The pose file's axis that points up, if the scene comes out tilted. By default it is found from the cameras."""
+    transparency: Literal["auto", "empty", "unknown"] = "auto"
+    """What transparent pixels are. empty: there is nothing there, as around a cut-out. unknown: they are left out, like
+    masked ones. auto takes corners, rims and erased spots as unknown."""
     max_pixels: tyro.conf.Suppress[int | None] = None
     """The most pixels in a photo when no downscale factor is given. Our methods take it from their budget."""
     max_total_pixels: tyro.conf.Suppress[int | None] = None
     """The same for all training photos together."""
     choices: tyro.conf.Suppress[dict | None] = None
     """What the first parse chose. Stored with the run, so that later commands see the same split, size and world."""
+    reading: tyro.conf.Suppress[dict | None] = None
+    """The rules of the run that is resumed, for when its other choices are made anew."""
     for_any_method: tyro.conf.Suppress[bool] = False
     """Refuse photos that nerfstudio's own dataset would read wrongly. Our datamanagers turn this off."""

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,7 @@ from jaxtyping import Bool
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from fsnerf_plugin.capture.limits import MAX_PHOTO_PIXELS
-from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.errors import FsnerfError, is_out_of_memory
 
 PHOTO_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp")
 
@@ -34,6 +34,7 @@ class Header:
     stored_size: tuple[int, int]
     orientation: int
     """The EXIF tag: 1 is upright, and from 5 up width and height trade places."""
+    has_alpha: bool = field(default=False, compare=False)
 
     def size(self, upright: bool) -> tuple[int, int]:
         width, height = self.stored_size
@@ -120,6 +121,11 @@ def _opened(path: Path) -> Iterator[tuple[Image.Image, Header]]:
     except PermissionError:
         raise FsnerfError(f"cannot read {path}: permission denied. Make the file readable.") from None
     except Exception as error:  # Pillow's decoders raise a wide range of types.
+        if is_out_of_memory(error):
+            raise FsnerfError(
+                f"memory ran out while reading {path}. Close other programs, or use smaller or fewer photos: "
+                "fsnerf-data has --downscale-factor and --num-views."
+            ) from None
         raise FsnerfError(f"{path} is cut short or damaged ({error}). Copy it again, or remove it.") from None
 
 
@@ -131,7 +137,7 @@ def _header(image: Image.Image) -> Header:
         tags = Image.Exif()
     orientation = tags.get(ExifTags.Base.Orientation, 1)
     size = (tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]) if image.format == "TIFF" else image.size
-    return Header(size, int(orientation) if orientation in _TO_UPRIGHT else 1)
+    return Header(size, int(orientation) if orientation in _TO_UPRIGHT else 1, image.has_transparency_data)
 
 
 def _decode(image: Image.Image, header: Header, upright: bool) -> Image.Image:

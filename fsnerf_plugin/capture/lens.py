@@ -1,5 +1,6 @@
 """Lens models, and the ideal pinhole that stands in for each."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
@@ -12,6 +13,7 @@ from numpy.polynomial.polynomial import polyval
 Coordinates = Float[ndarray, "*points"]
 
 _MAX_ZOOM = 2.0
+_MAX_SQUEEZE = 0.06
 
 
 @dataclass(frozen=True)
@@ -129,3 +131,16 @@ def same_shape(size: tuple[float, float], other: tuple[float, float]) -> bool:
     (width, height), (large_width, large_height) = sorted([size, other])
     slack = 1 / width + 1 / height + 0.002
     return abs(width * large_height / (height * large_width) - 1) <= slack
+
+
+def squeezed_to_patches(posed: tuple[float, float], present: tuple[float, float]) -> bool:
+    """Whether one size is the other scaled and then rounded to the patches of a network, as VGGT's 518x392 is.
+
+    Multiples of 16 are common by chance, and so is a posed 504x378. Those do not count where a slight crop is likelier.
+    """
+    slightly_smaller = all(0.8 * before <= after <= before for before, after in zip(posed, present))
+    squeeze = abs(math.log(posed[0] * present[1] / (posed[1] * present[0])))
+    return any(
+        width % patch == height % patch == 0 and squeeze < min(patch / min(width, height), _MAX_SQUEEZE)
+        for (width, height), patch in [(present, 14), *([] if slightly_smaller else [(posed, 14), (present, 16)])]
+    )

@@ -11,7 +11,6 @@ from jaxtyping import Float
 
 from fsnerf_plugin.capture.features import MIN_MATCHES, Features, match, neighbour_pairs, read_features, triangulate
 from fsnerf_plugin.capture.images import Header
-from fsnerf_plugin.capture.lens import same_shape
 from fsnerf_plugin.capture.photos import PhotoSource
 from fsnerf_plugin.capture.records import Shot, some_of
 from fsnerf_plugin.console import warn
@@ -49,7 +48,7 @@ def _told_by_shape(view: Shot, header: Header) -> bool | None:
         return False
     if view.calibration.size is None:
         return None
-    stored, turned = (same_shape(header.size(upright), view.calibration.size) for upright in (False, True))
+    stored, turned = (view.calibration.fits(header.size(upright)) for upright in (False, True))
     return None if stored and turned else turned
 
 

@@ -1,6 +1,6 @@
 """Between our lenses and nerfstudio's cameras and dataparser outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -19,6 +19,8 @@ from fsnerf_plugin.errors import FsnerfError
 class CaptureOutputs(DataparserOutputs):
     sources: list[PhotoSource] = field(default_factory=list)
     """What nerfstudio's fields cannot hold: every lens model, orientation, and masks for only some photos."""
+    read_points: Callable[[], dict[str, Tensor]] = dict
+    """The `points3D_*` entries of `metadata`, which has them only on a first parse: opening a run needs no points."""
 
 
 def to_cameras(poses: Float[Tensor, "cameras 3 4"], lenses: Sequence[Lens]) -> Cameras:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -16,11 +16,12 @@ from fsnerf_plugin.capture.hints import CLOUD_CURE, fault_of_bounds, fault_of_cl
 from fsnerf_plugin.capture.images import Header, read_header
 from fsnerf_plugin.capture.layouts.detect import read_capture, read_capture_again
 from fsnerf_plugin.capture.layouts.finder import Finder
-from fsnerf_plugin.capture.lens import Lens
+from fsnerf_plugin.capture.lens import Lens, same_shape
 from fsnerf_plugin.capture.limits import MIN_SIDE, check_training_pixels
 from fsnerf_plugin.capture.orientation import posed_upright, source_of, up_in_camera
 from fsnerf_plugin.capture.outputs import CaptureOutputs, to_cameras
-from fsnerf_plugin.capture.photos import PhotoSource
+from fsnerf_plugin.capture.photos import PhotoSource, Reading
+from fsnerf_plugin.capture.reading import choose_reading
 from fsnerf_plugin.capture.records import Capture, ShippedCloud, Shot, some_of
 from fsnerf_plugin.capture.split import choose_split
 from fsnerf_plugin.capture.vertical import upright_rotation
@@ -43,13 +44,13 @@ class Parsed:
 def parse(config: CaptureFlags) -> Parsed:
     if config.downscale_factor is not None and not 1 <= config.downscale_factor < math.inf:
         raise FsnerfError(f"--downscale-factor is {config.downscale_factor:g}. Give 1 or more: 2 halves each side.")
-    choices = config.choices
+    choices, data, points = config.choices, config.data.expanduser(), None
     if choices is None:
-        capture = read_capture(config.data.expanduser(), prefer_llff=config.num_views is not None)
+        more_mask_names = config.reading is None or Reading(**config.reading).more_mask_names
+        capture = read_capture(data, config.num_views is not None, more_mask_names)
         choices, points = _choose(capture, config)
     else:
-        capture = read_capture_again(config.data.expanduser(), choices["layout"], choices["pose_file"])
-        points = _finite(capture.read_points()) if choices["shipped_points"] else None
+        capture = read_capture_again(data, choices["layout"], choices["pose_file"], _reading(choices).more_mask_names)
     factor = config.downscale_factor or choices["downscale_factor"]
     train = _outputs(capture, choices, choices["train"], factor, points)
     check_training_pixels(sum(math.prod(source.lens.size) for source in train.sources), len(train.sources))
@@ -61,6 +62,10 @@ def parse(config: CaptureFlags) -> Parsed:
     return Parsed(choices, train, held_out)
 
 
+def _reading(choices: Choices) -> Reading:
+    return Reading(**choices.get("reading", {}))
+
+
 def _choose(capture: Capture, config: CaptureFlags) -> tuple[Choices, ShippedCloud | None]:
     for warning in capture.warnings:
         warn(warning)
@@ -69,6 +74,9 @@ def _choose(capture: Capture, config: CaptureFlags) -> tuple[Choices, ShippedClo
     headers = {view.name: read_header(view.path) for view in train + held_out}
     upright = posed_upright(train, held_out, headers)
     sources = [source_of(view, headers[view.name], view.name in upright) for view in train]
+    _report_squeezed(train, sources)
+    reading = _chosen_reading(sources, config)
+    sources = [replace(source, reading=reading) for source in sources]
     ups = np.stack([up_in_camera(headers[view.name], view.name in upright) for view in train])
     # Shipped points have seen every photo, which would make a few-view result look better than it is.
     points = _finite(capture.read_points()) if config.num_views is None and not config.train_photos else None
@@ -90,6 +98,7 @@ def _choose(capture: Capture, config: CaptureFlags) -> tuple[Choices, ShippedClo
         "train": list(train_names),
         "held_out": list(held_out_names),
         "upright": upright,
+        "reading": asdict(reading),
         "downscale_factor": config.downscale_factor or _factor_to_fit([s.lens for s in sources], config),
         "shipped_points": points is not None,
         "depth_bounds": bounds is not None,
@@ -98,6 +107,23 @@ def _choose(capture: Capture, config: CaptureFlags) -> tuple[Choices, ShippedClo
         "scale": world.scale,
     }
     return choices, points
+
+
+def _chosen_reading(sources: list[PhotoSource], config: CaptureFlags) -> Reading:
+    reading = choose_reading(sources) if config.reading is None else Reading(**config.reading)
+    if config.transparency == "auto":
+        return reading
+    return replace(reading, transparent_is_unknown=config.transparency == "unknown")
+
+
+def _report_squeezed(shots: list[Shot], sources: list[PhotoSource]) -> None:
+    for shot, source in zip(shots, sources):
+        if (posed := shot.calibration.size) and not same_shape(posed, source.lens.size):
+            say(
+                f"{shot.path} is {source.lens.width}x{source.lens.height} and was posed at {posed[0]:g}x{posed[1]:g}. "
+                "Such photos are taken as squeezed; if they were cropped, use those that were posed."
+            )
+            return
 
 
 def _landmarks(shots: list[Shot], sources: list[PhotoSource]) -> Positions:
@@ -188,10 +214,8 @@ def _outputs(
     views, upright = _views(capture, names), set(choices["upright"])
     world = World(np.array(choices["rotation"]), np.array(choices["centre"]), choices["scale"])
     sources = [_source(view, read_header(view.path), view.name in upright, factor) for view in views]
-    metadata: dict[str, Any] = {}
-    if points is not None:
-        metadata["points3D_xyz"] = torch.from_numpy(world.positions(points.xyz)).float()
-        metadata["points3D_rgb"] = torch.from_numpy(points.rgb)
+    sources = [replace(source, reading=_reading(choices)) for source in sources]
+    metadata: dict[str, Any] = _points_in(world, points)
     if choices.get("depth_bounds", True) and all(view.depth_bounds for view in views):
         metadata["depth_bounds"] = torch.from_numpy(np.array([v.depth_bounds for v in views]) * world.scale).float()
     poses = torch.from_numpy(np.stack([world.pose(view.pose) for view in views]))
@@ -206,7 +230,15 @@ def _outputs(
         dataparser_transform=torch.from_numpy(from_original).float(),
         dataparser_scale=world.scale * capture.applied_scale,
         sources=sources,
+        read_points=lambda: _points_in(world, _finite(capture.read_points()) if choices["shipped_points"] else None),
     )
+
+
+def _points_in(world: World, points: ShippedCloud | None) -> dict[str, torch.Tensor]:
+    if points is None:
+        return {}
+    positions = torch.from_numpy(world.positions(points.xyz)).float()
+    return {"points3D_xyz": positions, "points3D_rgb": torch.from_numpy(points.rgb)}
 
 
 def _announce(capture: Capture, choices: Choices, train: CaptureOutputs) -> None:

@@ -10,8 +10,8 @@ from jaxtyping import Bool, UInt8
 from PIL import Image
 from torch import Tensor
 
-from fsnerf_plugin.capture.images import open_mask, open_photo, read_header, turn
-from fsnerf_plugin.capture.lens import Lens, ideal_lens, same_shape, source_pixels
+from fsnerf_plugin.capture.images import Header, open_mask, open_photo, read_header, turn
+from fsnerf_plugin.capture.lens import Lens, ideal_lens, same_shape, source_pixels, squeezed_to_patches
 from fsnerf_plugin.capture.records import Mask
 from fsnerf_plugin.errors import FsnerfError
 
@@ -19,6 +19,20 @@ Pixels = UInt8[np.ndarray, "height width *channels"]
 
 # Undistorting at a larger size keeps the blur of interpolation below a pixel of the result.
 _UNDISTORT_OVERSIZE = 2
+OPAQUE = 250
+# JPEG leaves noise in what was black, and scaling blends it into the pixels beside it.
+_BLACK, _BLENDED_PIXELS = 8, 2
+
+
+@dataclass(frozen=True)
+class Reading:
+    """See reading.py."""
+
+    color_profiles: bool = False
+    more_mask_names: bool = False
+    transparent_is_unknown: bool = False
+    """Otherwise the scene is empty there, as around a cut-out."""
+    black_rim_is_unknown: bool = False
 
 
 @dataclass(frozen=True)
@@ -43,6 +57,7 @@ class PhotoSource:
     upright: bool | None = None
     """Whether the pose is that of the photo with its orientation tag applied. None: only if the shape says so."""
     mask: Mask | None = None
+    reading: Reading = Reading()
 
     @property
     def ideal(self) -> Lens:
@@ -57,9 +72,9 @@ class PhotoSource:
 
 def read_photo(source: PhotoSource) -> Photo:
     header, lens = read_header(source.path), source.lens
-    upright = not same_shape(header.stored_size, lens.size) if source.upright is None else source.upright
+    upright = not _fits(lens.size, header.stored_size) if source.upright is None else source.upright
     width, height = header.size(upright)
-    if not same_shape((width, height), lens.size):
+    if not _fits(lens.size, (width, height)):
         raise FsnerfError(
             f"{source.path} is {width}x{height}, but its camera is {lens.width}x{lens.height}, so it has been cropped "
             "or turned since it was posed. Use the original photo, or pose the photos again."
@@ -75,16 +90,43 @@ def read_photo(source: PhotoSource) -> Photo:
     if image.mode == "RGBA" and channels[..., 3].min() < 255:
         alpha = channels[..., 3].contiguous()
         rgb[alpha == 0] = 0
-    return Photo(rgb, alpha, _read_mask(source, header.orientation, upright))
+    mask = _read_mask(source, header, upright)
+    if alpha is not None and source.reading.transparent_is_unknown:
+        mask, alpha = _both(mask, alpha >= OPAQUE), None
+    if source.reading.black_rim_is_unknown:
+        rim = cv2.dilate(black_rim(rgb.numpy()).astype(np.uint8), np.ones((2 * _BLENDED_PIXELS + 1,) * 2, np.uint8))
+        mask = _both(mask, torch.from_numpy(rim == 0))
+    return Photo(rgb, alpha, mask)
 
 
-def _read_mask(source: PhotoSource, photo_orientation: int, upright: bool) -> Bool[Tensor, "height width"] | None:
+def black_rim(rgb: UInt8[np.ndarray, "height width 3"]) -> Bool[np.ndarray, "height width"]:
+    return reaching_the_frame(rgb.max(axis=2) <= _BLACK)
+
+
+def reaching_the_frame(region: Bool[np.ndarray, "height width"]) -> Bool[np.ndarray, "height width"]:
+    labels = cv2.connectedComponents(np.pad(region, 1, constant_values=True).astype(np.uint8))[1]
+    return labels[1:-1, 1:-1] == labels[0, 0]
+
+
+def _both(
+    mask: Bool[Tensor, "height width"] | None, other: Bool[Tensor, "height width"]
+) -> Bool[Tensor, "height width"] | None:
+    usable = other if mask is None else mask & other
+    return None if usable.all() else usable
+
+
+def _fits(size: tuple[int, int], other: tuple[int, int]) -> bool:
+    return same_shape(size, other) or squeezed_to_patches(size, other)
+
+
+def _read_mask(source: PhotoSource, photo: Header, upright: bool) -> Bool[Tensor, "height width"] | None:
     if source.mask is None:
         return None
     image = Image.fromarray(open_mask(source.mask.path, upright) != source.mask.marks_ignored)
-    if not same_shape(image.size, source.lens.size):
+    # A mask may have been made before its photo was squeezed.
+    if not (same_shape(image.size, source.lens.size) or _fits(image.size, photo.size(upright))):
         # Editors save a mask the way they show the photo, and scripts the way it is stored.
-        turned = turn(image, photo_orientation, upright)
+        turned = turn(image, photo.orientation, upright)
         if not same_shape(turned.size, source.lens.size):
             raise FsnerfError(
                 f"the mask {source.mask.path} is {image.width}x{image.height}, which is not the shape of "

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int, UInt8
 from numpy import ndarray
 
-from fsnerf_plugin.capture.lens import Distortion, Lens, same_shape
+from fsnerf_plugin.capture.lens import Distortion, Lens, same_shape, squeezed_to_patches
 from fsnerf_plugin.errors import FsnerfError
 
 Pose = Float[ndarray, "3 4"]
@@ -47,10 +47,18 @@ class Calibration:
             if angle is not None and not 1e-6 < angle < math.pi:
                 raise FsnerfError(f"{self.origin}: the field of view is {angle:g}. Give it in radians, from 0 to pi.")
 
+    def fits(self, size: tuple[int, int]) -> bool:
+        """Whether a photo of this size can be the posed one, resized and perhaps squeezed."""
+        if self.size is None or same_shape(self.size, size) or squeezed_to_patches(self.size, size):
+            return True
+        # Cameras have square pixels, so focal lengths that differ tell of a squeeze, however strong.
+        squeeze = math.log(self.size[0] * size[1] / (self.size[1] * size[0]))
+        return bool(self.fx and self.fy and abs(math.log(self.fx / self.fy) - squeeze) < abs(squeeze) / 4)
+
     def lens_for(self, photo: Path, size: tuple[int, int]) -> Lens:
         """The lens at the photo's present size, which may not be the one it was posed at."""
         width, height = self.size or size
-        if not same_shape((width, height), size):
+        if not self.fits(size):
             raise FsnerfError(
                 f"{photo} is {size[0]}x{size[1]}, but was posed at {width:g}x{height:g} ({self.origin}), so it has "
                 "been cropped or turned since. Use the original photo, or pose the photos again."
@@ -115,6 +123,8 @@ class Capture:
     """With `applied_transform`, what the tool that wrote the pose file had already done to the original world."""
     orientation: str | None = None
     """The pose file's "orientation_override": one of nerfstudio's ways to find up."""
+    names_masks: bool = False
+    """Whether the pose file names masks. Those in a folder of masks then count only where it does."""
     warnings: list[str] = field(default_factory=list)
 
 

@@ -1,10 +1,12 @@
 """How many training photos saw the surface at each pixel."""
 
+import threading
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from jaxtyping import Float
+from nerfstudio.utils.colormaps import apply_colormap
 from torch import Tensor, nn
 
 from fsnerf_plugin.geometry.records import View
@@ -57,8 +59,12 @@ class Coverage(nn.Module):
 
     def forward(
         self, points: Float[Tensor, "rows columns 3"], accumulation: Float[Tensor, "h w 1"]
-    ) -> Float[Tensor, "h w 1"]:
-        """0 where no photo saw the surface; 1 where all did, or ten. `points` lie on any grid over the image."""
+    ) -> Float[Tensor, "h w channels"]:
+        """0 where no photo saw the surface; 1 where all did, or ten. `points` lie on any grid over the image.
+
+        The viewer gets colours instead. It would stretch numbers over its whole scale, and so paint a view that is
+        well seen throughout as never seen.
+        """
         projections = self.intrinsics @ self.viewmats[:, :3]
         x, y, z = (projections[..., :3] @ points.reshape(-1, 3).T + projections[..., 3:]).unbind(dim=1)
         places = torch.stack([x, y], dim=-1) * (2 / MAP_SIDE / z.clamp(min=1e-9))[..., None] - 1
@@ -67,7 +73,9 @@ class Coverage(nn.Module):
         shares = counts * (self.num_photos / max(len(self.depths), 1) / self.num_photos.clamp(max=FULL_COVERAGE))
         shares = shares.clamp(max=1).view(1, 1, *points.shape[:2])
         full_size = nn.functional.interpolate(shares, accumulation.shape[:2], mode="bilinear")
-        return full_size[0, 0, :, :, None] * (accumulation > 0.5)
+        coverage = full_size[0, 0, :, :, None] * (accumulation > 0.5)
+        is_for_viewer = type(threading.current_thread()).__name__ == "RenderStateMachine"
+        return apply_colormap(coverage) if is_for_viewer else coverage
 
 
 def on_grid(image: Float[Tensor, "h w channels"]) -> Float[Tensor, "rows columns channels"]:

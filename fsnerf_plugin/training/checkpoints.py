@@ -1,5 +1,6 @@
 """Checkpoint files: written whole or not at all, and read strictly. docs/architecture.md gives the format."""
 
+import contextlib
 import os
 import re
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import torch
 
-from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.errors import FsnerfError, is_out_of_memory
 from fsnerf_plugin.training.migrations import FORMAT, RECORD, migrate_checkpoint
 
 if TYPE_CHECKING:
@@ -45,7 +46,10 @@ def write_whole(path: Path, write: Callable[[IO[bytes]], object], scratch: Path)
             os.fsync(file.fileno())
         partial.replace(path)
     except (OSError, RuntimeError) as error:
-        partial.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        if is_out_of_memory(error):
+            raise
         raise FsnerfError(
             f"{path} could not be written ({error.__context__ or error}). What was saved before is intact. "
             "Free some space or give another --output-dir, and resume with --load-dir."
@@ -62,6 +66,13 @@ def read_checkpoint(path: Path, model: "type[SceneModel]", mapped: bool = False)
         checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)
         state = dict(checkpoint["pipeline"])
     except Exception as error:
+        if is_out_of_memory(error):
+            raise FsnerfError(
+                f"memory ran out while reading {path}, which takes {path.stat().st_size / 1e6:,.0f} MB. Close other "
+                "programs, or train a smaller run with --quality draft."
+            ) from error
+        if isinstance(error, PermissionError):
+            raise FsnerfError(f"cannot read {path}: permission denied. Make the file readable.") from error
         raise FsnerfError(
             f"{path} is cut short, damaged or not an fsnerf checkpoint. Copy it again, or move it away to use an "
             "earlier one."

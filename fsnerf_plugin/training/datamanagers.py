@@ -12,14 +12,16 @@ from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.data.datamanagers.base_datamanager import VanillaDataManager, VanillaDataManagerConfig
 from nerfstudio.data.pixel_samplers import PixelSamplerConfig
-from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader, RandIndicesEvalDataloader
+from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader
 from nerfstudio.data.utils.nerfstudio_collate import nerfstudio_collate
 from tyro.conf import Suppress
 
 from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
 from fsnerf_plugin.capture.dataset import PhotoDataset
 from fsnerf_plugin.capture.outputs import to_cameras
+from fsnerf_plugin.training import stock_parsers
 from fsnerf_plugin.training.pixels import PixelTable
+from fsnerf_plugin.training.spiral import UprightSpiralLoader
 
 
 @dataclass
@@ -28,6 +30,8 @@ class FsnerfDataManagerConfig(VanillaDataManagerConfig):
 
     _target: type = field(default_factory=lambda: RayDataManager)
 
+    reads_as_format: Suppress[int] = 2
+    """Whose rules a stock dataparser's photos are read by. fsnerf-data has them in its `choices`."""
     masks_on_gpu: Suppress[bool] = False
     images_on_gpu: Suppress[bool] = False
     train_num_rays_per_batch: Suppress[int] = 1024
@@ -59,21 +63,21 @@ class PhotoDataManager(VanillaDataManager[PhotoDataset]):
             parser.for_any_method = False
             parser.max_pixels = parser.max_pixels or max_pixels
             parser.max_total_pixels = parser.max_total_pixels or max_total_pixels
+        if kwargs.get("test_mode", "val") != "val":
+            stock_parsers.leave_out_points(parser)
         own = copy.copy(config)
         own.dataparser = parser
         super().__init__(own, *args, **kwargs)
 
     def create_train_dataset(self) -> PhotoDataset:
-        return PhotoDataset(self.train_dataparser_outputs, self.config.camera_res_scale_factor)
+        self._reading = stock_parsers.reading_for(self.train_dataparser_outputs, self.config.reads_as_format)
+        return PhotoDataset(self.train_dataparser_outputs, self.config.camera_res_scale_factor, self._reading)
 
     def create_eval_dataset(self) -> PhotoDataset:
         """The training photos, if none are held out."""
-        try:
-            outputs = self.dataparser.get_dataparser_outputs(split=self.test_split)
-        except (IndexError, RuntimeError):  # how nerfstudio's parsers meet a split of no photos
-            outputs = self.train_dataparser_outputs
-        outputs = outputs if outputs.image_filenames else self.train_dataparser_outputs
-        return PhotoDataset(outputs, self.config.camera_res_scale_factor)
+        outputs = stock_parsers.held_out(self.dataparser, self.test_split, self.config.reads_as_format)
+        outputs = outputs or self.train_dataparser_outputs
+        return PhotoDataset(outputs, self.config.camera_res_scale_factor, self._reading)
 
     def scores_training_photos(self) -> bool:
         return not set(self.eval_dataset.image_filenames).isdisjoint(self.train_dataset.image_filenames)
@@ -84,7 +88,7 @@ class PhotoDataManager(VanillaDataManager[PhotoDataset]):
 
     def setup_eval(self) -> None:
         self.fixed_indices_eval_dataloader = FixedIndicesEvalDataloader(self.eval_dataset, device=self.device)
-        self.eval_dataloader = RandIndicesEvalDataloader(self.eval_dataset, device=self.device)
+        self.eval_dataloader = UprightSpiralLoader(self.eval_dataset, device=self.device)
 
     def next_eval(self, step: int) -> Any:
         raise NotImplementedError("held-out photos are scored whole: see next_eval_image")

@@ -1,9 +1,17 @@
-"""Keeps the C library from handing each step's memory back to the system."""
+"""Keeps each step's memory for the next, and says what to do when there is not enough."""
 
 import ctypes
 import platform
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from fsnerf_plugin.errors import FsnerfError, is_out_of_memory
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_SMALLER_MODEL = {
+    "fsnerf": "--pipeline.model.samples-per-batch or --pipeline.model.log2-table-size",
+    "fsnerf-splat": "--pipeline.model.max-gaussians or --pipeline.model.pixels-per-step",
+}
 
 
 def reuse_freed_memory() -> None:
@@ -12,3 +20,17 @@ def reuse_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+
+
+@contextmanager
+def explaining_lack_of_memory(doing: str, method: str, what_is_kept: Callable[[], str] = str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        memory = "GPU memory" if "CUDA" in str(error) else "memory"
+        raise FsnerfError(
+            f"{memory} ran out while {doing}. Close other programs, or train with a lower "
+            f"{_SMALLER_MODEL[method]}, or with a larger --downscale-factor after fsnerf-data.{what_is_kept()}"
+        ) from error

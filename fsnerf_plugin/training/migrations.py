@@ -103,6 +103,7 @@ def _training_from_1(checkpoint: State) -> State:
         optimizers[group] = optimizers[group] | {"state": moments}
     return {
         "flags": checkpoint["flags"]
+        | {"pipeline.datamanager.reads_as_format": 1}
         | {"quality": "standard", "pipeline.auto_exposure": False, "pipeline.model.pixels_per_step": _EVERY_PIXEL},
         "optimizers": optimizers,
     }
@@ -111,6 +112,8 @@ def _training_from_1(checkpoint: State) -> State:
 def _config_from_1(fields: State) -> State:
     pipeline = copy.copy(fields["pipeline"])
     pipeline.auto_exposure = False
+    pipeline.datamanager = copy.copy(pipeline.datamanager)
+    pipeline.datamanager.reads_as_format = 1
     if hasattr(pipeline.model, "max_gaussians"):
         pipeline.model = copy.copy(pipeline.model)
         pipeline.model.pixels_per_step = _EVERY_PIXEL

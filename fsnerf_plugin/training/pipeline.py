@@ -17,8 +17,11 @@ from fsnerf_plugin.training.budgets import BUDGETS, Quality
 from fsnerf_plugin.training.datamanagers import PhotoDataManager
 from fsnerf_plugin.training.device import choose_device
 from fsnerf_plugin.training.first_view import FirstView
+from fsnerf_plugin.training.memory import explaining_lack_of_memory
 from fsnerf_plugin.training.migrations import RECORD, migrate_state
 from fsnerf_plugin.training.record import OTHER_SIZE, other_views, run_record
+from fsnerf_plugin.training.stock_commands import check_running_command
+from fsnerf_plugin.training.viewer_port import ViewerPort
 
 
 @dataclass
@@ -68,6 +71,7 @@ class FsnerfPipeline(VanillaPipeline):
         )
         dataset = self.datamanager.train_dataset
         self.first_view = FirstView(dataset.cameras.camera_to_worlds.numpy())
+        self.viewer_port = ViewerPort()
         self._model = config.model.setup(scene_box=dataset.scene_box, num_train_data=len(dataset)).to(device)
 
     def start(self) -> None:
@@ -122,7 +126,8 @@ class FsnerfPipeline(VanillaPipeline):
     ) -> dict[str, float]:
         # The spread of a single score would be NaN, which JSON does not have.
         with_spread = get_std and len(self.datamanager.eval_dataset) > 1
-        metrics = super().get_average_eval_image_metrics(step, output_path, with_spread)
+        with explaining_lack_of_memory("scoring", self.model.method_name):
+            metrics = super().get_average_eval_image_metrics(step, output_path, with_spread)
         metrics["scored_on_training_views"] = int(self.datamanager.scores_training_photos())
         if step is None and metrics["scored_on_training_views"]:
             say("these scores are on training photos, so they do not show how good new views are")
@@ -142,5 +147,7 @@ class FsnerfPipeline(VanillaPipeline):
                 "will not fit it. Restore the capture, or train a new run."
             )
         names = [name for name in loaded_state if name != RECORD]
-        self.model.load_state_dict({name.removeprefix("_model."): loaded_state[name] for name in names})
-        self._warm_up()
+        with explaining_lack_of_memory("opening the run", self.model.method_name):
+            self.model.load_state_dict({name.removeprefix("_model."): loaded_state[name] for name in names})
+            self._warm_up()
+        check_running_command(self)

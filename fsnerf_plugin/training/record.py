@@ -10,7 +10,7 @@ from fsnerf_plugin.capture.dataset import PhotoDataset
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.training.migrations import FORMAT
 
-VIEW_FLAGS = ("num_views", "downscale_factor", "train_on_all", "train_photos", "up")
+VIEW_FLAGS = ("num_views", "downscale_factor", "train_on_all", "train_photos", "up", "transparency")
 OTHER_SIZE = "photos of another size"
 
 
@@ -30,12 +30,15 @@ def run_record(method: str, dataset: PhotoDataset, parser: Any) -> dict[str, Any
 
 
 def adopt_views(parser: Any, record: dict[str, Any]) -> None:
-    """Give the config a record's split, size and world, unless its flags ask for others."""
+    """Give the config a record's split, size and world, unless its flags ask for others, and its way of reading."""
     if isinstance(parser, FsnerfDataParserConfig) and (stored := record["view_flags"]) is not None:
         unset = FsnerfDataParserConfig()
+        stored = {name: getattr(unset, name) for name in VIEW_FLAGS} | stored
         if all(getattr(parser, name) in (value, getattr(unset, name)) for name, value in stored.items()):
             for name, value in (stored | {"choices": record["choices"]}).items():
                 setattr(parser, name, value)
+        else:
+            parser.reading = record["choices"].get("reading", {})
 
 
 def other_views(now: dict[str, Any], record: dict[str, Any]) -> str | None:
@@ -60,6 +63,7 @@ def _flag_owners(config: TrainerConfig) -> dict[str, Any]:
         "max_num_iterations": config,
         "machine.seed": config.machine,
         "pipeline.datamanager.camera_res_scale_factor": pipeline.datamanager,
+        "pipeline.datamanager.reads_as_format": pipeline.datamanager,
     } | {
         f"{prefix}.{name}": part
         for prefix, part in parts.items()

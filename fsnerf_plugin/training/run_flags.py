@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import torch
 import yaml
 from nerfstudio.engine.trainer import TrainerConfig
 from tyro.conf import Suppress
@@ -15,6 +14,7 @@ from tyro.conf import Suppress
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.training import checkpoints
 from fsnerf_plugin.training.budgets import Quality
+from fsnerf_plugin.training.flag_checks import check_machine, check_ranges, check_viewer, check_writable
 from fsnerf_plugin.training.migrations import FORMAT, migrate_config
 
 
@@ -66,23 +66,11 @@ class RunFlags(TrainerConfig):
             self.machine.device_type = "cuda"
 
     def check(self) -> None:
-        for name in ("max_num_iterations", "max_bad_steps"):
-            if (value := getattr(self, name)) is not None and value < 1:
-                raise FsnerfError(f"--{name.replace('_', '-')} is {value}. Give 1 or more.")
-        for group, parts in self.optimizers.items():
-            for name in ("lr", "eps", "weight_decay", "final_lr_factor"):
-                if not 0 <= (value := getattr(parts["optimizer"], name)) < float("inf"):
-                    flag = f"--optimizers.{group}.optimizer.{name}".replace("_", "-")
-                    raise FsnerfError(f"{flag} is {value}. Give 0 or more.")
-        if self.machine.num_devices * self.machine.num_machines > 1:
-            if reason := self.pipeline.model._target.one_device_because:
-                raise FsnerfError(
-                    f"{self.method_name} trains on one device: {reason}. Leave out --machine.num-devices."
-                )
-            if not torch.cuda.is_available() and not torch.distributed.is_initialized():
-                raise FsnerfError(
-                    "several devices need NVIDIA GPUs. Leave out --machine.num-devices: all cores are used."
-                )
+        check_ranges(self)
+        check_machine(self)
+        check_viewer(self)
+        if self.machine.machine_rank == 0:
+            check_writable(self.get_checkpoint_dir())
         folder, resumed = self.get_checkpoint_dir(), self.resumed_checkpoint()
         datamanager = self.pipeline.datamanager
         if resumed and not (self.data or datamanager.data) and datamanager.dataparser.data == Path():

@@ -29,7 +29,7 @@ def starting_geometry(dataset: PhotoDataset, start: Literal["photos", "random"],
 
 
 def _shipped_cloud(dataset: PhotoDataset, find_landmarks: Callable[[], Float[ndarray, "n 3"]]) -> Cloud | None:
-    positions, colors = dataset.metadata.get("points3D_xyz"), dataset.metadata.get("points3D_rgb")
+    positions, colors = map(dataset.starting_points().get, ("points3D_xyz", "points3D_rgb"))
     if positions is None:
         return None
     positions = np.asarray(positions, np.float64)

@@ -2,9 +2,8 @@
 
 import contextlib
 import shlex
-import signal
 import threading
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from nerfstudio.engine.optimizers import Optimizers
@@ -15,13 +14,14 @@ from nerfstudio.viewer.render_state_machine import RenderStateMachine
 from fsnerf_plugin.console import say, warn
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.scene.schedule import Progress
-from fsnerf_plugin.training import checkpoints, record
+from fsnerf_plugin.training import checkpoints, record, stock_parsers
 from fsnerf_plugin.training.device import choose_device
 from fsnerf_plugin.training.health import Fault, Health, all_finite, find_fault
-from fsnerf_plugin.training.memory import reuse_freed_memory
+from fsnerf_plugin.training.memory import explaining_lack_of_memory, reuse_freed_memory
 from fsnerf_plugin.training.migrations import RECORD
 from fsnerf_plugin.training.pipeline import FsnerfPipeline
 from fsnerf_plugin.training.run_flags import RunFlags
+from fsnerf_plugin.training.signals import StopRequest
 
 # After this many bad steps in a row, the model is not fit to replace a checkpoint.
 _SUSPECT_STREAK = 10
@@ -47,8 +47,9 @@ class FsnerfTrainer(Trainer):
         self.health = Health()
         self._resumed: checkpoints.Checkpoint | None = None
         self._fault: Fault | None = None
-        self._interrupted = False
-        self._restore_interrupt = lambda: None
+        self._stop = StopRequest(self._end_pause)
+        self._mid_step = False
+        self._saved_step = -1
 
     def setup(self, test_mode: Literal["test", "val", "inference"] = "val") -> None:
         reuse_freed_memory()
@@ -56,12 +57,14 @@ class FsnerfTrainer(Trainer):
             self._resumed = checkpoints.read_checkpoint(path, self.config.pipeline.model._target)
             record.adopt_views(self.config.pipeline.datamanager.dataparser, self._resumed["pipeline"][RECORD])
             record.adopt_flags(self.config, self._resumed["flags"])
+            stock_parsers.leave_out_points(self.config.pipeline.datamanager.dataparser)
             self._start_step = self._resumed["step"] + 1
             if self._start_step >= (self.config.max_num_iterations or 0):
                 raise FsnerfError(f"{path} has done {self._start_step} steps. Give a larger --max-num-iterations.")
         self._last_step = self._start_step - 1
         self.config.pipeline.quality = self.config.quality
-        super().setup(test_mode)
+        with explaining_lack_of_memory("starting the run", self.config.pipeline.model._target.method_name):
+            super().setup(test_mode)
 
     def setup_optimizers(self) -> Optimizers:
         """The model gets its parameters here, before the optimisers and the viewer take hold of them."""
@@ -96,6 +99,7 @@ class FsnerfTrainer(Trainer):
 
     def train_iteration(self, step: int) -> TRAIN_INTERATION_OUTPUT:
         model, progress = self.pipeline.model, Progress(step, self.total_steps)
+        self._mid_step = True
         self._seed(step)
         model.begin_step(progress)
         self.optimizers.zero_grad_all()
@@ -111,14 +115,23 @@ class FsnerfTrainer(Trainer):
                 group["weight_decay"] = flags.weight_decay * model.weight_decay_factor()
             self.optimizers.optimizer_step_all()
         model.end_step(outputs, self.optimizers, applied=self._fault is None)
-        self._last_step = step
+        self._last_step, self._mid_step = step, False
         self.health.note(step, self._fault)
         if self.health.streak >= min(self.config.max_bad_steps, max(self.total_steps, _SUSPECT_STREAK)):
             raise self._stalled()
-        if step + 1 >= self.total_steps or self._interrupted:
+        if self._asked_to_stop() or step + 1 >= self.total_steps:
             self.stop_training = True
         metrics["skipped_steps"] = sum(self.health.skipped.values())
         return loss.detach(), {name: value.detach() for name, value in losses.items()}, metrics
+
+    def _asked_to_stop(self) -> bool:
+        """Devices must stop after the same step, or one would wait for the others for ever."""
+        if self.world_size == 1:
+            return bool(self._stop.signal)
+        agreed = torch.tensor(self._stop.signal, device=self.device)
+        torch.distributed.all_reduce(agreed, torch.distributed.ReduceOp.MAX)
+        self._stop.signal = self._stop.signal or int(agreed)
+        return bool(agreed)
 
     def _seed(self, step: int) -> None:
         """A step's randomness depends on nothing that came before it: not on a viewer, nor on an interruption."""
@@ -132,15 +145,13 @@ class FsnerfTrainer(Trainer):
         cause = self.pipeline.model.empty_step_advice
         if self._fault != "empty":
             cause = "the loss or its gradient is not finite. Lower the learning rates, --optimizers.*.optimizer.lr"
-        steps = checkpoints.saved_steps(self.checkpoint_dir)
-        kept = (
-            f" The last good checkpoint is {checkpoints.checkpoint_path(self.checkpoint_dir, steps[-1])}."
-            if steps
-            else ""
-        )
-        return FsnerfError(
-            f"{self.health.streak} steps in a row, up to step {self._last_step}, were skipped: {cause}.{kept}"
-        )
+        skipped = f"{self.health.streak} steps in a row, up to step {self._last_step}, were skipped"
+        return FsnerfError(f"{skipped}: {cause}.{self._what_is_kept()}")
+
+    def _what_is_kept(self) -> str:
+        if not (steps := checkpoints.saved_steps(self.checkpoint_dir)):
+            return ""
+        return f" The last good checkpoint is {checkpoints.checkpoint_path(self.checkpoint_dir, steps[-1])}."
 
     def _fit_to_save(self) -> bool:
         return self.health.streak < _SUSPECT_STREAK and all_finite(self.pipeline.model.parameters())
@@ -158,18 +169,23 @@ class FsnerfTrainer(Trainer):
         }
         path = checkpoints.checkpoint_path(self.checkpoint_dir, self._last_step)
         checkpoints.write_whole(path, lambda file: torch.save(checkpoint, file), self.base_dir)
+        self._saved_step = self._last_step
         if self.config.save_only_latest_checkpoint:
             for older in set(checkpoints.saved_steps(self.checkpoint_dir)) - {self._last_step}:
                 checkpoints.checkpoint_path(self.checkpoint_dir, older).unlink()
 
     def train(self) -> None:
-        if threading.current_thread() is threading.main_thread():
-            previous = signal.signal(signal.SIGINT, self._on_interrupt)
-            self._restore_interrupt = lambda: signal.signal(signal.SIGINT, previous)  # type: ignore[assignment]
+        self._stop.listen()
         try:
-            super().train()
+            with explaining_lack_of_memory("training", self.pipeline.model.method_name, self._what_is_kept):
+                super().train()
+        except (OSError, SystemExit) as ending:
+            # Once the terminal or a pipe is closed, the next line that is printed ends the loop.
+            if not (isinstance(ending, FsnerfError) or self._mid_step or self._saved_step == self._last_step):
+                self.save_checkpoint(self._last_step)
+            raise
         finally:
-            self._restore_interrupt()
+            self._stop.release()
             self._stop_drawing()
 
     def _stop_drawing(self) -> None:
@@ -179,21 +195,20 @@ class FsnerfTrainer(Trainer):
                 thread.running, thread.interrupt_render_flag = False, True
                 thread.join(_SECONDS_FOR_LAST_FRAME)
 
-    def _on_interrupt(self, *_: Any) -> None:
-        """Finish the step and save. A second Ctrl-C stops at once."""
-        self._interrupted = self.stop_training = True
-        self._restore_interrupt()
+    def _end_pause(self) -> None:
+        """Otherwise the step is finished first."""
+        if self.training_state == "paused":
+            self.stop_training = True
 
     def _after_train(self) -> None:
-        self._restore_interrupt()
         if not self._fit_to_save():
             raise self._stalled()
-        if self._interrupted:
+        if self._stop.signal:
             self.save_checkpoint(self._last_step)
             if self._last_step >= 0:
                 resume = f"--load-dir {shlex.quote(str(self.checkpoint_dir))}"
                 say(f"saved step {self._last_step:,}. To carry on, add {resume} after the method's name.")
-            raise SystemExit(130)
+            raise SystemExit(128 + self._stop.signal)
         if any(self.health.skipped.values()):
             warn("steps skipped: " + ", ".join(f"{count} {fault}" for fault, count in self.health.skipped.items()))
         say(f"to view it later: {viewer_command(self.base_dir / 'config.yml')}")
@@ -201,8 +216,10 @@ class FsnerfTrainer(Trainer):
 
     def _train_complete_viewer(self) -> None:
         """Ctrl-C is the usual way out of the open viewer, and no cause for a traceback."""
-        with contextlib.suppress(KeyboardInterrupt):
-            super()._train_complete_viewer()
+        self._stop.release()
+        if not self._stop.signal:
+            with contextlib.suppress(KeyboardInterrupt):
+                super()._train_complete_viewer()
 
 
 def viewer_command(config_path: object) -> str:

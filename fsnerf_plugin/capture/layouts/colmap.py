@@ -4,7 +4,8 @@ from pathlib import Path
 
 from fsnerf_plugin.capture.images import list_folder, list_photos
 from fsnerf_plugin.capture.layouts import colmap_binary, colmap_text
-from fsnerf_plugin.capture.layouts.finder import Finder, distinct_views, report_missing, report_unposed, scaled_folders
+from fsnerf_plugin.capture.layouts.finder import Finder, distinct_views, report_missing, scaled_folders
+from fsnerf_plugin.capture.layouts.masks import report_unposed
 from fsnerf_plugin.capture.layouts.ply import read_ply
 from fsnerf_plugin.capture.records import Capture, ShippedCloud, Shot
 from fsnerf_plugin.errors import FsnerfError

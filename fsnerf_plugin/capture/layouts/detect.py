@@ -7,8 +7,9 @@ from pathlib import Path
 
 from fsnerf_plugin.capture.images import PHOTO_SUFFIXES, list_folder, list_photos
 from fsnerf_plugin.capture.layouts.colmap import find_models, read_colmap, root_of_model
-from fsnerf_plugin.capture.layouts.finder import Finder, report_unused_masks
+from fsnerf_plugin.capture.layouts.finder import Finder
 from fsnerf_plugin.capture.layouts.llff import read_llff
+from fsnerf_plugin.capture.layouts.masks import report_unused_masks, with_found_masks
 from fsnerf_plugin.capture.layouts.text import reading
 from fsnerf_plugin.capture.layouts.transforms import read_blender, read_transforms
 from fsnerf_plugin.capture.records import Capture, some_of
@@ -20,7 +21,7 @@ _EXPECTED = "transforms.json, transforms_train.json, poses_bounds.npy or a COLMA
 _BLENDER_FILES = ("transforms_train.json", "transforms_val.json", "transforms_test.json")
 
 
-def read_capture(data: Path, prefer_llff: bool = False) -> Capture:
+def read_capture(data: Path, prefer_llff: bool = False, more_mask_names: bool = True) -> Capture:
     """The first layout that can be read. Its warnings say what was wrong with any before it."""
     failures: list[FsnerfError] = []
     with reading(data):
@@ -30,22 +31,24 @@ def read_capture(data: Path, prefer_llff: bool = False) -> Capture:
             except FsnerfError as failure:
                 failures.append(failure)
                 continue
+            capture.views = with_found_masks(capture) if more_mask_names else capture.views
             capture.warnings[:0] = [f"using {capture.pose_file}, because {failure.args[0]}" for failure in failures]
             capture.warnings += report_unused_masks(capture.views, capture.root)
             return capture
     raise FsnerfError("\nAlso, ".join(failure.args[0] for failure in failures))
 
 
-def read_capture_again(data: Path, layout: str, pose_file: str) -> Capture:
+def read_capture_again(data: Path, layout: str, pose_file: str, more_mask_names: bool) -> Capture:
     """The layout that a run was started from, whatever has been added to the folder since."""
     with reading(data):
         root = _root(data)
         path = root / pose_file
         if not path.is_file():
             raise FsnerfError(f"this run was trained from {path}, which is gone. Put the capture back where it was.")
-        if layout == "COLMAP":
-            return read_colmap(path, root)
-        return {"transforms.json": read_transforms, "Blender": read_blender, "LLFF": read_llff}[layout](path)
+        readers = {"transforms.json": read_transforms, "Blender": read_blender, "LLFF": read_llff}
+        capture = read_colmap(path, root) if layout == "COLMAP" else readers[layout](path)
+        capture.views = with_found_masks(capture) if more_mask_names else capture.views
+        return capture
 
 
 def _root(data: Path) -> Path:

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from fsnerf_plugin.capture.images import PHOTO_SUFFIXES, list_folder, list_photos
+from fsnerf_plugin.capture.images import PHOTO_SUFFIXES, list_folder
 from fsnerf_plugin.capture.records import Mask, Shot, some_of
 from fsnerf_plugin.errors import FsnerfError
 
 # Elsewhere a number names something else: `cam_2` is not a smaller `cam`.
 _SCALED_FOLDERS = ("images", "input", "masks")
-_MASK_FOLDERS = ("masks", "mask")
+MASK_FOLDERS = ("masks", "mask")
 
 
 def fold(name: str) -> str:
@@ -64,9 +64,12 @@ class Finder:
         return Path(text) if is_absolute and os.path.isfile(text) else None
 
     def mask_beside(self, photo: Path, photo_folder: Path) -> Mask | None:
-        """COLMAP's `masks/photo.jpg.png`, or `masks/photo.png`, or `masks/photo_mask.png`."""
+        """COLMAP's `masks/photo.jpg.png`, or `masks/photo.png`, or `masks/photo_mask.png`.
+
+        These are all that runs of format 1 know. masks.py has the other names.
+        """
         parent = photo_folder.parent if photo_folder != self.root else self.root
-        folder = next(filter(None, (self._subfolder(parent, name) for name in _MASK_FOLDERS)), None)
+        folder = next(filter(None, (self.subfolder(parent, name) for name in MASK_FOLDERS)), None)
         if folder is None or not photo.is_relative_to(photo_folder):
             return None
         *subfolders, name = photo.relative_to(photo_folder).parts
@@ -75,13 +78,13 @@ class Finder:
 
     def _walk(self, folder: Path, parts: list[str]) -> Path | None:
         for part in parts[:-1]:
-            subfolder = self._subfolder(folder, part)
+            subfolder = self.subfolder(folder, part)
             if subfolder is None:
                 return None
             folder = subfolder
         return self._file(folder, parts[-1])
 
-    def _subfolder(self, folder: Path, name: str) -> Path | None:
+    def subfolder(self, folder: Path, name: str) -> Path | None:
         if name == "..":
             return folder.resolve().parent
         if (folder, name) not in self._subfolders:
@@ -125,22 +128,3 @@ def report_missing(views: list[Shot], missing: list[str], pose_file: Path) -> li
         )
     total = len(views) + len(missing)
     return [f"{pose_file} lists {total} photos; skipping {len(missing)} missing: {some_of(missing)}"] if missing else []
-
-
-def report_unposed(views: list[Shot], pose_file: Path) -> list[str]:
-    used = {view.path for view in views} | {view.mask.path for view in views if view.mask}
-    folders = sorted({view.path.parent for view in views})
-    unposed = [path.name for folder in folders for path in list_photos(folder) if path not in used]
-    return [f"{pose_file} has no pose for {some_of(unposed)}; skipping what is not posed"] if unposed else []
-
-
-def report_unused_masks(views: list[Shot], root: Path) -> list[str]:
-    folder = next((folder for name in _MASK_FOLDERS for folder in scaled_folders(root, name)), None)
-    if folder is None:
-        return []
-    cure = 'Give each mask the name of its photo, or name it as the "mask_path" of its frame.'
-    used = {view.mask.path.name for view in views if view.mask}
-    if not used:
-        return [f"no mask in {folder} belongs to a photo, so none is used. {cure}"]
-    unused = [path.name for path in list_photos(folder) if path.name not in used]
-    return [f"no posed photo has the mask {some_of(unused)} in {folder}. {cure}"] if unused else []

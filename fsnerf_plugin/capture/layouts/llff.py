@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from fsnerf_plugin.capture.images import list_photos
 from fsnerf_plugin.capture.layouts.finder import Finder, scaled_folders
+from fsnerf_plugin.capture.layouts.masks import without_masks
 from fsnerf_plugin.capture.layouts.text import reading
 from fsnerf_plugin.capture.limits import check_photo_count
 from fsnerf_plugin.capture.records import Calibration, Capture, Shot, rigid_pose
@@ -19,6 +20,9 @@ _CURE = "Copy it again, or make it again with LLFF's imgs2poses.py."
 def read_llff(path: Path) -> Capture:
     rows, finder = _read_rows(path), Finder(path.parent)
     listings = {folder: list_photos(folder) for folder in scaled_folders(path.parent, "images")}
+    listings = {
+        folder: found if len(found) == len(rows) else without_masks(found) for folder, found in listings.items()
+    }
     complete = [photos for photos in listings.values() if len(photos) == len(rows)]
     if not complete:
         found = ", ".join(f"{folder} holds {len(photos)}" for folder, photos in listings.items())
@@ -46,7 +50,7 @@ def _read_rows(path: Path) -> Float[np.ndarray, "photos 17"]:
         try:
             # Mapping trusts no size in the header, and refuses arrays of Python objects.
             rows = np.lib.format.open_memmap(path, mode="r")
-        except OSError:
+        except (OSError, MemoryError):
             raise
         except Exception:  # numpy's header parser raises a wide range of types.
             raise FsnerfError(f"{path} is cut short, or is not a numpy array of numbers. {_CURE}") from None

@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from fsnerf_plugin.capture.images import read_header
-from fsnerf_plugin.capture.layouts.finder import Finder, distinct_views, report_missing, report_unposed, scaled_folders
+from fsnerf_plugin.capture.layouts.finder import Finder, distinct_views, report_missing, scaled_folders
 from fsnerf_plugin.capture.layouts.json_file import read_json
+from fsnerf_plugin.capture.layouts.masks import report_unposed
 from fsnerf_plugin.capture.layouts.ply import read_ply
 from fsnerf_plugin.capture.layouts.text import number
 from fsnerf_plugin.capture.layouts.transforms_frames import Entry, read_calibration, read_matrix, read_pose
@@ -28,6 +29,7 @@ def read_transforms(path: Path) -> Capture:
     views, warnings = _read_views(contents, path, finder)
     views.sort(key=lambda view: view.name)
     capture = Capture("transforms.json", path.parent, path, views, warnings=warnings + report_unposed(views, path))
+    capture.names_masks = _names_masks(contents)
     capture.own_split = _listed_split(contents, path, finder, views)
     capture.read_points = _points_reader(contents, path, finder)
     capture.orientation = _orientation(contents, path)
@@ -49,17 +51,29 @@ def read_blender(path: Path) -> Capture:
     capture = Capture("Blender", path.parent, path, views, warnings=warnings)
     capture.read_points = _points_reader(contents, path, finder)
     capture.orientation = _orientation(contents, path)
-    test_path = finder.find("transforms_test.json") or finder.find("transforms_val.json")
-    if test_path is not None:
+    capture.names_masks = _names_masks(contents)
+    for test_path in filter(None, map(finder.find, ("transforms_test.json", "transforms_val.json"))):
         test_contents = _read_contents(test_path)
-        test_views, test_warnings = (
-            _read_views(test_contents, test_path, finder) if test_contents["frames"] else ([], [])
-        )
-        capture.views, capture.warnings = distinct_views(views + test_views, test_path), warnings + test_warnings
+        frames = test_contents["frames"]
+        if frames and not any(isinstance(frame, dict) and finder.find(_file_path(frame)) for frame in frames):
+            capture.warnings.append(f"none of the cameras in {test_path} has a photo; going on without that file")
+            continue
+        test_views, test_warnings = _read_views(test_contents, test_path, finder) if frames else ([], [])
+        capture.views = distinct_views(views + test_views, test_path)
+        capture.warnings += test_warnings
         test = [view.name for view in capture.views[len(views) :]]
         count = min(len(test), MAX_BLENDER_TEST_VIEWS)
         capture.own_split = [view.name for view in views], [test[i * len(test) // count] for i in range(count)]
+        break
     return capture
+
+
+def _file_path(frame: Entry) -> str:
+    return str(frame.get("file_path", ""))
+
+
+def _names_masks(contents: Entry) -> bool:
+    return any(isinstance(frame, dict) and "mask_path" in frame for frame in contents["frames"])
 
 
 def _orientation(contents: Entry, path: Path) -> str | None:
@@ -83,8 +97,7 @@ def _read_contents(path: Path) -> Entry:
 
 def _read_views(contents: Entry, path: Path, finder: Finder) -> tuple[list[Shot], list[str]]:
     views, missing = [], []
-    names_masks = any(isinstance(frame, dict) and "mask_path" in frame for frame in contents["frames"])
-    photo_folder = None if names_masks else next(iter(scaled_folders(finder.root, "images")), None)
+    photo_folder = None if _names_masks(contents) else next(iter(scaled_folders(finder.root, "images")), None)
     for index, frame in enumerate(contents["frames"]):
         listed = frame.get("file_path") if isinstance(frame, dict) else None
         if not isinstance(listed, str):
@@ -122,14 +135,18 @@ def _listed_split(contents: Entry, path: Path, finder: Finder, views: list[Shot]
         if not isinstance(names, list):
             raise FsnerfError(f'{path}: "{split}_filenames" is not a list. List the photos in brackets, or remove it.')
         found = {finder.name_of(photo) for name in names if (photo := finder.find(str(name)))}
+        # Cameras that were never rendered. `report_missing` has named them.
+        if split != "train" and not found and set(map(str, names)) <= set(map(_file_path, contents["frames"])):
+            return found
         if names and not found & {view.name for view in views}:
             raise FsnerfError(f'{path}: "{split}_filenames" names none of the posed photos. Correct or remove it.')
         return found
 
     train, val, test = listed("train"), listed("val"), listed("test")
-    if not (train or val or test):
-        return None
     names = [view.name for view in views]
+    unrendered = not (val or test) and bool(contents.get("val_filenames") or contents.get("test_filenames"))
+    if not (train or val or test) or (unrendered and train >= set(names)):
+        return None
     train = train or set(names) - val - test or set(names)
     held_out = (test or val or set(names)) - train
     return [name for name in names if name in train], [name for name in names if name in held_out]

@@ -32,6 +32,7 @@ from fsnerf_plugin.errors import FsnerfError
 Choices = dict[str, Any]
 
 _MIN_PARALLAX_IN_PIXELS = 4.0
+_MAX_PIXELS_WITHOUT_BUDGET = 200_000
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,6 @@ def parse(config: CaptureFlags) -> Parsed:
         capture = read_capture_again(data, choices["layout"], choices["pose_file"], _reading(choices).more_mask_names)
     factor = config.downscale_factor or choices["downscale_factor"]
     train = _outputs(capture, choices, choices["train"], factor, points)
-    check_training_pixels(sum(math.prod(source.lens.size) for source in train.sources), len(train.sources))
     held_out = _outputs(capture, choices, choices["held_out"] or choices["train"], factor, points)
     if config.for_any_method:
         _require_plain(train.sources + held_out.sources)
@@ -74,6 +74,8 @@ def _choose(capture: Capture, config: CaptureFlags) -> tuple[Choices, ShippedClo
     headers = {view.name: read_header(view.path) for view in train + held_out}
     upright = posed_upright(train, held_out, headers)
     sources = [source_of(view, headers[view.name], view.name in upright) for view in train]
+    factor = config.downscale_factor or _factor_to_fit([source.lens for source in sources], config)
+    check_training_pixels(sum(math.prod(source.lens.shrunk(factor).size) for source in sources), len(sources))
     _report_squeezed(train, sources)
     reading = _chosen_reading(sources, config)
     sources = [replace(source, reading=reading) for source in sources]
@@ -99,7 +101,7 @@ def _choose(capture: Capture, config: CaptureFlags) -> tuple[Choices, ShippedClo
         "held_out": list(held_out_names),
         "upright": upright,
         "reading": asdict(reading),
-        "downscale_factor": config.downscale_factor or _factor_to_fit([s.lens for s in sources], config),
+        "downscale_factor": factor,
         "shipped_points": points is not None,
         "depth_bounds": bounds is not None,
         "rotation": world.rotation.tolist(),
@@ -187,7 +189,7 @@ def _finite(points: ShippedCloud | None) -> ShippedCloud | None:
 
 def _factor_to_fit(lenses: list[Lens], config: CaptureFlags) -> int:
     largest, factor = max(lenses, key=lambda lens: math.prod(lens.size)), 1
-    most = min(config.max_pixels or math.inf, (config.max_total_pixels or math.inf) / len(lenses))
+    most = min(config.max_pixels or _MAX_PIXELS_WITHOUT_BUDGET, (config.max_total_pixels or math.inf) / len(lenses))
     while math.prod(largest.shrunk(factor).size) > max(most, 1):
         factor += 1
     return factor

@@ -79,7 +79,7 @@ def read_photo(source: PhotoSource) -> Photo:
             f"{source.path} is {width}x{height}, but its camera is {lens.width}x{lens.height}, so it has been cropped "
             "or turned since it was posed. Use the original photo, or pose the photos again."
         )
-    image = open_photo(source.path, upright, may_shrink_by=width / lens.width / _UNDISTORT_OVERSIZE)
+    image = open_photo(source.path, upright, width / lens.width / _UNDISTORT_OVERSIZE, source.reading.color_profiles)
     if image.size != lens.size or not lens.distortion.is_none:
         # Premultiplied, so that the colour under transparent pixels does not bleed into the rest.
         mode = "RGBa" if image.mode == "RGBA" else "RGB"

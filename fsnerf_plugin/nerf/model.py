@@ -288,7 +288,7 @@ class FsnerfModel(SceneModel):
         images = {name: values.unflatten(0, bundle.shape) for name, values in flat.items()}
         for name in ("rgb", "accumulation"):
             images[name] = without_checkerboard(images[name]).clamp(0, 1)
-        images["normals"] = image_normals(bundle.directions, images["depth"])
+        images["normals"] = image_normals(bundle.directions, images["depth"], images["accumulation"])
         surface = on_grid(bundle.origins) + on_grid(bundle.directions) * on_grid(images["depth"])
         images["coverage"] = self.coverage(surface, images["accumulation"])
         return {name: image.to(camera_ray_bundle.directions.device) for name, image in images.items()}

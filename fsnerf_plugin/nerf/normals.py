@@ -9,6 +9,10 @@ from torch import Tensor, nn
 from fsnerf_plugin.nerf.rays import Rays
 
 _ANGLE = 0.006
+# Depth is noisy from pixel to pixel, so a picture's normals come from a grid of at most this many cells a side.
+_GRID_SIDE = 96
+# A step between cells that is this many times their width is taken for the gap between two surfaces.
+_GAP = 8
 
 
 def _turned(directions: Float[Tensor, "rays 3"]) -> Float[Tensor, "2 rays 3"]:
@@ -37,8 +41,38 @@ def ray_normals(rays: Rays, depth_along: Callable[[Rays], Float[Tensor, "rays 1"
     return _from_tangents(first - here, second - here, rays.directions.T)
 
 
-def image_normals(directions: Float[Tensor, "h w 3"], depth: Float[Tensor, "h w 1"]) -> Float[Tensor, "h w 3"]:
-    headings = directions.permute(2, 0, 1).contiguous()
-    points = nn.functional.pad(headings * depth[..., 0], (1, 1, 1, 1), mode="replicate")
-    across, down = points[:, 1:-1, 2:] - points[:, 1:-1, :-2], points[:, 2:, 1:-1] - points[:, :-2, 1:-1]
-    return _from_tangents(across, down, headings)
+def image_normals(
+    directions: Float[Tensor, "h w 3"], depth: Float[Tensor, "h w 1"], accumulation: Float[Tensor, "h w 1"]
+) -> Float[Tensor, "h w 3"]:
+    """Empty pixels get the zero vector, which is grey."""
+    height, width = depth.shape[:2]
+    cell, solid = -(-max(height, width) // _GRID_SIDE), (accumulation > 0.5).float()
+
+    def in_cells(image: Float[Tensor, "h w channels"]) -> Float[Tensor, "channels rows columns"]:
+        size = min(cell, height), min(cell, width)
+        return nn.functional.avg_pool2d(image[None].permute(0, 3, 1, 2), size, ceil_mode=True)[0].contiguous()
+
+    rays, filled = in_cells(directions), in_cells(solid)
+    distances = filled / in_cells(solid / depth.clamp(min=1e-9)).clamp(min=1e-12)
+    across = _tangents(rays, distances, filled)
+    down = _tangents(rays.mT, distances.mT, filled.mT).mT
+    coarse = _from_tangents(across, down, rays)[None].permute(0, 3, 1, 2)
+    fine = nn.functional.interpolate(coarse, (height, width), mode="bilinear")[0].permute(1, 2, 0)
+    return (fine - 0.5).mul_(solid).add_(0.5)
+
+
+def _tangents(
+    rays: Float[Tensor, "3 rows columns"],
+    distances: Float[Tensor, "1 rows columns"],
+    filled: Float[Tensor, "1 rows columns"],
+) -> Float[Tensor, "3 rows columns"]:
+    """Along the rows, averaged over the neighbouring cells."""
+    widths = rays.diff().square().sum(dim=0).sqrt() * torch.minimum(distances[..., 1:], distances[..., :-1])
+    steps = (rays * distances).diff() / widths.clamp(min=1e-9)
+    weights = torch.minimum(filled[..., 1:], filled[..., :-1]) / (1 + (steps.square().sum(dim=0) / _GAP**2).square())
+    tangents = nn.functional.pad(steps * weights, (3, 3, 2, 2))
+    tangents = tangents[..., 1:] + tangents[..., :-1]
+    for _ in range(2):
+        tangents = tangents[..., 2:] + tangents[..., 1:-1] + tangents[..., :-2]
+        tangents = tangents[:, 2:] + tangents[:, 1:-1] + tangents[:, :-2]
+    return tangents

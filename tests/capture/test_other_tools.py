@@ -28,6 +28,7 @@ from tests.capture.scene import (
     write_llff,
     write_transforms,
 )
+from tests.prepare.test_color_profile import IN_P3, IN_SRGB, display_p3
 
 TEN_POSES = POSES[np.arange(10) % 4]
 MASK = np.zeros((HEIGHT, WIDTH), bool)
@@ -105,6 +106,18 @@ def test_a_mask_goes_to_no_namesake_of_its_photo(tmp_path):
 def test_a_posed_photo_is_no_mask_whatever_its_name(tmp_path):
     write_transforms(tmp_path, names=["a.png", "a_mask.png", "b.png", "c.png"])
     assert [source.mask for source in load(tmp_path).train.sources] == [None] * 4
+
+
+@pytest.mark.parametrize("suffix", [".png", ".jpg", ".tif", ".webp"])
+def test_a_photo_is_converted_by_its_colour_profile_but_not_in_format_1(tmp_path, suffix):
+    write_transforms(tmp_path)
+    (tmp_path / "images/000.png").unlink()
+    Image.new("RGB", (WIDTH, HEIGHT), IN_P3).save(
+        tmp_path / f"images/000{suffix}", icc_profile=display_p3(), quality=98
+    )
+    loaded = load(tmp_path, downscale_factor=2)
+    assert mean_error(loaded.train.photo(0), IN_SRGB) < 1.5
+    assert mean_error(as_format_1(loaded.config).train.photo(0), IN_P3) < 1.5
 
 
 def resize_photos(root, size):

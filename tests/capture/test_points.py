@@ -63,8 +63,10 @@ def test_points_without_colours_are_grey(tmp_path):
 def test_few_points_or_none_do_not_upset_the_world(tmp_path, capsys, count):
     loaded = load_with(tmp_path, ascii_ply(POINTS[:count]).encode())
     assert_is_clean(loaded)
-    assert ("points.ply holds no points" in capsys.readouterr().out) == (count == 0)
-    assert len(loaded.outputs.metadata["points3D_xyz"]) == count if count else loaded.outputs.metadata == {}
+    said = capsys.readouterr().out
+    assert ("points.ply holds no points" in said) == (count == 0)
+    assert ("going on without them" in said) == (count < 3)
+    assert len(loaded.outputs.metadata["points3D_xyz"]) == count if count == 3 else loaded.outputs.metadata == {}
 
 
 def test_a_missing_point_file_is_only_a_warning(tmp_path, capsys):

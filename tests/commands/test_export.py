@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 
@@ -124,6 +125,52 @@ def test_the_nerfs_normals_point_up_from_the_floor(trained, tmp_path):
 def test_splats_answer_other_exports_with_the_one_to_use(trained, tmp_path, kind):
     with pytest.raises(FsnerfError, match="ns-export gaussian-splat"):
         kind(trained("fsnerf-splat") / "config.yml", tmp_path).main()
+
+
+def box(centre, side):
+    return {"obb_center": centre, "obb_rotation": (0, 0, 0), "obb_scale": (side,) * 3}
+
+
+@pytest.mark.parametrize(
+    ("run", "kind", "flags", "message"),
+    [
+        ("fsnerf", exporter.ExportPointCloud, box((0, 0, 9), 1), "crop box holds no surface"),
+        ("fsnerf", exporter.ExportPoissonMesh, box((0, 0, 9), 1), "crop box holds no surface"),
+        ("fsnerf-splat", exporter.ExportGaussianSplat, box((0, 0, 900), 1), "crop box holds no splats"),
+        ("fsnerf", exporter.ExportGaussianSplat, {}, "has no splats.*fsnerf export"),
+        ("fsnerf", exporter.ExportMarchingCubesMesh, {}, "suits neither.*fsnerf export"),
+    ],
+)
+def test_an_export_that_cannot_end_well_is_refused(trained, tmp_path, monkeypatch, run, kind, flags, message):
+    monkeypatch.setattr(exporter, "generate_point_cloud", lambda **_: pytest.fail("this would never end"))
+    with pytest.raises(FsnerfError, match=message):
+        kind(trained(run) / "config.yml", tmp_path, **flags).main()
+
+
+@pytest.mark.parametrize(
+    ("kind", "flags", "warning"),
+    [
+        (exporter.ExportPoissonMesh, {}, "--unwrap-method custom.*fsnerf export"),
+        (exporter.ExportTSDFMesh, {}, "--unwrap-method custom.*fsnerf export"),
+        (exporter.ExportPoissonMesh, {"unwrap_method": "custom"}, None),
+        (exporter.ExportPointCloud, box((0, 0, 0), 2), None),
+        (exporter.ExportPointCloud, box((0, 0, 0), 2) | {"num_points": 10**8}, "smaller --num-points"),
+        (exporter.ExportPointCloud, {"obb_scale": (1, 1, 1)}, "without --obb-center and --obb-rotation"),
+    ],
+)
+def test_a_slow_export_is_announced_as_it_starts(trained, tmp_path, monkeypatch, capsys, kind, flags, warning):
+    def stop(*args, **kwargs):
+        raise InterruptedError
+
+    command = kind(trained("fsnerf") / "config.yml", tmp_path, **flags)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(exporter, "generate_point_cloud", stop)
+    monkeypatch.setattr(exporter.tsdf_utils, "export_tsdf_mesh", stop)
+    capsys.readouterr()
+    with pytest.raises(InterruptedError):
+        command.main()
+    said = capsys.readouterr().out
+    assert re.search(warning, said) if warning else "fsnerf: warning" not in said
 
 
 def test_cameras_are_exported_with_their_refinement(capture, method, tmp_path):

@@ -7,10 +7,14 @@ import pytest
 import torch
 import tyro
 from nerfstudio.scripts import render
+from nerfstudio.utils.eval_utils import eval_setup
 from PIL import Image
+from scipy.spatial.transform import Rotation
 
 from benchmarks.commands import command
-from tests.runs import open_run
+from fsnerf_plugin.errors import FsnerfError
+from tests.capture.scene import write_transforms
+from tests.runs import ns_train, open_run
 
 OUTPUTS = ["rgb", "depth", "accumulation", "coverage"]
 
@@ -51,6 +55,33 @@ def test_paths_give_frames_that_change(trained, method, tmp_path, name, outputs)
     frames = [pixels(path) for path in sorted((tmp_path / "frames").iterdir())]
     assert frames[0].shape == ((48, 64, 4) if outputs == ["rgba"] else (48, 64 * 4, 3))
     assert np.abs(frames[0] - frames[1]).mean() > 0.005
+
+
+@pytest.mark.parametrize("pitch", [-20, 30, -90])
+def test_a_spiral_is_as_upright_as_the_photo_that_it_starts_from(trained, tmp_path, monkeypatch, pitch):
+    paths, starts = [], []
+
+    def pitched(*args, **kwargs):
+        found = eval_setup(*args, **kwargs)
+        axes = found[1].datamanager.eval_dataloader.cameras.camera_to_worlds[0, :, :3]
+        turn = pitch + np.degrees(np.arcsin(float(axes[2, 2])))
+        axes[:] = axes @ torch.tensor(Rotation.from_euler("x", turn, degrees=True).as_matrix()).float()
+        starts.append((axes.clone(), found[1].datamanager.eval_dataloader))
+        return found
+
+    monkeypatch.setattr(render, "eval_setup", pitched)
+    monkeypatch.setattr(render, "_render_trajectory_video", lambda _, cameras, **__: paths.append(cameras))
+    ns_render("spiral", trained("fsnerf-splat"), tmp_path / "spiral.mp4")
+    axes, loader = starts[0]
+    assert (paths[0].camera_to_worlds[:, :, :3] - axes).abs().max() < 0.07
+    assert torch.equal(loader.get_camera(0)[0].camera_to_worlds[0, :, :3], axes)
+
+
+def test_a_path_through_one_held_out_photo_names_the_flag(tmp_path):
+    write_transforms(tmp_path, test_filenames=["images/001.png"])
+    run = ns_train("fsnerf-splat", tmp_path, tmp_path / "runs", "--max-num-iterations", "1", "fsnerf-data")
+    with pytest.raises(FsnerfError, match="--pose-source train"):
+        ns_render("interpolate", run, tmp_path / "path.mp4")
 
 
 def write_path(run, path, camera_type, **extra):

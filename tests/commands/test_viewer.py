@@ -1,15 +1,15 @@
-import io
-import shutil
-import subprocess
+import re
+import socket
 import threading
 import time
 
 import numpy as np
 import pytest
-from PIL import Image
-from playwright.sync_api import sync_playwright
+from nerfstudio.configs.base_config import ViewerConfig
+from nerfstudio.utils.colormaps import apply_colormap
+from nerfstudio.viewer.viewer import Viewer
 
-from benchmarks.commands import command, free_port, is_listening
+from benchmarks.commands import free_port
 from benchmarks.viewer_client import ViewerClient
 from tests.runs import differing, held_out_psnr, model_state, open_run
 
@@ -89,41 +89,43 @@ def test_two_clients_use_the_controls_during_training_and_change_nothing(trained
     assert [found["psnr"] for found in scores] == [held_out_psnr(open_run(trained(method)))]
 
 
-def test_a_browser_shows_the_run_and_the_picture_follows_the_camera(trained, method, tmp_path):
-    run, port = shutil.copytree(trained(method), tmp_path / "run"), free_port()
-    browser_path = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert browser_path, "this test needs Chromium, which scripts/test installs"
-    flags = "--load-config", run / "config.yml", "--viewer.websocket-host", "127.0.0.1", "--viewer.websocket-port"
-    viewer = subprocess.Popen([command("ns-viewer"), *flags, str(port)])
+def viewer_of(run, port):
+    """As ns-viewer builds it."""
+    config = ViewerConfig(websocket_host="127.0.0.1", websocket_port=port)
+    return Viewer(config, run / "viewer_log.txt", run, open_run(run), train_lock=threading.Lock())
+
+
+def test_a_port_that_is_taken_is_named_with_the_one_in_use(trained, capsys):
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        port = other.getsockname()[1]
+        viewer = viewer_of(trained("fsnerf-splat"), port)
+    address = f"http://127.0.0.1:{viewer.viser_server.get_port()}"
+    viewer.viser_server.stop()
+    assert viewer.viewer_info == [f"Viewer running locally at: {address}"]
+    assert re.search(f"--viewer.websocket-port {port} is in use.* {address}", capsys.readouterr().out)
+
+
+def test_coverage_has_the_colours_of_ns_render_though_all_in_view_is_well_seen(trained, start, method):
+    port, fov = free_port(), 0.1
+    flags = "--max-num-iterations", "201", "--vis", "viewer", "--viewer.websocket-port", port
+    trainer = start(method, "--load-dir", trained(method), *flags)
+    camera = trainer.pipeline.datamanager.train_dataset.cameras[1:2]
+    camera.fx = camera.fy = camera.cy / np.tan(fov / 2)
+    numbers = trainer.pipeline.model.get_outputs_for_camera(camera)["coverage"]
+    assert numbers.shape == (48, 64, 1) and numbers.min() > 0.99
+    client = ViewerClient(port)
     try:
-        eventually(lambda: is_listening(port))
-        with sync_playwright() as playwright:
-            browser = playwright.chromium.launch(executable_path=browser_path, args=BROWSER_FLAGS)
-            page = browser.new_page(viewport={"width": 800, "height": 400})
-            page.goto(f"http://127.0.0.1:{port}")
-            page.get_by_text("Hide Train Cams").click(timeout=90_000)
-
-            def picture():
-                shot = page.screenshot(clip={"x": 0, "y": 60, "width": 440, "height": 320}, timeout=90_000)
-                (tmp_path / "browser.png").write_bytes(shot)
-                return np.array(Image.open(io.BytesIO(shot)).convert("RGB")) / 255
-
-            def shows_the_scene(image):
-                """Colourful, and with detail: from inside the subject there is only a blur."""
-                details = np.abs(image[:, 4:] - image[:, :-4]).max(axis=2) > 0.06
-                return (np.ptp(image, axis=2) > 0.15).mean() > 0.2 and details.mean() > 0.03
-
-            eventually(lambda: shows_the_scene(picture()))
-            before = picture()
-            page.mouse.move(200, 220)
-            page.mouse.down()
-            page.mouse.move(215, 220, steps=2)
-            page.mouse.up()
-            eventually(lambda: shows_the_scene(after := picture()) and np.abs(after - before).mean() > 0.02)
-            browser.close()
+        client.look_from(camera.camera_to_worlds[0].numpy(), fov)
+        client.set("Max res", 64)
+        client.next_frame()
+        client.set("Output type", "coverage")
+        eventually(lambda: np.ptp(client.next_frame(), axis=(0, 1)).max() < 0.05)
+        client.look_from(camera.camera_to_worlds[0].numpy(), fov)
+        np.testing.assert_allclose(client.next_frame()[0, 0], apply_colormap(numbers)[0, 0], atol=0.03)
     finally:
-        viewer.kill()
-        viewer.wait()
+        trainer._stop_drawing()
+        client.close()
+        trainer.shutdown()
 
 
 def test_ctrl_c_closes_the_viewer_of_a_finished_run_quietly(start):

@@ -16,7 +16,8 @@ from PIL import Image, ImageFile
 
 from fsnerf_plugin.cli.demo_scene import write_demo_capture
 from fsnerf_plugin.errors import FsnerfError
-from tests.capture.scene import ascii_ply, write_transforms
+from tests.capture.scene import ascii_ply, mean_error, write_transforms
+from tests.prepare.test_color_profile import IN_P3, IN_SRGB, display_p3
 from tests.runs import load_checkpoint, ns_eval, ns_train, open_run, parse, set_up
 
 SPLAT, BRIEF = "fsnerf-splat", ("--max-num-iterations", "2")
@@ -230,6 +231,15 @@ def test_a_stock_dataparsers_empty_split_is_no_fault(tmp_path, parser, lists):
     assert datamanager_of(tmp_path, parser).setup().scores_training_photos()
 
 
+def test_a_stock_dataparsers_photos_are_converted_by_their_profile_but_not_in_format_1(tmp_path):
+    write_transforms(tmp_path)
+    Image.new("RGB", (48, 36), IN_P3).save(tmp_path / "images/000.png", icc_profile=display_p3())
+    config = datamanager_of(tmp_path, "nerfstudio-data")
+    assert mean_error(config.setup().train_dataset.photo(0), IN_SRGB) < 1
+    config.reads_as_format = 1
+    assert mean_error(config.setup().train_dataset.photo(0), IN_P3) == 0
+
+
 def with_transparent_corners(folder):
     for path in (folder / "images").iterdir():
         image = Image.open(path).convert("RGB")
@@ -241,12 +251,14 @@ def with_transparent_corners(folder):
 @pytest.mark.parametrize("parser", ["fsnerf-data", "nerfstudio-data"])
 def test_transparent_corners_leave_no_white_holes(tmp_path, start, parser):
     write_demo_capture(tmp_path / "capture", num_photos=5, width=64, height=48)
+    whole = np.array(Image.open(tmp_path / "capture/images/002.png")) / 255
     with_transparent_corners(tmp_path / "capture")
+    corners = np.array(Image.open(tmp_path / "capture/images/002.png"))[..., 3] == 0
     trainer = start(SPLAT, "--max-num-iterations", "60", parser, data=tmp_path / "capture")
     trainer.train()
     pipeline = trainer.pipeline
     outputs = pipeline.model.get_outputs_for_camera(pipeline.datamanager.train_dataset.cameras[2:3])
-    assert outputs["accumulation"][[1, 1, -2, -2], [1, -2, 1, -2]].mean() > 0.8
+    assert np.abs(outputs["rgb"].numpy() - whole)[corners].mean() < 0.15
 
 
 @pytest.mark.parametrize(

@@ -146,7 +146,7 @@ def test_photos_squeezed_for_a_network_keep_their_field_of_view(tmp_path, capsys
     resize_photos(tmp_path, present)
     (tmp_path / "masks").mkdir()
     Image.fromarray(MASK.repeat(20, 0).repeat(20, 1)).save(tmp_path / "masks/001.png")
-    dataset, (width, height) = load(tmp_path).train, present
+    dataset, (width, height) = load(tmp_path, downscale_factor=1).train, present
     expected = [FOCAL * width / WIDTH, FOCAL * height / HEIGHT, width / 2, height / 2, width, height]
     np.testing.assert_allclose(intrinsics(dataset.cameras)[0], expected, rtol=1e-5)
     assert dataset.photo(1).mask.float().mean() == pytest.approx(MASK.mean(), abs=0.01)

@@ -43,7 +43,7 @@ class Tab:
 
     def generated_command(self, index=0):
         self.press("Generate Command", index)
-        line = self.page.get_by_role("dialog").locator("code").first.inner_text()
+        line = self.page.get_by_role("dialog").get_by_text("--load-config").inner_text()
         self.press("Close")
         self.page.get_by_role("dialog").wait_for(state="detached")
         return shlex.split(line)

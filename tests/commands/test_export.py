@@ -128,7 +128,7 @@ def test_splats_answer_other_exports_with_the_one_to_use(trained, tmp_path, kind
 
 
 def box(centre, side):
-    return {"obb_center": centre, "obb_rotation": (0, 0, 0), "obb_scale": (side,) * 3}
+    return {"obb_center": tuple(map(float, centre)), "obb_rotation": (0.0,) * 3, "obb_scale": (float(side),) * 3}
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def test_a_flat_floor_has_one_normal_at_any_size(draw, scale):
 
 
 def test_space_that_is_cropped_away_has_no_normal(draw):
-    outputs = draw(2, OrientedBox.from_params((0, 0, 0), (0, 0, 0), (0.6, 0.6, 0.6)))
+    outputs = draw(2, OrientedBox.from_params((0.0,) * 3, (0.0,) * 3, (0.6, 0.6, 0.6)))
     empty = outputs["accumulation"][..., 0] < 0.5
     assert 0.5 < empty.float().mean() < 0.99
     assert torch.equal(outputs["normals"][empty], torch.full((int(empty.sum()), 3), 0.5))

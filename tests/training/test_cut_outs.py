@@ -13,7 +13,9 @@ from tests.walk_around import HALL, pose_at
 SIDE, STEPS = 64, 150
 TRAINING = [pose_at(45 * index, (15, 45)[index % 2], 3.6) for index in range(8)]
 HELD_OUT = [pose_at(degrees, 30, 3.6) for degrees in (20, 155, 250)]
-LEAST_PSNR = {"fsnerf": 0, "fsnerf-splat": 0}
+# From a random start, these runs reach 10 and 14 dB.
+LEAST_PSNR = {"fsnerf": 20.5, "fsnerf-splat": 26.5}
+LEAST_OVERLAP = {"fsnerf": 0.82, "fsnerf-splat": 0.92}
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +49,4 @@ def test_a_start_from_the_hull_gives_the_objects_outline_and_depth_from_new_side
         solid, drawn = np.isfinite(true), outputs["accumulation"][..., 0].numpy() > 0.5
         overlaps.append((solid & drawn).sum() / (solid | drawn).sum())
         errors.append(np.median(np.abs(depth / true - 1)[solid & drawn]))
-    other = start(method, "--max-num-iterations", STEPS, "--pipeline.start", "random", "fsnerf-data", data=cut_outs)
-    other.train()
-    assert psnr < LEAST_PSNR[method], (psnr, overlaps, errors, held_out_psnr(other.pipeline))
+    assert psnr > LEAST_PSNR[method] and min(overlaps) > LEAST_OVERLAP[method] and max(errors) < 0.04

@@ -14,7 +14,7 @@ from tyro.conf import Suppress
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.training import checkpoints
 from fsnerf_plugin.training.budgets import Quality
-from fsnerf_plugin.training.flag_checks import check_machine, check_ranges, check_viewer, check_writable
+from fsnerf_plugin.training.flag_checks import check_machine, check_ranges, check_types, check_viewer, check_writable
 from fsnerf_plugin.training.migrations import FORMAT, migrate_config
 
 
@@ -66,6 +66,7 @@ class RunFlags(TrainerConfig):
             self.machine.device_type = "cuda"
 
     def check(self) -> None:
+        check_types(self)
         check_ranges(self)
         check_machine(self)
         check_viewer(self)
@@ -109,6 +110,7 @@ class RunFlags(TrainerConfig):
         return super().get_checkpoint_dir()
 
     def _open(self, folder: Path) -> None:
+        check_types(self)
         if (folder / self.relative_model_dir).is_dir():
             self._opened_in = folder
         datamanager = self.pipeline.datamanager

@@ -31,6 +31,11 @@ def running_command() -> Any:
     return None
 
 
+def is_in_ns_train() -> bool:
+    codes = (frame.f_code for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    return any(code.co_name == "train_loop" and "nerfstudio" in code.co_filename for code in codes)
+
+
 def check_running_command(pipeline: VanillaPipeline) -> None:
     if (command := running_command()) is None:
         return

@@ -2,6 +2,7 @@
 
 import contextlib
 import shlex
+import signal
 import threading
 from typing import Literal
 
@@ -16,12 +17,14 @@ from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.scene.schedule import Progress
 from fsnerf_plugin.training import checkpoints, record, stock_parsers
 from fsnerf_plugin.training.device import choose_device
-from fsnerf_plugin.training.health import Fault, Health, all_finite, find_fault
+from fsnerf_plugin.training.health import Fault, Health, all_finite, examine
 from fsnerf_plugin.training.memory import explaining_lack_of_memory, reuse_freed_memory
 from fsnerf_plugin.training.migrations import RECORD
 from fsnerf_plugin.training.pipeline import FsnerfPipeline
+from fsnerf_plugin.training.ranks import RankLostError, Ranks
 from fsnerf_plugin.training.run_flags import RunFlags
 from fsnerf_plugin.training.signals import StopRequest
+from fsnerf_plugin.training.stock_commands import is_in_ns_train
 
 # After this many bad steps in a row, the model is not fit to replace a checkpoint.
 _SUSPECT_STREAK = 10
@@ -44,10 +47,10 @@ class FsnerfTrainer(Trainer):
         config.machine.device_type = requested
         if world_size > 1 and self.device != "cpu":
             torch.cuda.set_device(self.device)
-        self.health = Health()
+        self.health, self.ranks = Health(), Ranks(world_size)
         self._resumed: checkpoints.Checkpoint | None = None
         self._fault: Fault | None = None
-        self._stop = StopRequest(self._end_pause)
+        self._stop = StopRequest(self._stop_after_this_step)
         self._mid_step = False
         self._saved_step = -1
 
@@ -63,8 +66,15 @@ class FsnerfTrainer(Trainer):
                 raise FsnerfError(f"{path} has done {self._start_step} steps. Give a larger --max-num-iterations.")
         self._last_step = self._start_step - 1
         self.config.pipeline.quality = self.config.quality
-        with explaining_lack_of_memory("starting the run", self.config.pipeline.model._target.method_name):
-            super().setup(test_mode)
+        try:
+            with explaining_lack_of_memory("starting the run", self.config.pipeline.model._target.method_name):
+                super().setup(test_mode)
+        except KeyboardInterrupt:
+            if not is_in_ns_train():
+                raise
+            # nerfstudio would print a traceback, and report success.
+            say("interrupted before the first step")
+            raise SystemExit(128 + signal.SIGINT) from None
 
     def setup_optimizers(self) -> Optimizers:
         """The model gets its parameters here, before the optimisers and the viewer take hold of them."""
@@ -80,8 +90,7 @@ class FsnerfTrainer(Trainer):
             pipeline.load_pipeline(self._resumed["pipeline"], self._resumed["step"])
         self.total_steps = config.max_num_iterations = config.max_num_iterations or pipeline.default_steps()
         pipeline.model.begin_step(Progress(max(self._last_step, 0), self.total_steps))
-        if self.world_size > 1:
-            pipeline.share_between_devices()
+        self.ranks.start_alike(pipeline.model)
         record.adopt_views(config.pipeline.datamanager.dataparser, pipeline.record())
         check_main_thread(type(config).store)(config)
         where = f"the CPU (threads: {torch.get_num_threads()})" if self.device == "cpu" else self.device
@@ -100,42 +109,41 @@ class FsnerfTrainer(Trainer):
     def train_iteration(self, step: int) -> TRAIN_INTERATION_OUTPUT:
         model, progress = self.pipeline.model, Progress(step, self.total_steps)
         self._mid_step = True
-        self._seed(step)
+        self._seed(step, self.ranks.own)
         model.begin_step(progress)
         self.optimizers.zero_grad_all()
         outputs, losses, metrics = self.pipeline.get_train_loss_dict(step)
         loss = torch.stack(list(losses.values())).sum()
         loss.backward()
-        self._fault = find_fault(loss, model.parameters(), model.saw_nothing(outputs), self.world_size > 1)
+        # All ranks step, skip or stop together.
+        flags = *examine(loss, model.parameters(), model.amount_seen(outputs)), bool(self._stop.signal)
+        broken, saw_something, interrupted = self.ranks.roll_call(*flags)
+        self._fault = "not finite" if broken else None if saw_something else "empty"
+        if interrupted:
+            self._stop.signal = self._stop.signal or signal.SIGINT
+        model.learn_exposure(outputs, outputs["batch"])
         # Even with gradients of zero, Adam's momentum would move the parameters.
         if self._fault is None:
+            self.ranks.sum_gradients(model.parameters())
             for name, optimizer in self.optimizers.optimizers.items():
                 flags, group = self.config.optimizers[name]["optimizer"], optimizer.param_groups[0]
                 group["lr"] = flags.lr_at(progress.fraction) * model.learning_rate_unit(name)
                 group["weight_decay"] = flags.weight_decay * model.weight_decay_factor()
             self.optimizers.optimizer_step_all()
+        if self.ranks.several:
+            self._seed(step, -1)  # densification draws random numbers, and must draw the same on all ranks
         model.end_step(outputs, self.optimizers, applied=self._fault is None)
         self._last_step, self._mid_step = step, False
         self.health.note(step, self._fault)
         if self.health.streak >= min(self.config.max_bad_steps, max(self.total_steps, _SUSPECT_STREAK)):
             raise self._stalled()
-        if self._asked_to_stop() or step + 1 >= self.total_steps:
+        if step + 1 >= self.total_steps or interrupted:
             self.stop_training = True
         metrics["skipped_steps"] = sum(self.health.skipped.values())
         return loss.detach(), {name: value.detach() for name, value in losses.items()}, metrics
 
-    def _asked_to_stop(self) -> bool:
-        """Devices must stop after the same step, or one would wait for the others for ever."""
-        if self.world_size == 1:
-            return bool(self._stop.signal)
-        agreed = torch.tensor(self._stop.signal, device=self.device)
-        torch.distributed.all_reduce(agreed, torch.distributed.ReduceOp.MAX)
-        self._stop.signal = self._stop.signal or int(agreed)
-        return bool(agreed)
-
-    def _seed(self, step: int) -> None:
+    def _seed(self, step: int, rank: int) -> None:
         """A step's randomness depends on nothing that came before it: not on a viewer, nor on an interruption."""
-        rank = torch.distributed.get_rank() if self.world_size > 1 else 0
         seed = hash((self.config.machine.seed, rank, step)) % 2**32
         torch.default_generator.manual_seed(seed)
         if self.device != "cpu":
@@ -179,6 +187,10 @@ class FsnerfTrainer(Trainer):
         try:
             with explaining_lack_of_memory("training", self.pipeline.model.method_name, self._what_is_kept):
                 super().train()
+            self.ranks.part()
+        except RankLostError:
+            self.save_checkpoint(self._last_step)
+            raise
         except (OSError, SystemExit) as ending:
             # Once the terminal or a pipe is closed, the next line that is printed ends the loop.
             if not (isinstance(ending, FsnerfError) or self._mid_step or self._saved_step == self._last_step):
@@ -195,9 +207,10 @@ class FsnerfTrainer(Trainer):
                 thread.running, thread.interrupt_render_flag = False, True
                 thread.join(_SECONDS_FOR_LAST_FRAME)
 
-    def _end_pause(self) -> None:
-        """Otherwise the step is finished first."""
-        if self.training_state == "paused":
+    def _stop_after_this_step(self) -> None:
+        if self.ranks.several:
+            self.training_state = "training"  # the others hear of it in a step
+        else:
             self.stop_training = True
 
     def _after_train(self) -> None:
@@ -205,9 +218,10 @@ class FsnerfTrainer(Trainer):
             raise self._stalled()
         if self._stop.signal:
             self.save_checkpoint(self._last_step)
-            if self._last_step >= 0:
+            if self._last_step >= 0 and self.ranks.own == 0:
                 resume = f"--load-dir {shlex.quote(str(self.checkpoint_dir))}"
                 say(f"saved step {self._last_step:,}. To carry on, add {resume} after the method's name.")
+            self.ranks.part()
             raise SystemExit(128 + self._stop.signal)
         if any(self.health.skipped.values()):
             warn("steps skipped: " + ", ".join(f"{count} {fault}" for fault, count in self.health.skipped.items()))

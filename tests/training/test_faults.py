@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -89,6 +90,15 @@ def test_a_paused_run_is_saved_too(resumed):
     assert load_checkpoint(trainer.base_dir)["step"] == 202
 
 
+def test_ctrl_c_before_the_first_step_is_one_line_and_no_success(capture, tmp_path, start, monkeypatch, capsys):
+    monkeypatch.setattr("fsnerf_plugin.capture.checks.check_capture", refuse(KeyboardInterrupt()))
+    with pytest.raises(SystemExit, match="130"):
+        ns_train(SPLAT, capture, tmp_path)
+    assert "Traceback" not in capsys.readouterr().out
+    with pytest.raises(KeyboardInterrupt):
+        start(SPLAT)
+
+
 def test_a_closed_terminal_or_pipe_loses_no_step(resumed, monkeypatch):
     trainer = resumed()
 
@@ -123,6 +133,16 @@ def test_a_closed_terminal_or_pipe_loses_no_step(resumed, monkeypatch):
 def test_a_flag_out_of_range_is_named_before_anything_starts(capture, tmp_path, flags):
     with pytest.raises(FsnerfError, match=f"^{flags.split()[0]} [^\n]*$"):
         parse("fsnerf", capture, tmp_path, *flags.split()).save_config()
+
+
+@pytest.mark.parametrize(
+    ("key", "typed"), [("sh_degree", "'1'"), ("size_weight", "1e-3"), ("densify", "'false'"), ("rasterize_mode", "Classic")]
+)
+def test_so_is_a_value_mistyped_in_config_yml(trained, tmp_path, key, typed):
+    run = shutil.copytree(trained(SPLAT), tmp_path / "run")
+    (run / "config.yml").write_text(re.sub(f" {key}: .*", f" {key}: {typed}", (run / "config.yml").read_text()))
+    with pytest.raises(FsnerfError, match=rf"config\.yml has pipeline\.model\.{key}: .*Write"):
+        open_run(run)
 
 
 def test_so_is_a_scale_that_leaves_no_picture(start):

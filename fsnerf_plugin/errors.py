@@ -1,4 +1,8 @@
-"""The error that users are meant to read."""
+"""The errors that users are meant to read."""
+
+
+class ApiError(Exception):
+    """What `fsnerf_plugin.api` raises in place of `FsnerfError`, which would end a notebook's cell or a thread."""
 
 
 class FsnerfError(SystemExit, Exception):

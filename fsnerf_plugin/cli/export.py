@@ -1,12 +1,13 @@
 """`fsnerf export`: a run to a file that others can open."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Annotated
 
 import tyro
 
-from fsnerf_plugin.console import progress, say, warn
+from fsnerf_plugin import api
+from fsnerf_plugin.console import say
 from fsnerf_plugin.export.destination import check_destination
 from fsnerf_plugin.export.options import ExportOptions
 
@@ -25,10 +26,4 @@ class Export:
         self.options.check(self.file)
         check_destination(self.file)
         say("loading nerfstudio ...")
-        from fsnerf_plugin.export.files import export
-        from fsnerf_plugin.export.run import open_run
-
-        exported = export(open_run(self.run), self.file, self.options, progress)
-        for warning in exported.warnings:
-            warn(warning)
-        say(f"wrote {self.file}: {exported.contents}, {self.file.stat().st_size / 1e6:.2f} MB")
+        api.open_run(self.run, verbose=True).export(self.file, **asdict(self.options))

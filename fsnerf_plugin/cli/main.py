@@ -8,19 +8,23 @@ import tyro
 from fsnerf_plugin.cli.demo import Demo
 from fsnerf_plugin.cli.doctor import Doctor
 from fsnerf_plugin.cli.export import Export
+from fsnerf_plugin.cli.make import Make
 from fsnerf_plugin.cli.prepare import Prepare
 from fsnerf_plugin.console import say
+from fsnerf_plugin.errors import ApiError, FsnerfError
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    commands: dict[str, Callable] = {"demo": Demo, "doctor": Doctor, "export": Export, "prepare": Prepare}
-    description = "Turn a handful of photos into a 3D scene. Train with ns-train fsnerf or ns-train fsnerf-splat."
+    commands: dict[str, Callable] = {kind.__name__.lower(): kind for kind in (Make, Prepare, Export, Demo, Doctor)}
+    description = "Turn a handful of photos into a 3D scene. Start with: fsnerf make PHOTOS OUT"
     command = tyro.extras.subcommand_cli_from_dict(commands, prog="fsnerf", description=description, args=argv)
     with warnings.catch_warnings():
         # They are about nerfstudio's use of torch, which a user can do nothing about.
         warnings.simplefilter("ignore", FutureWarning)
         try:
             command.main()
+        except ApiError as error:
+            raise FsnerfError(str(error)) from error
         except KeyboardInterrupt:
             say("interrupted")
             raise SystemExit(130) from None

@@ -20,6 +20,7 @@ from fsnerf_plugin.training.pipeline import FsnerfPipeline
 class FinishedRun:
     name: str
     """The experiment's, which is the capture's unless another was given."""
+    folder: Path
     capture: Path
     """The capture's folder."""
     pipeline: FsnerfPipeline
@@ -51,4 +52,4 @@ def open_run(path: Path) -> FinishedRun:
     data = Path(config.pipeline.datamanager.data)
     capture = data if data.is_dir() else data.parent
     name = capture.name if config.experiment_name in (None, "", "unnamed") else str(config.experiment_name)
-    return FinishedRun(name, capture, pipeline)
+    return FinishedRun(name, config_path.parent, capture, pipeline)

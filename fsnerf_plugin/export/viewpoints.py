@@ -12,6 +12,7 @@ from nerfstudio.cameras.cameras import Cameras
 
 from fsnerf_plugin.export.run import FinishedRun
 from fsnerf_plugin.scene.model import SceneModel
+from fsnerf_plugin.training.comparison import evenly_spread
 
 Vector = Float[np.ndarray, "3"]
 
@@ -80,7 +81,7 @@ class Tour:
 
 def tour_of(run: FinishedRun) -> Tour:
     dataset = run.pipeline.datamanager.train_dataset
-    chosen = np.linspace(0, len(dataset) - 1, min(len(dataset), _MOST_VIEWPOINTS)).round().astype(int).tolist()
+    chosen = evenly_spread(len(dataset), _MOST_VIEWPOINTS)
     viewpoints = [viewpoint_of(dataset.cameras[i], dataset.image_filenames[i].name) for i in chosen]
     return plan_tour(viewpoints, partial(_surface_depth, run.model))
 

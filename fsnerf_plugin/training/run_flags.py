@@ -33,6 +33,8 @@ class RunFlags(TrainerConfig):
     format: Suppress[int] = FORMAT
     capture_from_run: Suppress[str | None] = None
     """The way from the run's folder to its capture, for when both have been moved."""
+    folder: Suppress[Path | None] = None
+    """Where the run goes, in place of OUTPUT_DIR/EXPERIMENT/METHOD/TIMESTAMP."""
     steps_per_eval_batch: Suppress[int] = 0
     use_grad_scaler: Suppress[bool] = False
     log_gradients: Suppress[bool] = False
@@ -101,13 +103,13 @@ class RunFlags(TrainerConfig):
             way = None
         # Where it was resumed from would mislead the commands that open it.
         stored = copy.copy(self)
-        stored.load_dir = stored.load_step = stored.load_config = stored.load_checkpoint = None
+        stored.load_dir = stored.load_step = stored.load_config = stored.load_checkpoint = stored.folder = None
         stored.output_dir, stored.capture_from_run = self.output_dir.absolute(), way
         text = yaml.dump(stored)
         checkpoints.write_whole(folder / "config.yml", lambda file: file.write(text.encode()), folder)
 
     def get_base_dir(self) -> Path:
-        return vars(self).get("_opened_in") or super().get_base_dir()
+        return vars(self).get("_opened_in") or self.folder or super().get_base_dir()
 
     def get_checkpoint_dir(self) -> Path:
         """The only method of ours that ns-eval, ns-viewer, ns-render and ns-export call before they load a run."""

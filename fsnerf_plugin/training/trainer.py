@@ -22,6 +22,7 @@ from fsnerf_plugin.training.memory import reuse_freed_memory
 from fsnerf_plugin.training.migrations import RECORD
 from fsnerf_plugin.training.pipeline import FsnerfPipeline
 from fsnerf_plugin.training.run_flags import RunFlags
+from fsnerf_plugin.training.verdict import verdict_callback
 
 # After this many bad steps in a row, the model is not fit to replace a checkpoint.
 _SUSPECT_STREAK = 10
@@ -195,15 +196,10 @@ class FsnerfTrainer(Trainer):
             raise SystemExit(130)
         if any(self.health.skipped.values()):
             warn("steps skipped: " + ", ".join(f"{count} {fault}" for fault, count in self.health.skipped.items()))
-        say(f"to view it later: {viewer_command(self.base_dir / 'config.yml')}")
+        self.callbacks.append(verdict_callback(self.pipeline, self.base_dir, self.train_lock))
         super()._after_train()
 
     def _train_complete_viewer(self) -> None:
         """Ctrl-C is the usual way out of the open viewer, and no cause for a traceback."""
         with contextlib.suppress(KeyboardInterrupt):
             super()._train_complete_viewer()
-
-
-def viewer_command(config_path: object) -> str:
-    """With the host, since ns-viewer would otherwise listen to the whole network."""
-    return f"ns-viewer --load-config {shlex.quote(str(config_path))} --viewer.websocket-host 127.0.0.1"

@@ -48,6 +48,15 @@ def read_capture_again(data: Path, layout: str, pose_file: str) -> Capture:
         return {"transforms.json": read_transforms, "Blender": read_blender, "LLFF": read_llff}[layout](path)
 
 
+def holds_poses(data: Path) -> bool:
+    """Whether this is a capture, readable or not, and not just photos or a video."""
+    try:
+        with reading(data):
+            return bool(_readers(data, prefer_llff=False))
+    except FsnerfError:
+        return False
+
+
 def _root(data: Path) -> Path:
     folder = data.parent if data.is_file() else data
     holds_model = any((folder / name).is_file() for name in ("images.bin", "cameras.txt"))

@@ -7,6 +7,7 @@ module is quick: torch is loaded by the first call that needs it.
 from __future__ import annotations
 
 import copy
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -150,14 +151,16 @@ def train(
         capture, out = Path(capture).expanduser(), Path(out).expanduser()
         config = copy.deepcopy((methods.fsnerf if method == "fsnerf" else methods.fsnerf_splat).config)
         config.folder, config.experiment_name = out, name or scene_name(capture, out)
-        config.max_num_iterations, config.pipeline.datamanager.data = steps, capture
+        config.quality, config.max_num_iterations, config.pipeline.datamanager.data = quality, steps, capture
         parser = config.pipeline.datamanager.dataparser
         parser.num_views, parser.train_on_all, parser.up = num_views, train_on_all, up
         if saved := saved_steps(config.get_checkpoint_dir()):
             if not resume:
                 raise FsnerfError(f"{out} already holds a run. Give another folder, or resume=True to carry it on.")
             config.load_dir = out
-        if not saved or saved[-1] + 1 < (steps or read_config(out / "config.yml").max_num_iterations or 0):
+        # Reading it also keeps another program's config.yml from being replaced.
+        planned = read_config(out / "config.yml").max_num_iterations if (out / "config.yml").exists() else None
+        if not saved or saved[-1] + 1 < (steps or planned or math.inf):
             train_embedded(config)
         return replace(open_run(out, verbose=verbose), warnings=tuple(heard))
 

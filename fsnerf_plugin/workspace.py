@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -111,7 +111,9 @@ class Workspace:
         if link.is_symlink():
             link.unlink()
         if self._is_posed:
-            link.symlink_to((self.source if self.source.is_dir() else self.source.parent).resolve())
+            # The run does not depend on it, and not every disk has links.
+            with suppress(OSError):
+                link.symlink_to((self.source if self.source.is_dir() else self.source.parent).resolve())
 
     def _read_record(self) -> None:
         path = self.out / _RECORD

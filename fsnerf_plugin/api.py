@@ -63,7 +63,7 @@ class Run:
         from fsnerf_plugin.training.comparison import training_camera
 
         photos = self._finished.pipeline.datamanager.train_dataset.image_filenames
-        return {photo: training_camera(self._finished.pipeline, index) for index, photo in enumerate(photos)}
+        return {photo: copy.deepcopy(training_camera(self._finished.pipeline, i)) for i, photo in enumerate(photos)}
 
     @property
     def held_out_cameras(self) -> dict[Path, Cameras]:
@@ -72,7 +72,7 @@ class Run:
 
         dataset, held_out = scored_photos(self._finished.pipeline)
         photos = dataset.image_filenames if held_out else []
-        return {photo: dataset.cameras[index : index + 1] for index, photo in enumerate(photos)}
+        return {photo: copy.deepcopy(dataset.cameras[index : index + 1]) for index, photo in enumerate(photos)}
 
     def render(self, camera: Cameras, output: str = "rgb") -> Float[ndarray, "height width channels"]:
         """What one camera sees. `output` is rgb, from 0 to 1, or depth, accumulation, coverage or a NeRF's normals."""
@@ -168,9 +168,13 @@ def train(
 def open_run(path: AnyPath, *, verbose: bool = False) -> Run:
     """`path` is a run's folder or its config.yml. No code that the run's files name is run."""
     with _calling(verbose) as heard:
+        import torch
+
         from fsnerf_plugin.export import run
 
-        return Run(run.open_run(Path(path).expanduser()), tuple(heard), verbose)
+        # An empty NeRF draws its weights.
+        with torch.random.fork_rng(devices=[]):
+            return Run(run.open_run(Path(path).expanduser()), tuple(heard), verbose)
 
 
 def make(

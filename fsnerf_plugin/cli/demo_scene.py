@@ -53,21 +53,21 @@ class Block:
     turn_degrees: float = 0.0
 
     @property
-    def _axes(self) -> Float[ndarray, "3 3"]:
+    def axes(self) -> Float[ndarray, "3 3"]:
         cos, sin = np.cos(np.radians(self.turn_degrees)), np.sin(np.radians(self.turn_degrees))
         return np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]], np.float32)
 
     def distance(self, origins: Vectors, directions: Vectors) -> Values:
-        inverse = 1 / (self._axes @ directions + 1e-12)
-        middle = -(self._axes @ (origins - _column(self.centre))) * inverse
+        inverse = 1 / (self.axes @ directions + 1e-12)
+        middle = -(self.axes @ (origins - _column(self.centre))) * inverse
         half_width = _column(self.half_sides) * np.abs(inverse)
         entry, leave = (middle - half_width).max(0), (middle + half_width).min(0)
         return np.where((entry < leave) & (entry > 0), entry, np.inf)
 
     def normals(self, points: Vectors) -> Vectors:
-        local = self._axes @ (points - _column(self.centre))
+        local = self.axes @ (points - _column(self.centre))
         beyond = np.abs(local) - _column(self.half_sides)
-        return self._axes.T @ (np.sign(local) * (beyond == beyond.max(0)))
+        return self.axes.T @ (np.sign(local) * (beyond == beyond.max(0)))
 
 
 @dataclass(frozen=True)
@@ -131,27 +131,30 @@ def _pixel_directions(width: int, height: int) -> Vectors:
     return (directions / np.linalg.norm(directions, axis=0)).astype(np.float32)
 
 
-def demo_colours(origin: Float[ndarray, "3"], directions: Vectors, room: Surfaces = _ROOM) -> Vectors:
+def demo_colours(
+    origin: Float[ndarray, "3"], directions: Vectors, room: Surfaces = _ROOM, objects: Surfaces = _OBJECTS
+) -> Vectors:
     """What is seen from `origin` along unit directions in the world, from 0 to 1."""
     origins, directions = origin.astype(np.float32)[:, None], directions.astype(np.float32)
-    distances = np.stack([shape.distance(origins, directions) for shape, _ in _OBJECTS + room])
+    distances = np.stack([shape.distance(origins, directions) for shape, _ in objects + room])
     nearest, points = distances.argmin(0), origins + directions * distances.min(0)
     colours, normals = np.empty_like(points), np.empty_like(points)
-    for index, (shape, paint) in enumerate(_OBJECTS + room):
+    for index, (shape, paint) in enumerate(objects + room):
         hits = np.flatnonzero(nearest == index)
         on_surface = points.take(hits, axis=1)
         colours[:, hits], normals[:, hits] = paint.colours(on_surface), shape.normals(on_surface)
     lifted = points + 1e-3 * normals
-    lit = np.all([np.isinf(shape.distance(lifted, TO_LIGHT[:, None])) for shape, _ in _OBJECTS], axis=0)
+    lit = np.all([np.isinf(shape.distance(lifted, TO_LIGHT[:, None])) for shape, _ in objects], axis=0)
     light = 0.58 + 0.1 * normals[2] + 0.5 * lit * np.maximum(TO_LIGHT @ normals, 0)
     return np.clip(colours * light, 0, 1)
 
 
 def demo_photo(
-    pose: Float[ndarray, "4 4"], width: int, height: int, room: Surfaces = _ROOM
+    pose: Float[ndarray, "4 4"], width: int, height: int, room: Surfaces = _ROOM, objects: Surfaces = _OBJECTS
 ) -> UInt8[ndarray, "height width 3"]:
     directions = pose[:3, :3] @ _pixel_directions(width * SAMPLES_PER_SIDE, height * SAMPLES_PER_SIDE)
-    samples = demo_colours(pose[:3, 3], directions, room).reshape(3, height, SAMPLES_PER_SIDE, width, SAMPLES_PER_SIDE)
+    colours = demo_colours(pose[:3, 3], directions, room, objects)
+    samples = colours.reshape(3, height, SAMPLES_PER_SIDE, width, SAMPLES_PER_SIDE)
     return np.round(255 * samples.mean((2, 4))).astype(np.uint8).transpose(1, 2, 0).copy()
 
 

@@ -69,3 +69,4 @@ def test_the_demo_trains_both_methods_and_leaves_runs_that_open(tmp_path, capsys
     configs = sorted(tmp_path.rglob("config.yml"), key=lambda path: path.parts[-3])
     assert [f"{held_out_psnr(open_run(config.parent)):.1f}" for config in configs] == scores
     assert len(scores) == said.count("ns-viewer --load-config") == 2
+    assert said.endswith(f"open {(tmp_path / 'index.html').as_uri()}\n") and (tmp_path / "index.html").exists()

@@ -1,0 +1,123 @@
+import os
+import shutil
+import signal
+import subprocess
+
+import av
+import pytest
+from filelock import FileLock
+from PIL import Image
+
+from benchmarks.commands import command
+from fsnerf_plugin import api
+from fsnerf_plugin.cli.demo_scene import demo_photo, demo_poses
+from fsnerf_plugin.cli.main import main
+from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.export import files
+from fsnerf_plugin.export.config_file import read_config
+from fsnerf_plugin.training.trainer import FsnerfTrainer
+from tests.export.readers import read_spz
+from tests.runs import checkpoints_of, differing, model_state
+
+FILES = ["index.html", "report.html", "scene.spz", "turntable.mp4"]
+FLAGS = ["--quality", "draft", "--steps", "12"]
+
+
+def make(source, out, *flags):
+    main(["make", str(source), str(out), *FLAGS, *flags])
+
+
+def stamps(out):
+    paths = [*(out / name for name in FILES), *checkpoints_of(out / "run"), out / "capture" / "transforms.json"]
+    return {path.name: path.stat().st_mtime_ns for path in paths}
+
+
+@pytest.fixture(autouse=True)
+def short_videos(monkeypatch):
+    monkeypatch.setattr(files, "FRAMES_PER_SECOND", 1)
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    """The photos, the folder that the real command made of them, and its output."""
+    photos = tmp_path_factory.mktemp("make") / "my statue"
+    photos.mkdir()
+    for index, pose in enumerate(demo_poses(7)[1:4]):
+        Image.fromarray(demo_photo(pose, 256, 192)).save(photos / f"{index}.png")
+    out = photos.with_name("out")
+    return photos, out, subprocess.run([command("fsnerf"), "make", photos, out, *FLAGS], capture_output=True, text=True)
+
+
+def test_the_real_command_goes_from_photos_to_every_file(made):
+    _, out, done = made
+    assert done.returncode == 0, done.stderr
+    assert all(line.startswith("fsnerf: ") for line in done.stdout.splitlines())
+    assert f"Open {out / 'index.html'}" in done.stdout
+    assert "<title>my statue</title>" in (out / "index.html").read_text()
+    assert "Made from 3 photos" in (out / "report.html").read_text()
+    assert len(read_spz((out / "scene.spz").read_bytes())[0].means) > 1000
+    with av.open(str(out / "turntable.mp4")) as video:
+        assert video.streams.video[0].frames == 240
+    config = read_config(out / "run" / "config.yml")
+    assert (config.quality, config.max_num_iterations, config.data) == ("draft", 12, out / "capture")
+
+
+def test_again_it_writes_only_what_is_missing_though_everything_was_moved(made, tmp_path):
+    photos, out = (shutil.copytree(folder, tmp_path / folder.name) for folder in made[:2])
+    before = stamps(out)
+    (out / "scene.spz").unlink()
+    make(photos, out)
+    assert [name for name, stamp in stamps(out).items() if stamp != before[name]] == ["scene.spz"]
+
+
+def test_other_photos_or_flags_are_refused_and_change_nothing(made, tmp_path):
+    photos, out = (shutil.copytree(folder, tmp_path / folder.name) for folder in made[:2])
+    before = stamps(out), (out / "make.json").read_text()
+    with pytest.raises(FsnerfError, match="was begun with --quality draft"):
+        make(photos, out, "--quality", "best")
+    Image.open(photos / "0.png").rotate(1).save(photos / "0.png")
+    with pytest.raises(FsnerfError, match="made from other input"):
+        make(photos, out)
+    assert (stamps(out), (out / "make.json").read_text()) == before
+
+
+def test_after_ctrl_c_it_carries_on_to_the_same_bits_and_a_new_title_needs_no_training(capture, tmp_path, monkeypatch):
+    steps, train_iteration = [], FsnerfTrainer.train_iteration
+
+    def interrupted(self, step):
+        steps.append(step)
+        if len(steps) == 5:
+            signal.raise_signal(signal.SIGINT)
+        return train_iteration(self, step)
+
+    whole = api.train(capture, tmp_path / "whole", quality="draft", steps=12, train_on_all=True)
+    monkeypatch.setattr(FsnerfTrainer, "train_iteration", interrupted)
+    with pytest.raises(SystemExit, match="130"):
+        make(capture, tmp_path / "out")
+    assert not (tmp_path / "out" / "index.html").exists()
+    make(capture, tmp_path / "out")
+    make(capture, tmp_path / "out", "--title", "Fruit")
+    assert steps == list(range(12))
+    assert differing(model_state(whole.folder), model_state(tmp_path / "out" / "run")) == []
+    assert "<title>Fruit</title>" in (tmp_path / "out" / "index.html").read_text()
+    assert (tmp_path / "out" / "capture" / "transforms.json").samefile(capture / "transforms.json")
+
+
+@pytest.mark.parametrize("name", ["index.html", "capture", "run", "make.json"])
+def test_someone_elses_file_is_kept(capture, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(FsnerfError, match=name):
+        make(capture, tmp_path)
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_bad_requests_name_their_cure(capture, tmp_path):
+    with pytest.raises(FsnerfError, match="nowhere does not exist"):
+        make(tmp_path / "nowhere", tmp_path / "out")
+    with pytest.raises(FsnerfError, match="--steps is 0"):
+        make(capture, tmp_path / "out", "--steps", "0")
+    assert os.listdir(tmp_path) == []
+    with pytest.raises(FsnerfError, match="--num-frames is for a video"):
+        make(capture, tmp_path, "--num-frames", "9")
+    with FileLock(tmp_path / ".lock"), pytest.raises(FsnerfError, match="another `fsnerf make` is at work"):
+        make(capture, tmp_path)

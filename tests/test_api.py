@@ -1,0 +1,81 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from nerfstudio.utils import writer
+from PIL import Image
+
+from fsnerf_plugin import api
+from fsnerf_plugin.cli.demo_scene import demo_photo, demo_poses
+from fsnerf_plugin.export import files
+from fsnerf_plugin.training.budgets import Budget
+from tests.runs import ns_eval
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_the_examples_in_the_docs_run_and_only_they_print(tmp_path, monkeypatch, capfd):
+    page = (Path(__file__).parents[1] / "docs" / "python.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Budget, "steps", lambda *_: 4)
+    monkeypatch.setattr(files, "FRAMES_PER_SECOND", 1)
+    Path("photos").mkdir()
+    for index, pose in enumerate(demo_poses(7)[1:4]):
+        Image.fromarray(demo_photo(pose, 256, 192)).save(f"photos/{index}.png")
+    printed = []
+    names = {"print": lambda *values: printed.append(" ".join(map(str, values)))}
+    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(example, names)
+    assert capfd.readouterr() == ("", "")
+    assert printed[1] == "placed 3 photos, and left out []" and "already holds a run" in printed[3]
+    assert names["depth"].shape[:2] == np.array(Image.open("higher.png")).shape[:2]
+    assert Path("statue/index.html").exists() and "<title>The statue" in Path("scene.html").read_text()
+
+
+def test_a_second_run_leaves_the_first_and_the_process_untouched(capture, tmp_path):
+    writers, random_state = writer.EVENT_WRITERS[:], torch.get_rng_state()
+    first = api.train(capture, tmp_path / "first", steps=12, num_views=2)
+    camera = next(iter(first.cameras.values()))
+    before, picture = contents(first.folder), first.render(camera)
+    second = api.train(capture, tmp_path / "second", method="fsnerf", steps=12, num_views=3)
+    assert contents(first.folder) == before and np.array_equal(first.render(camera), picture)
+    assert (len(first.cameras), len(second.cameras)) == (2, 3)
+    assert writers == writer.EVENT_WRITERS and torch.equal(torch.get_rng_state(), random_state)
+
+
+def test_scores_are_those_of_ns_eval(trained, method, tmp_path):
+    scores, expected = api.open_run(trained(method)).score(), ns_eval(trained(method), tmp_path)
+    assert scores.held_out and [photo.name for photo in scores.photos] == ["000.png", "008.png"]
+    assert (scores.psnr, scores.ssim) == pytest.approx((expected["psnr"], expected["ssim"]), abs=1e-4)
+
+
+def test_changing_a_camera_does_not_change_the_run(trained):
+    run = api.open_run(trained("fsnerf-splat"))
+    for cameras in (lambda: run.cameras, lambda: run.held_out_cameras):
+        before = [(camera.camera_to_worlds.tolist(), float(camera.fx)) for camera in cameras().values()]
+        for camera in cameras().values():
+            camera.camera_to_worlds += 1
+            camera.fx *= 2
+        assert [(camera.camera_to_worlds.tolist(), float(camera.fx)) for camera in cameras().values()] == before
+
+
+def test_errors_do_not_end_a_notebook(trained, capture, tmp_path):
+    run = api.open_run(trained("fsnerf-splat"))
+    (tmp_path / "config.yml").write_text("another: program")
+    for call, message in [
+        (lambda: api.prepare(tmp_path / "nowhere", tmp_path / "out"), "nowhere"),
+        (lambda: api.train(tmp_path / "nowhere", tmp_path / "out"), "nowhere does not exist"),
+        (lambda: api.train(capture, tmp_path / "out", quality="good"), "Give one of draft, standard, best"),
+        (lambda: api.train(capture, tmp_path), r"config\.yml cannot be read"),
+        (lambda: api.open_run(tmp_path / "nowhere"), "there is no"),
+        (lambda: run.render(next(iter(run.cameras.values())), "colour"), "Give one of rgb, depth"),
+        (lambda: run.export(tmp_path / "scene.txt"), "chooses the format"),
+    ]:
+        with pytest.raises(api.ApiError, match=message) as raised:
+            call()
+        assert not isinstance(raised.value, SystemExit)
+    assert (tmp_path / "config.yml").read_text() == "another: program"

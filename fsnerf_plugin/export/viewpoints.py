@@ -17,7 +17,7 @@ from fsnerf_plugin.training.comparison import evenly_spread
 Vector = Float[np.ndarray, "3"]
 
 _MOST_VIEWPOINTS = 100
-_WIDEST_GAP_IN_A_TURN = math.radians(110)
+_WIDEST_GAP_IN_A_TURN = math.radians(115)
 _AIMED_WITHIN = math.radians(30)
 # A photo that leans further is stored on its side, or its horizon means nothing.
 _MOST_ROLL = math.radians(45)

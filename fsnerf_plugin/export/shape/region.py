@@ -1,0 +1,177 @@
+"""Finds the subject: what the cameras circle, down to whatever it stands on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from jaxtyping import Bool, Float
+from numpy import ndarray
+from scipy import ndimage
+
+from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.export.shape.box import Box
+from fsnerf_plugin.export.shape.outlines import are_cut_out
+from fsnerf_plugin.export.shape.sightings import Sighting
+from fsnerf_plugin.geometry.records import DepthMap, View
+
+Positions = Float[ndarray, "n 3"]
+
+# The cameras must go at least half-way round.
+_WIDEST_GAP = np.radians(190)
+# The subject is looked for within this many half frames of where the cameras' axes cross.
+_REACH = 1.5
+_CELLS = 96
+# A lesser part belongs to the subject if it has this share of the main part's surface.
+_LEAST_PART = 0.08
+_STEEPEST_GROUND = np.radians(30)
+# As a share of the reach.
+_GROUND_THICKNESS = 0.012
+_GROUND_TRIALS, _GROUND_POINTS = 1500, 4000
+_FEWEST_POINTS = 100
+_CURE = "Leave out --subject, or give a --box around what you want."
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    points: Positions
+    """On the subject's surface, where the photos agree on it."""
+    ground: Float[ndarray, "4"] | None = None
+    """The plane that it stands on: an upward normal and an offset."""
+    clearance: float = 0.0
+    """What lies less than this above the ground may be part of that."""
+    crop: Box | None = None
+    """The box that the user gave."""
+
+    def extent(self) -> Positions:
+        """The points, and their shadows on the ground: the lowest part of a subject is often hidden."""
+        if self.ground is None:
+            return self.points
+        return np.concatenate([self.points, self.points - heights_above(self.ground, self.points)[:, None] * self.ground[:3]])
+
+    def box(self) -> Box:
+        box = Box.around(self.extent(), None if self.ground is None else self.ground[:3])
+        return self.crop if self.crop is not None and self.crop.sides.max() < 1.2 * box.sides.max() else box
+
+    def with_ground_through(self, points: Positions) -> "Region":
+        """Fitted again, to those of these more exact points that lie on it."""
+        plane = self.ground
+        for share in (1, 0.5, 0.25):
+            if plane is None or len(near := points[np.abs(heights_above(plane, points)) < share * self.clearance]) < 500:
+                return self
+            plane = _plane_through(near)
+        # A strip of ground, such as the subject's own lowest edge, would leave the plane free to tip.
+        return replace(self, ground=plane) if plane[:3] @ self.ground[:3] > np.cos(np.radians(5)) else self
+
+
+def find_region(sightings: Sequence[Sighting], crop: Box | None = None) -> Region:
+    """A crop box decides, or else masks or alpha, or else the cameras."""
+    points, views = confirmed_points([one.drawn for one in sightings]), [one.photo for one in sightings]
+    if crop is not None:
+        if len(points := points[crop.beyond(points) < 0]) < _FEWEST_POINTS:
+            raise FsnerfError("the photos confirm no surface inside --box. Check it against the viewer's crop.")
+        return Region(points, crop=crop)
+    if are_cut_out(sightings):
+        if len(points := points[_share_of_photos(points, sightings, True) > 0.7]) < _FEWEST_POINTS:
+            raise FsnerfError(f"the photos agree on no surface inside their masks. {_CURE}")
+        return Region(points)
+    focus, reach = _circled(views)
+    points = _thinned(points[np.linalg.norm(points - focus, axis=1) < reach], reach / _CELLS)
+    framed = _share_of_photos(points, sightings, False)
+    ground = _ground(points, framed, focus, _GROUND_THICKNESS * reach, views)
+    kept, clearance = framed >= 0.4, 3 * _GROUND_THICKNESS * reach
+    if ground is not None:
+        kept &= heights_above(ground, points) > clearance
+    if len(points := _central_parts(points[kept], framed[kept], 2 * reach / _CELLS)) < _FEWEST_POINTS:
+        raise FsnerfError(f"the photos confirm no object at the place that they circle. {_CURE}")
+    return Region(points, ground, clearance)
+
+
+def confirmed_points(maps: Sequence[DepthMap]) -> Positions:
+    return np.concatenate([own.view.unproject(own.view.pixel_centres()[own.confirmed], own.depths[own.confirmed]) for own in maps])
+
+
+def heights_above(plane: Float[ndarray, "4"], points: Float[ndarray, "*batch 3"]) -> Float[ndarray, "*batch"]:
+    return points @ plane[:3] + plane[3]
+
+
+def _circled(views: Sequence[View]) -> tuple[Float[ndarray, "3"], float]:
+    """Where the cameras' axes cross, and how far around that they show."""
+    positions, axes = np.array([view.position for view in views]), np.array([view.viewmat[2, :3] for view in views])
+    across = np.eye(3) - axes[:, :, None] * axes[:, None, :]
+    focus = np.linalg.lstsq(across.sum(axis=0), np.einsum("nij,nj->i", across, positions), rcond=None)[0]
+    aimed = np.array([view.project(focus).inside for view in views])
+    if aimed.mean() < 0.7:
+        raise FsnerfError(f"the photos circle nothing: they do not look at one place. {_CURE}")
+    offsets = (positions - focus)[aimed]
+    bearings = np.sort(np.arctan2(offsets[:, 1], offsets[:, 0]))
+    if (gap := np.diff(bearings, append=bearings[0] + 2 * np.pi).max()) > _WIDEST_GAP:
+        covered = 360 - np.degrees(gap)
+        raise FsnerfError(f"the photos circle nothing: they go {covered:.0f} degrees round, and 170 are needed. {_CURE}")
+    half_frames = np.array([min(max(view.size) / view.focal / 2, 0.75) for view in views])[aimed]
+    return focus, _REACH * float(np.median(np.linalg.norm(offsets, axis=1) * half_frames))
+
+
+def _thinned(points: Positions, cell: float) -> Positions:
+    """One in each cell, so that their number measures area and not how often that was seen."""
+    cells = np.floor(points / cell).astype(np.int64)
+    return points[np.unique(cells @ [1, 2**20, 2**40], return_index=True)[1]]
+
+
+def _share_of_photos(points: Positions, sightings: Sequence[Sighting], of_those_in_view: bool) -> Float[ndarray, " n"]:
+    """That have each point in their frame, and not where they are clear of the subject."""
+    showing, in_view = np.zeros(len(points)), np.zeros(len(points))
+    for one in sightings:
+        seen = one.photo.project(points)
+        in_view += seen.inside
+        showing += seen.inside if one.clear is None else seen.inside & ~seen.look_up(one.clear)
+    return showing / (in_view.clip(min=1) if of_those_in_view else len(sightings))
+
+
+def _ground(
+    points: Positions, framed: Float[ndarray, " n"], focus: Float[ndarray, "3"], thickness: float, views: Sequence[View]
+) -> Float[ndarray, "4"] | None:
+    """The largest plane under the focus that is about level, and goes on beyond what the photos frame."""
+    if len(points) < _FEWEST_POINTS:
+        return None
+    rng = np.random.default_rng(0)
+    rows = rng.permutation(len(points))[:_GROUND_POINTS]
+    sample, is_outer = points[rows], framed[rows] < 0.8
+    first, second, third = sample[rng.integers(len(sample), size=(3, _GROUND_TRIALS))]
+    normals = np.cross(second - first, third - first)
+    normals *= (np.sign(normals[:, 2]) / (np.linalg.norm(normals, axis=1) + 1e-30))[:, None]
+    planes = np.column_stack([normals, -(normals * first).sum(axis=1)])[normals[:, 2] > np.cos(_STEEPEST_GROUND)]
+    above = np.array([focus + [0, 0, thickness], *(view.position for view in views)])
+    clearances = planes[:, :3] @ above.T + planes[:, 3:]
+    planes = planes[(clearances[:, 0] > -3 * thickness) & ((clearances[:, 1:] > 0).mean(axis=1) > 0.7)]
+    if not len(planes):
+        return None
+    heights = planes[:, :3] @ sample.T + planes[:, 3:]
+    # What all photos frame is not under the ground: a plane through the subject would have some of it there.
+    scores = (np.abs(heights) < thickness).sum(axis=1) - (heights[:, ~is_outer] < -3 * thickness).sum(axis=1)
+    plane = planes[scores.argmax()]
+    on_it = np.abs(heights_above(plane, sample)) < thickness
+    if scores.max() < 0.05 * len(sample) or is_outer[on_it].mean() < 0.15:
+        return None
+    for _ in range(3):
+        plane = _plane_through(points[np.abs(heights_above(plane, points)) < thickness])
+    return plane
+
+
+def _plane_through(points: Positions) -> Float[ndarray, "4"]:
+    middle = points.mean(axis=0)
+    normal = np.linalg.eigh(np.cov((points - middle).T))[1][:, 0]
+    normal *= 1 if normal[2] > 0 else -1
+    return np.append(normal, -normal @ middle)
+
+
+def _central_parts(points: Positions, framed: Float[ndarray, " n"], cell: float) -> Positions:
+    """Of the connected parts, the one that the photos frame most of, and those of some size that they frame as well."""
+    if not len(points):
+        return points
+    cells = tuple(((points - points.min(axis=0)) / cell).astype(int).T)
+    filled: Bool[ndarray, "x y z"] = np.zeros([axis.max() + 1 for axis in cells], bool)
+    filled[cells] = True
+    parts = ndimage.label(filled, np.ones((3, 3, 3)))[0][cells]
+    areas, weights = np.bincount(parts), np.bincount(parts, framed**4)
+    main, centrality = weights.argmax(), weights / areas.clip(min=1)
+    return points[((areas >= _LEAST_PART * areas[main]) & (centrality >= 0.6 * centrality[main]))[parts]]

@@ -9,7 +9,7 @@ from __future__ import annotations
 import copy
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -93,12 +93,26 @@ class Run:
             dataset, held_out = scored_photos(pipeline)
             return Scores(tuple(compare(pipeline, dataset, index).score for index in range(len(dataset))), held_out)
 
-    def export(self, file: AnyPath, **options: Any) -> Exported:
-        """Write the format that the suffix names. `options` are the flags of `fsnerf export`, such as `seconds=4`."""
+    def export(
+        self,
+        file: AnyPath,
+        *,
+        subject: bool = False,
+        box: Sequence[float] | None = None,
+        frame: Literal["upright", "capture"] = "upright",
+        faces: int = ExportOptions.faces,
+        size: float | None = None,
+        title: str | None = None,
+        max_megabytes: float = ExportOptions.max_megabytes,
+        seconds: float = ExportOptions.seconds,
+    ) -> Exported:
+        """Write the format that the suffix names. The keywords are the flags of `fsnerf export`."""
+        box = None if box is None else tuple(box)
+        options = ExportOptions(subject, box, frame, faces, size, title, max_megabytes, seconds)
         with _calling(self.verbose):
             from fsnerf_plugin.export.files import export
 
-            exported = export(self._finished, Path(file).expanduser(), ExportOptions(**options), progress)
+            exported = export(self._finished, Path(file).expanduser(), options, progress)
             for warning in exported.warnings:
                 warn(warning)
             say(f"wrote {exported.file}: {exported.contents}, {exported.file.stat().st_size / 1e6:.2f} MB")
@@ -186,6 +200,7 @@ def make(
     num_frames: int | None = None,
     up: Up | None = None,
     title: str | None = None,
+    subject: bool = False,
     verbose: bool = False,
 ) -> Run:
     """From photos, a video or a capture to index.html, scene.spz, turntable.mp4 and report.html in the folder `out`.
@@ -210,8 +225,8 @@ def make(
                 run = train(workspace.capture, out / "run", name=name, **options)
             say("step 3 of 3: writing the files")
             run = Run(replace(run._finished, name=name), workspace.warnings(), verbose)
-            for file in workspace.outdated_files(title=name):
-                run.report(file) if file.name == "report.html" else run.export(file)
+            for file in workspace.outdated_files(title=name, subject=subject):
+                run.report(file) if file.name == "report.html" else run.export(file, subject=subject)
             return run
 
 

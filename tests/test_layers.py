@@ -20,7 +20,7 @@ MAY_IMPORT = {
     "nerf": {"scene", "geometry", "ops"},
     "splat": {"scene", "geometry", "ops"},
     "training": {"capture", "scene", "geometry", "ops"},
-    "export": {"methods", "training", "splat", "scene", "ops"},
+    "export": {"methods", "training", "splat", "scene", "geometry", "ops"},
 }
 
 

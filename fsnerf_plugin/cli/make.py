@@ -20,6 +20,8 @@ class Make:
     """The folder for the results. Give it again to carry on after an interruption."""
     quality: api.Quality = "standard"
     """draft is the quickest, and best the sharpest."""
+    subject: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Show only the object that the photos circle, without the table or the room."""
     title: str | None = None
     """The page's title. By default the name of INPUT."""
     num_frames: Annotated[int | None, tyro.conf.arg(metavar="N")] = None

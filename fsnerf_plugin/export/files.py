@@ -1,6 +1,6 @@
 """From a finished run to the file that a suffix asks for. It prints nothing."""
 
-from collections.abc import Callable, Iterable, Sequence
+import importlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,15 +15,14 @@ from fsnerf_plugin.export.options import ExportOptions
 from fsnerf_plugin.export.page import PageContent, fit_page
 from fsnerf_plugin.export.ply import encode_ply
 from fsnerf_plugin.export.run import FinishedRun
-from fsnerf_plugin.export.selection import contributions, drawable
+from fsnerf_plugin.export.selection import contributions
+from fsnerf_plugin.export.shape.sightings import Track
 from fsnerf_plugin.export.spz import encode_spz
+from fsnerf_plugin.export.staging import Stage, is_antialiased, stage_of
 from fsnerf_plugin.export.video import FRAMES_PER_SECOND, write_video
-from fsnerf_plugin.export.viewpoints import Viewpoint, tour_of
+from fsnerf_plugin.export.viewpoints import Viewpoint
 from fsnerf_plugin.ops.contracts import Splats
 from fsnerf_plugin.scene.cameras import to_pinhole
-from fsnerf_plugin.splat.gaussians import activated
-
-Track = Callable[[Sequence[Viewpoint], str], Iterable[Viewpoint]]
 
 _LONGEST_SIDE = 1280
 # The NeRF's time goes with its pixels. Splats cost little more at twice the photos' size.
@@ -39,26 +38,54 @@ class Exported:
 
 
 def export(run: FinishedRun, file: Path, options: ExportOptions | None = None, track: Track | None = None) -> Exported:
-    """Writes .html, .mp4, .spz or .ply. `track`, such as `console.progress`, is given the steps of slow work."""
-    options, track = options or ExportOptions(), track or (lambda steps, description: steps)
+    """Writes the format that the suffix names. `track`, such as `console.progress`, is given the steps of slow work."""
+    options, track, suffix = (
+        options or ExportOptions(),
+        track or (lambda steps, description: steps),
+        file.suffix.lower(),
+    )
     options.check(file)
     check_destination(file, run.capture)
-    if file.suffix.lower() == ".mp4":
-        return _export_video(run, file, options, track)
-    if run.model.method_name != "fsnerf-splat":
+    if suffix in (".glb", ".stl") or (options.subject and options.box is None):
+        _require_open3d()
+    if suffix in (".glb", ".stl"):
+        return _export_mesh(run, file, options, track)
+    if suffix != ".mp4" and run.model.method_name != "fsnerf-splat":
         raise FsnerfError(
-            f"{file} needs splats, and this run is a NeRF. Export an .mp4, or train with `ns-train fsnerf-splat`."
+            f"{file} needs splats, and this run is a NeRF. Export an .mp4, a .glb or an .stl, or train with "
+            "`ns-train fsnerf-splat`."
         )
-    splats = drawable(activated(run.model.all_gaussians()))
-    if len(splats.means) == 0:
-        raise FsnerfError(f"every Gaussian of this run has faded, so {file} would be empty. Train a new run.")
-    if file.suffix.lower() == ".html":
-        return _export_page(run, splats, file, options, track)
-    return _export_splats(run, splats, file, options)
+    stage = stage_of(run, options, track)
+    if suffix == ".mp4" or stage.splats is None:
+        return _export_video(stage, file, options, track)
+    if suffix == ".html":
+        return _export_page(stage, stage.splats, file, options, track)
+    return _export_splats(run, stage.splats, file, options)
+
+
+def _require_open3d() -> None:
+    try:
+        importlib.import_module("open3d")
+    except (ImportError, OSError) as error:
+        raise FsnerfError(
+            f"meshes and --subject need Open3D, which does not load ({error}). `fsnerf doctor` prints the line that "
+            "installs its libraries."
+        ) from error
+
+
+def _export_mesh(run: FinishedRun, file: Path, options: ExportOptions, track: Track) -> Exported:
+    from fsnerf_plugin.export.meshes import encode_mesh
+
+    is_stl = file.suffix.lower() == ".stl"
+    encoded, contents = encode_mesh(run, is_stl, options, track)
+    with written_whole(file) as unfinished:
+        unfinished.write_bytes(encoded)
+    warning = "a printer needs a closed mesh. --subject gives one."
+    return Exported(file, contents, (warning,) if is_stl and not options.subject else ())
 
 
 def _export_splats(run: FinishedRun, splats: Splats, file: Path, options: ExportOptions) -> Exported:
-    is_ply, antialiased = file.suffix.lower() == ".ply", _is_antialiased(run)
+    is_ply, antialiased = file.suffix.lower() == ".ply", is_antialiased(run)
     frame = RIGHT_DOWN_FORWARD if is_ply else RIGHT_UP_BACK
     if options.frame == "capture":
         frame = capture_frame(run.pipeline.datamanager.train_dataparser_outputs)
@@ -70,8 +97,8 @@ def _export_splats(run: FinishedRun, splats: Splats, file: Path, options: Export
     return Exported(file, f"{len(splats.means):,} Gaussians", (warning,) if is_ply and antialiased else ())
 
 
-def _export_page(run: FinishedRun, splats: Splats, file: Path, options: ExportOptions, track: Track) -> Exported:
-    tour, antialiased = tour_of(run), _is_antialiased(run)
+def _export_page(stage: Stage, splats: Splats, file: Path, options: ExportOptions, track: Track) -> Exported:
+    run, tour, antialiased = stage.run, stage.tour, is_antialiased(stage.run)
 
     def importance() -> Float[Tensor, " n"]:
         # Twice as wide as the photos, since a window shows what lies beyond their borders too.
@@ -79,8 +106,8 @@ def _export_page(run: FinishedRun, splats: Splats, file: Path, options: ExportOp
         views = track([*tour.viewpoints, *wide], "finding the Gaussians that show least")
         return contributions(splats, (to_pinhole(view.camera(), run.model.device) for view in views), antialiased)
 
-    still = run.picture(_at_output_size(run, tour.viewpoints[tour.opening]).camera())
-    content = PageContent(options.title or run.name, splats, antialiased, run.model.background().tolist(), tour, still)
+    still = stage.picture(_at_output_size(run, tour.viewpoints[tour.opening]).camera())
+    content = PageContent(options.title or run.name, splats, antialiased, stage.background, tour, still)
     page, kept = fit_page(content, options.max_megabytes, importance)
     with written_whole(file) as unfinished:
         unfinished.write_bytes(page)
@@ -94,19 +121,15 @@ def _export_page(run: FinishedRun, splats: Splats, file: Path, options: ExportOp
     return Exported(file, f"{len(kept.means):,} Gaussians", (warning,) if lost else ())
 
 
-def _export_video(run: FinishedRun, file: Path, options: ExportOptions, track: Track) -> Exported:
-    tour = tour_of(run)
+def _export_video(stage: Stage, file: Path, options: ExportOptions, track: Track) -> Exported:
+    run, tour = stage.run, stage.tour
     views = [_at_output_size(run, view) for view in loop_through(tour, round(options.seconds * FRAMES_PER_SECOND))]
     width, height = views[0].width, views[0].height
     with written_whole(file) as unfinished:
-        pictures = (run.picture(view.camera()) for view in track(views, "drawing the video"))
+        pictures = (stage.picture(view.camera()) for view in track(views, "drawing the video"))
         write_video(unfinished, pictures, width, height)
     return Exported(file, f"a {'full turn' if tour.walks_around else 'sway'} at {width}x{height}")
 
 
 def _at_output_size(run: FinishedRun, view: Viewpoint) -> Viewpoint:
     return view.resized(min(_MOST_ENLARGEMENT[run.model.method_name], _LONGEST_SIDE / max(view.width, view.height)))
-
-
-def _is_antialiased(run: FinishedRun) -> bool:
-    return run.model.config.rasterize_mode == "antialiased"

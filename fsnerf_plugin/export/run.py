@@ -1,8 +1,9 @@
 """Opens a finished run, as ns-eval would, but without trusting its files."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,6 +25,8 @@ class FinishedRun:
     capture: Path
     """The capture's folder."""
     pipeline: FsnerfPipeline
+    findings: dict[str, Any] = field(default_factory=dict)
+    """What took one export long to work out, for the next."""
 
     @property
     def model(self) -> SceneModel:

@@ -56,9 +56,7 @@ def fuse_everywhere(
     return distances.reshape(grid.shape), weights.reshape(grid.shape)
 
 
-def fuse_near(
-    maps: Iterable[Depths], points: Float[ndarray, "n 3"], cell: float, band: float
-) -> Mesh:
+def fuse_near(maps: Iterable[Depths], points: Float[ndarray, "n 3"], cell: float, band: float) -> Mesh:
     """The surface around these points, wherever two maps show it."""
     grid = Grid.over(Box.around(points), cell)
     steps = 0.5 * band * (2 * np.indices((2, 2, 2)).reshape(3, -1).T - 1)
@@ -68,7 +66,9 @@ def fuse_near(
     return Mesh(grid.corner + mesh.vertex.positions.numpy(), mesh.triangle.indices.numpy())
 
 
-def _fused(maps: Iterable[Depths], grid: Grid, blocks: Int[ndarray, "blocks 3"], band: float) -> o3d.t.geometry.VoxelBlockGrid:
+def _fused(
+    maps: Iterable[Depths], grid: Grid, blocks: Int[ndarray, "blocks 3"], band: float
+) -> o3d.t.geometry.VoxelBlockGrid:
     kinds = [o3d.core.float32] * 2
     volume = o3d.t.geometry.VoxelBlockGrid(("tsdf", "weight"), kinds, (1, 1), grid.cell, BLOCK, 2 * len(blocks))
     keys, from_grid = _tensor(blocks, np.int32), np.eye(4)

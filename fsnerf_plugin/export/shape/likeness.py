@@ -38,7 +38,9 @@ def _outlined(sighting: Sighting, region: Region, surface: KDTree, extent: Float
     around = cv2.dilate(hull, _disc(_HULL_MARGIN * size)) == 0
     points = view.unproject(view.pixel_centres(), np.where(drawn.confirmed, drawn.depths, 0))
     on_subject = drawn.confirmed & ~around
-    on_subject[on_subject] = np.isfinite(surface.query(points[on_subject], distance_upper_bound=region.clearance / 2)[0])
+    on_subject[on_subject] = np.isfinite(
+        surface.query(points[on_subject], distance_upper_bound=region.clearance / 2)[0]
+    )
     if region.ground is not None:
         on_subject &= heights_above(region.ground, points) > region.clearance
     if min(on_subject.sum(), around.sum()) < 100:
@@ -56,7 +58,9 @@ def _outlined(sighting: Sighting, region: Region, surface: KDTree, extent: Float
     unlike &= ~(ndimage.binary_erosion(on_subject, iterations=2))
     # A patch amid the subject is a mark on it, unless the model finds a gap there too.
     patches, count = ndimage.label(unlike)
-    is_gap = np.bincount(patches[drawn.confirmed & ~on_subject], minlength=count + 1) > 0.3 * np.bincount(patches.ravel())
+    is_gap = np.bincount(patches[drawn.confirmed & ~on_subject], minlength=count + 1) > 0.3 * np.bincount(
+        patches.ravel()
+    )
     is_gap[patches[around]] = True
     clear = resampled(unlike & is_gap[patches], view, sighting.photo)
     return Sighting(
@@ -71,7 +75,9 @@ def _likeness(view: View, subject: Bool[ndarray, "h w"], around: Bool[ndarray, "
     shape = tuple(255 // width + 1 for width in _BIN_WIDTHS)
     lab = cv2.cvtColor(cv2.blur(view.rgb, (3, 3)), cv2.COLOR_RGB2Lab)
     bins = np.ravel_multi_index(tuple(np.moveaxis(lab // _BIN_WIDTHS, -1, 0)), shape)
-    counts = (np.bincount(bins[part], minlength=np.prod(shape)).reshape(shape) / part.sum() for part in (subject, around))
+    counts = (
+        np.bincount(bins[part], minlength=np.prod(shape)).reshape(shape) / part.sum() for part in (subject, around)
+    )
     own, other = (ndimage.gaussian_filter(count, _BIN_BLUR).ravel()[bins] + 1e-5 for count in counts)
     return cv2.GaussianBlur(own / (own + other), (0, 0), 1)
 

@@ -5,10 +5,15 @@ from functools import cached_property
 
 import numpy as np
 import open3d as o3d
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from numpy import ndarray
+from scipy.sparse import coo_matrix
+from scipy.sparse.csgraph import connected_components
 
 from fsnerf_plugin.geometry.records import View
+
+# Of the largest piece's faces.
+_LEAST_PIECE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +45,34 @@ class Mesh:
         """Open3D's `t_hit`, which is infinite for a miss, `primitive_ids` and `primitive_uvs`."""
         both = np.concatenate(np.broadcast_arrays(origins, rays), axis=-1, dtype=np.float32)
         return {name: values.numpy() for name, values in self._scene.cast_rays(o3d.core.Tensor(both)).items()}
+
+    def interpolated(
+        self, values: Float[ndarray, "vertices channels"], hits: dict[str, ndarray]
+    ) -> tuple[Bool[ndarray, "*batch"], Float[ndarray, "hits channels"]]:
+        """Which rays hit, and the vertices' values where they did."""
+        hit = np.isfinite(hits["t_hit"])
+        (first, second, third), uvs = values[self.faces[hits["primitive_ids"][hit]].T], hits["primitive_uvs"][hit]
+        return hit, first + uvs[:, :1] * (second - first) + uvs[:, 1:] * (third - first)
+
+    def with_faces(self, kept: Bool[ndarray, " faces"]) -> "Mesh":
+        used, faces = np.unique(self.faces[kept], return_inverse=True)
+        return Mesh(self.vertices[used], faces.reshape(-1, 3))
+
+    def without_specks(self) -> "Mesh":
+        links = coo_matrix((np.ones(self.faces.size), self._edges()), (len(self.vertices),) * 2)
+        pieces = connected_components(links, directed=False)[1][self.faces[:, 0]]
+        sizes = np.bincount(pieces)
+        return self.with_faces(sizes[pieces] >= _LEAST_PIECE * sizes.max())
+
+    def is_closed(self) -> bool:
+        """Whether each edge joins two faces, even to a reader that takes vertices in one place for one."""
+        places = np.unique(self.vertices.astype(np.float32), axis=0, return_inverse=True)[1].reshape(-1)
+        starts, ends = (places[side] for side in self._edges())
+        forwards, backwards = np.unique(starts * len(places) + ends), np.unique(ends * len(places) + starts)
+        return 0 < len(forwards) == self.faces.size and np.array_equal(forwards, backwards)
+
+    def _edges(self) -> tuple[Int[ndarray, " edges"], Int[ndarray, " edges"]]:
+        return self.faces.ravel(), np.roll(self.faces, -1, axis=1).ravel()
 
     def depths(self, view: View) -> Float[ndarray, "h w"]:
         rays = view.unproject(view.pixel_centres(), np.ones(view.size[::-1])) - view.position

@@ -46,7 +46,9 @@ class Region:
         """The points, and their shadows on the ground: the lowest part of a subject is often hidden."""
         if self.ground is None:
             return self.points
-        return np.concatenate([self.points, self.points - heights_above(self.ground, self.points)[:, None] * self.ground[:3]])
+        return np.concatenate(
+            [self.points, self.points - heights_above(self.ground, self.points)[:, None] * self.ground[:3]]
+        )
 
     def box(self) -> Box:
         box = Box.around(self.extent(), None if self.ground is None else self.ground[:3])
@@ -56,7 +58,10 @@ class Region:
         """Fitted again, to those of these more exact points that lie on it."""
         plane = self.ground
         for share in (1, 0.5, 0.25):
-            if plane is None or len(near := points[np.abs(heights_above(plane, points)) < share * self.clearance]) < 500:
+            if (
+                plane is None
+                or len(near := points[np.abs(heights_above(plane, points)) < share * self.clearance]) < 500
+            ):
                 return self
             plane = _plane_through(near)
         # A strip of ground, such as the subject's own lowest edge, would leave the plane free to tip.
@@ -71,12 +76,12 @@ def find_region(sightings: Sequence[Sighting], crop: Box | None = None) -> Regio
             raise FsnerfError("the photos confirm no surface inside --box. Check it against the viewer's crop.")
         return Region(points, crop=crop)
     if are_cut_out(sightings):
-        if len(points := points[_share_of_photos(points, sightings, True) > 0.7]) < _FEWEST_POINTS:
+        if len(points := points[share_of_photos(points, sightings, of_those_in_view=True) > 0.7]) < _FEWEST_POINTS:
             raise FsnerfError(f"the photos agree on no surface inside their masks. {_CURE}")
         return Region(points)
     focus, reach = _circled(views)
-    points = _thinned(points[np.linalg.norm(points - focus, axis=1) < reach], reach / _CELLS)
-    framed = _share_of_photos(points, sightings, False)
+    points = thinned_to_cells(points[np.linalg.norm(points - focus, axis=1) < reach], reach / _CELLS)
+    framed = share_of_photos(points, sightings, of_those_in_view=False)
     ground = _ground(points, framed, focus, _GROUND_THICKNESS * reach, views)
     kept, clearance = framed >= 0.4, 3 * _GROUND_THICKNESS * reach
     if ground is not None:
@@ -87,7 +92,9 @@ def find_region(sightings: Sequence[Sighting], crop: Box | None = None) -> Regio
 
 
 def confirmed_points(maps: Sequence[DepthMap]) -> Positions:
-    return np.concatenate([own.view.unproject(own.view.pixel_centres()[own.confirmed], own.depths[own.confirmed]) for own in maps])
+    return np.concatenate(
+        [own.view.unproject(own.view.pixel_centres()[own.confirmed], own.depths[own.confirmed]) for own in maps]
+    )
 
 
 def heights_above(plane: Float[ndarray, "4"], points: Float[ndarray, "*batch 3"]) -> Float[ndarray, "*batch"]:
@@ -106,18 +113,20 @@ def _circled(views: Sequence[View]) -> tuple[Float[ndarray, "3"], float]:
     bearings = np.sort(np.arctan2(offsets[:, 1], offsets[:, 0]))
     if (gap := np.diff(bearings, append=bearings[0] + 2 * np.pi).max()) > _WIDEST_GAP:
         covered = 360 - np.degrees(gap)
-        raise FsnerfError(f"the photos circle nothing: they go {covered:.0f} degrees round, and 170 are needed. {_CURE}")
+        raise FsnerfError(
+            f"the photos circle nothing: they go {covered:.0f} degrees round, and 170 are needed. {_CURE}"
+        )
     half_frames = np.array([min(max(view.size) / view.focal / 2, 0.75) for view in views])[aimed]
     return focus, _REACH * float(np.median(np.linalg.norm(offsets, axis=1) * half_frames))
 
 
-def _thinned(points: Positions, cell: float) -> Positions:
+def thinned_to_cells(points: Positions, cell: float) -> Positions:
     """One in each cell, so that their number measures area and not how often that was seen."""
     cells = np.floor(points / cell).astype(np.int64)
     return points[np.unique(cells @ [1, 2**20, 2**40], return_index=True)[1]]
 
 
-def _share_of_photos(points: Positions, sightings: Sequence[Sighting], of_those_in_view: bool) -> Float[ndarray, " n"]:
+def share_of_photos(points: Positions, sightings: Sequence[Sighting], of_those_in_view: bool) -> Float[ndarray, " n"]:
     """That have each point in their frame, and not where they are clear of the subject."""
     showing, in_view = np.zeros(len(points)), np.zeros(len(points))
     for one in sightings:

@@ -1,7 +1,7 @@
 """A model's depth is good enough to draw with, and too rough for a mesh. Matching the photos from there corrects it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import cv2
 import numpy as np

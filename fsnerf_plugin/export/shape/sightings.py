@@ -80,7 +80,9 @@ def _spread_photos(run: FinishedRun) -> list[View]:
     dataset, unread = run.pipeline.datamanager.train_dataset, []
     for index in range(len(dataset)):
         viewmat, intrinsics, *_ = to_pinhole(training_camera(run.pipeline, index), torch.device("cpu"))
-        unread.append(View(np.zeros((1, 1, 3), np.uint8), None, None, intrinsics.double().numpy(), viewmat.double().numpy()))
+        unread.append(
+            View(np.zeros((1, 1, 3), np.uint8), None, None, intrinsics.double().numpy(), viewmat.double().numpy())
+        )
     photos, exposure = [], run.model.exposure
     for index in spread_views(unread, MOST_PHOTOS):
         photo = dataset.photo(index)

@@ -49,11 +49,8 @@ class Solid:
 
 def solid_of(region: Region, sightings: Sequence[Sighting], matched: Sequence[DepthMap] | None = None) -> Solid:
     """Without `matched` depth for each sighting, a coarse one."""
-    samples = SAMPLES if matched else SAMPLES // 8
-    if matched:
-        region = region.with_ground_through(exact_points := confirmed_points(matched))
-    else:
-        exact_points = region.points
+    samples, exact_points = (SAMPLES, confirmed_points(matched)) if matched else (SAMPLES // 8, region.points)
+    if not matched:
         matched = [replace(one.drawn, confirmed=np.zeros_like(one.drawn.confirmed)) for one in sightings]
     box = region.box()
     pixel = np.median([np.linalg.norm(own.view.position - box.centre) / own.view.focal for own in matched])
@@ -66,9 +63,13 @@ def solid_of(region: Region, sightings: Sequence[Sighting], matched: Sequence[De
     # What no photo saw is taken to be solid if seen surfaces surround it.
     in_hull = _in_hull(region.extent(), places)
     rough_weights *= DRAWN_WEIGHT
-    sums = _finer(ndimage.gaussian_filter(rough * rough_weights + GUESS_WEIGHT * (1 - 2 * in_hull.astype(np.float32)), DRAWN_BLUR))
+    sums = _finer(
+        ndimage.gaussian_filter(rough * rough_weights + GUESS_WEIGHT * (1 - 2 * in_hull.astype(np.float32)), DRAWN_BLUR)
+    )
     weights = _finer(ndimage.gaussian_filter(rough_weights + GUESS_WEIGHT, DRAWN_BLUR))
-    exact, exact_weights = (ndimage.gaussian_filter(part, EXACT_BLUR, truncate=3) for part in (exact * exact_weights, exact_weights))
+    exact, exact_weights = (
+        ndimage.gaussian_filter(part, EXACT_BLUR, truncate=3) for part in (exact * exact_weights, exact_weights)
+    )
     field = (exact + sums) / (exact_weights + weights)
     field = _smoothed_away_from(field, grid.places(exact_points))
 
@@ -84,9 +85,14 @@ def solid_of(region: Region, sightings: Sequence[Sighting], matched: Sequence[De
 
 def _depths(sightings: Sequence[Sighting], matched: Sequence[DepthMap], with_drawn: bool) -> Iterator[Depths]:
     for one, own in zip(sightings, matched):
-        drawn = resampled(np.where(one.drawn.confirmed, one.drawn.depths, 0), one.drawn.view, own.view) if with_drawn else 0
+        drawn = (
+            resampled(np.where(one.drawn.confirmed, one.drawn.depths, 0), one.drawn.view, own.view) if with_drawn else 0
+        )
         depths = np.where(own.confirmed, own.depths, drawn)
-        yield own.view, depths if one.clear is None else np.where(resampled(one.clear, one.photo, own.view), np.inf, depths)
+        yield (
+            own.view,
+            depths if one.clear is None else np.where(resampled(one.clear, one.photo, own.view), np.inf, depths),
+        )
 
 
 def _in_hull(points: Float[ndarray, "n 3"], places: Float[ndarray, "x y z 3"]) -> Bool[ndarray, "x y z"]:

@@ -3,10 +3,10 @@
 import math
 
 import numpy as np
+import torch
 from jaxtyping import Float, Int
 from numpy import ndarray
 from scipy.spatial.transform import Rotation
-import torch
 
 from fsnerf_plugin.geometry.records import View
 from fsnerf_plugin.ops.contracts import BLUR, Splats

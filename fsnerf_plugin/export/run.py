@@ -1,8 +1,9 @@
 """Opens a finished run, as ns-eval would, but without trusting its files."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,9 +21,12 @@ from fsnerf_plugin.training.pipeline import FsnerfPipeline
 class FinishedRun:
     name: str
     """The experiment's, which is the capture's unless another was given."""
+    folder: Path
     capture: Path
     """The capture's folder."""
     pipeline: FsnerfPipeline
+    findings: dict[str, Any] = field(default_factory=dict)
+    """What took one export long to work out, for the next."""
 
     @property
     def model(self) -> SceneModel:
@@ -51,4 +55,4 @@ def open_run(path: Path) -> FinishedRun:
     data = Path(config.pipeline.datamanager.data)
     capture = data if data.is_dir() else data.parent
     name = capture.name if config.experiment_name in (None, "", "unnamed") else str(config.experiment_name)
-    return FinishedRun(name, capture, pipeline)
+    return FinishedRun(name, config_path.parent, capture, pipeline)

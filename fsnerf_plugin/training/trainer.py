@@ -25,6 +25,7 @@ from fsnerf_plugin.training.ranks import RankLostError, Ranks
 from fsnerf_plugin.training.run_flags import RunFlags
 from fsnerf_plugin.training.signals import StopRequest
 from fsnerf_plugin.training.stock_commands import is_in_ns_train
+from fsnerf_plugin.training.verdict import verdict_callback
 
 # After this many bad steps in a row, the model is not fit to replace a checkpoint.
 _SUSPECT_STREAK = 10
@@ -225,7 +226,7 @@ class FsnerfTrainer(Trainer):
             raise SystemExit(128 + self._stop.signal)
         if any(self.health.skipped.values()):
             warn("steps skipped: " + ", ".join(f"{count} {fault}" for fault, count in self.health.skipped.items()))
-        say(f"to view it later: {viewer_command(self.base_dir / 'config.yml')}")
+        self.callbacks.append(verdict_callback(self.pipeline, self.base_dir, self.train_lock))
         super()._after_train()
 
     def _train_complete_viewer(self) -> None:
@@ -234,8 +235,3 @@ class FsnerfTrainer(Trainer):
         if not self._stop.signal:
             with contextlib.suppress(KeyboardInterrupt):
                 super()._train_complete_viewer()
-
-
-def viewer_command(config_path: object) -> str:
-    """With the host, since ns-viewer would otherwise listen to the whole network."""
-    return f"ns-viewer --load-config {shlex.quote(str(config_path))} --viewer.websocket-host 127.0.0.1"

@@ -1,0 +1,79 @@
+"""Triangles, and what rays meet of them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import open3d as o3d
+from jaxtyping import Bool, Float, Int
+from numpy import ndarray
+from scipy.sparse import coo_matrix
+from scipy.sparse.csgraph import connected_components
+
+from fsnerf_plugin.geometry.records import View
+
+# Of the largest piece's faces.
+_LEAST_PIECE = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class Mesh:
+    vertices: Float[ndarray, "vertices 3"]
+    faces: Int[ndarray, "faces 3"]
+    """Anticlockwise, as seen from outside."""
+
+    @cached_property
+    def area_vectors(self) -> Float[ndarray, "faces 3"]:
+        """Each face's normal, as long as the face is large."""
+        first, second, third = self.vertices[self.faces.T]
+        return np.cross(second - first, third - first) / 2
+
+    @cached_property
+    def normals(self) -> Float[ndarray, "vertices 3"]:
+        sums = np.zeros_like(self.vertices)
+        np.add.at(sums, self.faces, self.area_vectors[:, None])
+        lengths = np.linalg.norm(sums, axis=1, keepdims=True)
+        return np.where(lengths > 0, sums / lengths.clip(min=1e-300), (0, 0, 1))
+
+    @cached_property
+    def _scene(self) -> o3d.t.geometry.RaycastingScene:
+        scene = o3d.t.geometry.RaycastingScene()
+        scene.add_triangles(self.vertices.astype(np.float32), self.faces.astype(np.uint32))
+        return scene
+
+    def cast(self, origins: Float[ndarray, "*#batch 3"], rays: Float[ndarray, "*#batch 3"]) -> dict[str, ndarray]:
+        """Open3D's `t_hit`, which is infinite for a miss, `primitive_ids` and `primitive_uvs`."""
+        both = np.concatenate(np.broadcast_arrays(origins, rays), axis=-1, dtype=np.float32)
+        return {name: values.numpy() for name, values in self._scene.cast_rays(o3d.core.Tensor(both)).items()}
+
+    def interpolated(
+        self, values: Float[ndarray, "vertices channels"], hits: dict[str, ndarray]
+    ) -> tuple[Bool[ndarray, "*batch"], Float[ndarray, "hits channels"]]:
+        """Which rays hit, and the vertices' values where they did."""
+        hit = np.isfinite(hits["t_hit"])
+        (first, second, third), uvs = values[self.faces[hits["primitive_ids"][hit]].T], hits["primitive_uvs"][hit]
+        return hit, first + uvs[:, :1] * (second - first) + uvs[:, 1:] * (third - first)
+
+    def with_faces(self, kept: Bool[ndarray, " faces"]) -> "Mesh":
+        used, faces = np.unique(self.faces[kept], return_inverse=True)
+        return Mesh(self.vertices[used], faces.reshape(-1, 3))
+
+    def without_specks(self) -> "Mesh":
+        links = coo_matrix((np.ones(self.faces.size), self._edges()), (len(self.vertices),) * 2)
+        pieces = connected_components(links, directed=False)[1][self.faces[:, 0]]
+        sizes = np.bincount(pieces)
+        return self.with_faces(sizes[pieces] >= _LEAST_PIECE * sizes.max())
+
+    def is_closed(self) -> bool:
+        """Whether each edge joins two faces, even to a reader that takes vertices in one place for one."""
+        places = np.unique(self.vertices.astype(np.float32), axis=0, return_inverse=True)[1].reshape(-1)
+        starts, ends = (places[side] for side in self._edges())
+        forwards, backwards = np.unique(starts * len(places) + ends), np.unique(ends * len(places) + starts)
+        return 0 < len(forwards) == self.faces.size and np.array_equal(forwards, backwards)
+
+    def _edges(self) -> tuple[Int[ndarray, " edges"], Int[ndarray, " edges"]]:
+        return self.faces.ravel(), np.roll(self.faces, -1, axis=1).ravel()
+
+    def depths(self, view: View) -> Float[ndarray, "h w"]:
+        rays = view.unproject(view.pixel_centres(), np.ones(view.size[::-1])) - view.position
+        return self.cast(view.position, rays)["t_hit"]

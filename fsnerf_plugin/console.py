@@ -4,10 +4,11 @@ import threading
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 from typing import Literal, TypeVar
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 Item = TypeVar("Item")
 Kind = Literal["notes", "warnings", "progress"]
@@ -50,24 +51,33 @@ def kept_warnings() -> Iterator[list[str]]:
         _listeners.pop()
 
 
-def progress(items: Sequence[Item], description: str) -> Generator[Item, None, None]:
-    """Yield the items under a progress bar with the time left. A log file gets a line now and then instead."""
+def progress(
+    items: Sequence[Item], description: str, costs: Sequence[float] | None = None
+) -> Generator[Item, None, None]:
+    """Yield the items under a progress bar with the time left. A log file gets a line now and then instead.
+
+    `costs` say how long each item takes beside the others.
+    """
+    work = [0.0, *accumulate([1.0] * len(items) if costs is None else costs)]
     if "progress" in _muted:
         yield from items
     elif _console.is_terminal or _console.is_jupyter:
         label, left = TextColumn("{task.description}", markup=False), TimeRemainingColumn(elapsed_when_finished=True)
-        with Progress(label, BarColumn(), MofNCompleteColumn(), left, console=_console) as bar:
-            yield from bar.track(items, description=f"fsnerf: {description}")
+        with Progress(label, BarColumn(), TaskProgressColumn(), left, console=_console) as bar:
+            task = bar.add_task(f"fsnerf: {description}", total=work[-1])
+            for item, done in zip(items, work[1:]):
+                yield item
+                bar.update(task, completed=done)
     else:
-        yield from _logged(items, description)
+        yield from _logged(items, description, work)
 
 
-def _logged(items: Sequence[Item], description: str) -> Iterator[Item]:
+def _logged(items: Sequence[Item], description: str, work: Sequence[float]) -> Iterator[Item]:
     _console.print(f"fsnerf: {description} ...")
     since, done_then = time.monotonic(), 0
     for done, item in enumerate(items):
         if done > done_then and (seconds := time.monotonic() - since) >= _SECONDS_BETWEEN_LOG_LINES:
-            left = round(seconds / (done - done_then) * (len(items) - done))
+            left = round(seconds / (work[done] - work[done_then]) * (work[-1] - work[done]))
             _console.print(f"fsnerf: {description}: {done:,} of {len(items):,}, {left // 60}:{left % 60:02d} left")
             since, done_then = time.monotonic(), done
         yield item

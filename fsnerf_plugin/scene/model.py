@@ -138,6 +138,10 @@ class SceneModel(Model):
         """The size of the next batch, as its datamanager takes it."""
         raise NotImplementedError
 
+    def step_cost(self, progress: Progress, photo_size: tuple[int, int]) -> float:
+        """In any unit."""
+        return 1.0
+
     def with_priors(self, inputs: Any, batch: Batch) -> tuple[Any, Batch]:
         """The training batch, with what the starting geometry adds to it."""
         return inputs, batch

@@ -24,7 +24,7 @@ from fsnerf_plugin.ops.contracts import BLUR, Pinhole, Raster, Splats
 from fsnerf_plugin.scene.cameras import is_pinhole, pixel_rays, resized, to_pinhole
 from fsnerf_plugin.scene.coverage import on_grid
 from fsnerf_plugin.scene.devices import merge
-from fsnerf_plugin.scene.growth import growth_at
+from fsnerf_plugin.scene.growth import growth_at, stride_of
 from fsnerf_plugin.scene.metrics import psnr
 from fsnerf_plugin.scene.model import Batch, Outputs, SceneModel, SceneModelConfig
 from fsnerf_plugin.scene.schedule import Progress
@@ -48,6 +48,7 @@ REFINEMENTS = 30
 MIN_STEPS_BETWEEN_REFINEMENTS = 20
 GROWTH_ENDS = 0.7
 RECYCLED = 0.0
+PIXELS_AS_COSTLY_AS_A_GAUSSIAN = 0.7
 DEPTH_OVERSAMPLING = 5
 # A hull has no stereo to say where its surface is.
 SMOOTHNESS_IN_HULL = 9
@@ -207,6 +208,13 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
 
     def batch_wanted(self) -> dict[str, Any]:
         return {"pixels": self.config.pixels_per_step, "growth": float(self.growth)}
+
+    def step_cost(self, progress: Progress, photo_size: tuple[int, int]) -> float:
+        growth, now = max(float(self.growth), growth_at(progress)), max(self.num_points, 1)
+        most = (self.config.max_gaussians or now) if self.config.densify else now
+        gaussians = now * (most / now) ** min(progress.fraction / GROWTH_ENDS, 1)
+        pixels = math.prod(photo_size) / stride_of(photo_size, self.config.pixels_per_step, growth) ** 2
+        return pixels + PIXELS_AS_COSTLY_AS_A_GAUSSIAN * gaussians
 
     def begin_step(self, progress: Progress) -> None:
         super().begin_step(progress)

@@ -23,7 +23,8 @@ def train_embedded(config: FsnerfTrainerConfig) -> None:
         torch.default_generator.manual_seed(config.machine.seed)
         trainer = config.setup()
         trainer.setup()
-        steps = progress(range(trainer._start_step, trainer.total_steps), f"training {config.method_name}")
+        numbers = range(trainer._start_step, trainer.total_steps)
+        steps = progress(numbers, f"training {config.method_name}", trainer.step_costs[numbers.start :])
         after_step = [TrainingCallbackLocation.AFTER_TRAIN_ITERATION]
         trainer.callbacks.append(TrainingCallback(after_step, lambda step: next(steps, None)))
         # The trainer's closing notes are about ns-train's flags.

@@ -11,6 +11,7 @@ from tyro.conf import Suppress
 from fsnerf_plugin.console import say, warn, while_slow
 from fsnerf_plugin.geometry.records import Points
 from fsnerf_plugin.scene.model import Outputs, SceneModel
+from fsnerf_plugin.scene.schedule import Progress
 from fsnerf_plugin.training import checkpoints
 from fsnerf_plugin.training.budgets import BUDGETS, Quality
 from fsnerf_plugin.training.datamanagers import PhotoDataManager
@@ -96,6 +97,11 @@ class FsnerfPipeline(VanillaPipeline):
 
     def default_steps(self) -> int:
         return self.budget.steps(self.model.method_name, len(self.datamanager.train_dataset))
+
+    def step_costs(self, total: int) -> list[float]:
+        """Roughly how long each step of a run takes, beside the others."""
+        size = self.datamanager.train_dataset.sources[0].ideal.size
+        return [self.model.step_cost(Progress(step, total), size) for step in range(total)]
 
     def record(self) -> dict[str, Any]:
         """What this run chose."""

@@ -25,6 +25,7 @@ from fsnerf_plugin.training.ranks import RankLostError, Ranks
 from fsnerf_plugin.training.run_flags import RunFlags
 from fsnerf_plugin.training.signals import StopRequest
 from fsnerf_plugin.training.stock_commands import is_in_ns_train
+from fsnerf_plugin.training.time_left import show_time_left
 from fsnerf_plugin.training.verdict import verdict_callback
 
 # After this many bad steps in a row, the model is not fit to replace a checkpoint.
@@ -92,6 +93,7 @@ class FsnerfTrainer(Trainer):
         self.total_steps = config.max_num_iterations = config.max_num_iterations or pipeline.default_steps()
         pipeline.model.begin_step(Progress(max(self._last_step, 0), self.total_steps))
         self.ranks.start_alike(pipeline.model)
+        self.step_costs = pipeline.step_costs(self.total_steps)
         record.adopt_views(config.pipeline.datamanager.dataparser, pipeline.record())
         check_main_thread(type(config).store)(config)
         where = f"the CPU (threads: {torch.get_num_threads()})" if self.device == "cpu" else self.device
@@ -200,6 +202,12 @@ class FsnerfTrainer(Trainer):
         finally:
             self._stop.release()
             self._stop_drawing()
+
+    @check_main_thread
+    def _update_viewer_state(self, step: int) -> None:
+        """The loop calls this just after it has worked out the time left, as if all steps took equally long."""
+        show_time_left(self.step_costs, step, self._start_step)
+        super()._update_viewer_state(step)
 
     def _stop_drawing(self) -> None:
         """A viewer's thread that is inside torch when Python exits aborts the process."""

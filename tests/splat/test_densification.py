@@ -37,7 +37,11 @@ def test_pruning_takes_the_faded_and_the_broken_but_never_all(start, capsys):
 
 
 def test_a_start_above_the_budget_is_thinned_to_it(start):
-    assert start("fsnerf-splat", "--pipeline.model.max-gaussians", "50").pipeline.model.num_points == 50
+    flags = "--pipeline.model.max-gaussians", "50"
+    assert start("fsnerf-splat", *flags, "fsnerf-data", "--num-views", "3").pipeline.model.num_points == 50
+    assert start("fsnerf-splat", *flags, "--pipeline.model.densify", "False").pipeline.model.num_points == 50
+    # More photos show where Gaussians are needed, so the start leaves room.
+    assert 25 < start("fsnerf-splat", *flags).pipeline.model.num_points < 50
 
 
 def test_fading_scales_the_opacity_of_what_is_in_view():

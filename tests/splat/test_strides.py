@@ -1,8 +1,10 @@
-"""A step draws an even grid of a large photo's pixels."""
+"""A step draws an even grid of a large photo's pixels, and the grid gets denser over the run."""
 
+import pytest
 import torch
+from nerfstudio.utils import writer
 
-from tests.runs import run_steps
+from tests.runs import differing, ns_train, run_steps, snapshot
 
 FLAGS = "--pipeline.model.pixels-per-step", "400"
 
@@ -30,3 +32,49 @@ def test_every_pixel_of_every_photo_has_its_turn(start):
     for index in range(4):
         taken = torch.cat([batch["image"].flatten() for batch in batches if batch["views"] == index])
         assert torch.equal(taken.sort().values, datamanager.train_dataset[index]["image"].flatten().sort().values)
+
+
+def pixels_drawn(trainer, first, end):
+    sizes = []
+    for step in range(first, end):
+        trainer.train_iteration(step)
+        sizes.append(trainer.pipeline.datamanager.get_train_rays_per_batch())
+    return sizes
+
+
+@pytest.mark.parametrize("steps", [1, 2, 30])
+def test_the_pictures_grow_and_a_run_of_any_length_ends_on_whole_photos(start, steps):
+    sizes = pixels_drawn(start("fsnerf-splat", *FLAGS, "--max-num-iterations", steps), 0, steps)
+    assert sizes[-1] == 64 * 48
+    assert steps < 30 or (max(sizes[:10]) <= 400 and 32 * 24 in sizes)
+
+
+def test_an_extended_run_does_not_go_back_to_smaller_pictures(start, capture, tmp_path):
+    run = ns_train("fsnerf-splat", capture, tmp_path, *FLAGS, "--max-num-iterations", "4")
+    assert pixels_drawn(start("fsnerf-splat", "--load-dir", run, "--max-num-iterations", "900"), 4, 6) == [64 * 48] * 2
+
+
+def test_a_run_resumed_before_the_pictures_grow_ends_on_the_same_bits(start):
+    whole = start("fsnerf-splat", *FLAGS, "--max-num-iterations", "44")
+    run_steps(whole, 0, 10)
+    whole.save_checkpoint(9)
+    resumed = start("fsnerf-splat", "--load-dir", whole.base_dir)
+    assert pixels_drawn(whole, 10, 44) == pixels_drawn(resumed, 10, 44)
+    assert not differing(snapshot(whole.pipeline.model), snapshot(resumed.pipeline.model))
+
+
+def test_the_time_left_allows_for_the_larger_pictures_to_come(start):
+    trainer = start("fsnerf-splat", *FLAGS, "--max-num-iterations", "100", "--pipeline.model.max-gaussians", "10")
+    writer.put_time(writer.EventName.ITER_TRAIN_TIME, 1.0, step=0, update_eta=True)
+    trainer._update_viewer_state(0)
+    (shown,) = (event["event"] for event in writer.EVENT_STORAGE if event["name"] == writer.EventName.ETA.value)
+    sizes = pixels_drawn(trainer, 0, 100)
+    assert shown == pytest.approx(sum(sizes[1:]) / sizes[0], rel=0.05) and shown > 150
+
+
+def test_hidden_pixels_do_not_thin_out_the_loss(start):
+    model = start("fsnerf-splat").pipeline.model
+    model.config.smoothness_weight = model.config.size_weight = 0
+    outputs = {"rgb": torch.full((40, 40, 3), 0.5), "background": torch.zeros(3)}
+    batch = {"image": torch.full((40, 40, 3), 0.25), "mask": torch.arange(40).view(40, 1, 1).expand(40, 40, 1) < 4}
+    assert float(model.get_loss_dict(outputs, batch)["l1_loss"]) == pytest.approx(0.8 * 0.25)

@@ -46,15 +46,15 @@ from fsnerf_plugin.splat.veils import clear_veils
 
 REFINEMENTS = 30
 MIN_STEPS_BETWEEN_REFINEMENTS = 20
-GROWTH_ENDS = 0.7
+GROWTH_ENDS = 0.8
 RECYCLED = 0.0
 PIXELS_AS_COSTLY_AS_A_GAUSSIAN = 0.7
 DEPTH_OVERSAMPLING = 5
 # A hull has no stereo to say where its surface is.
 SMOOTHNESS_IN_HULL = 9
 MOST_IN_BORDERS = 0.15
-# Of the budget. Many photos show better than stereo where Gaussians are needed, so they start with fewer.
-LEAST_AT_START = 0.4
+# Many photos show better than stereo where Gaussians are needed. They start with a share of the budget, up to a count.
+SHARE_AT_START, ENOUGH_AT_START = 0.4, 60_000
 # With many photos, the sizes' learning rate starts this many times higher, and ends as many times lower.
 SCALES_RATE_SWING = 2
 
@@ -130,8 +130,10 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         borders = thinned(geometry.borders, int(MOST_IN_BORDERS * budget))
         self.borders = FrozenGaussians(gaussians_at(borders, self.config.sh_degree))
         few_views, in_hull = few_view_strength(len(geometry.views)), geometry.hull is not None
-        share = max(few_views, LEAST_AT_START) if self.config.densify and not in_hull else 1
-        surface = thinned(geometry.surface, int(share * (budget - len(borders))))
+        room = budget - len(borders)
+        if self.config.densify and not in_hull and self.config.max_gaussians:
+            room = int(max(few_views * room, min(SHARE_AT_START * room, ENOUGH_AT_START)))
+        surface = thinned(geometry.surface, room)
         surface = surface[spatial_order(torch.from_numpy(surface.positions)).numpy()]
         self.gauss_params = gaussians_at(surface, self.config.sh_degree)
         self.densifier.reset(self.gauss_params["means"])

@@ -26,8 +26,8 @@ class Budget(NamedTuple):
     """The most in all training photos, which stay in memory."""
     splat_steps: ByPhotos
     step_pixels: ByPhotos
-    """In one step of the splats. The more photos there are, the more it pays to see each often."""
-    gaussians: int
+    """In each of the splats' first steps. The more photos there are, the more it pays to see each often."""
+    gaussians: ByPhotos
     nerf_steps: ByPhotos
     samples: int
     """In one step of the NeRF."""
@@ -44,8 +44,9 @@ class Budget(NamedTuple):
         pixels = sum(math.prod(view.size) for view in geometry.views)
         # Most of a cut-out's pixels are empty, and cost nothing to draw.
         photos = len(geometry.views) if geometry.hull is None else 0
+        most = np.interp(photos, PHOTO_COUNTS, self.gaussians)
         return {
-            "max_gaussians": int(np.clip(pixels // PIXELS_PER_GAUSSIAN, FEWEST_GAUSSIANS, self.gaussians)),
+            "max_gaussians": int(np.clip(pixels // PIXELS_PER_GAUSSIAN, FEWEST_GAUSSIANS, most)),
             "pixels_per_step": int(np.interp(photos, PHOTO_COUNTS, self.step_pixels)),
         }
 
@@ -54,9 +55,9 @@ _CPU = Budget(
     splat_pixels=2_100_000,
     nerf_pixels=200_000,
     total_pixels=300_000_000,
-    splat_steps=(1700, 2000, 2200, 4000),
+    splat_steps=(1700, 2000, 2600, 5000),
     step_pixels=(200_000, 200_000, 70_000, 70_000),
-    gaussians=150_000,
+    gaussians=(150_000, 150_000, 300_000, 300_000),
     nerf_steps=(4000, 4500, 6000, 6000),
     samples=2**15,
 )
@@ -66,7 +67,7 @@ _CUDA = Budget(
     total_pixels=1_500_000_000,
     splat_steps=(3400, 4000, 4400, 8000),
     step_pixels=(1_000_000, 1_000_000, 1_000_000, 1_000_000),
-    gaussians=1_000_000,
+    gaussians=(1_000_000,) * 4,
     nerf_steps=(4000, 4500, 5100, 6000),
     samples=2**17,
 )
@@ -76,7 +77,7 @@ BUDGETS: dict[Quality, dict[str, Budget]] = {
         "cpu": _CPU._replace(
             splat_steps=(500, 600, 700, 1000),
             step_pixels=(200_000, 70_000, 50_000, 50_000),
-            gaussians=60_000,
+            gaussians=(60_000, 60_000, 80_000, 80_000),
             nerf_steps=(1000, 1100, 1200, 1200),
         ),
         "cuda": _CUDA._replace(splat_steps=(1000, 1200, 1400, 2000), nerf_steps=(1000, 1100, 1200, 1200)),
@@ -87,7 +88,7 @@ BUDGETS: dict[Quality, dict[str, Budget]] = {
             nerf_pixels=600_000,
             splat_steps=(4000, 6000, 8000, 12_000),
             step_pixels=(600_000, 600_000, 300_000, 300_000),
-            gaussians=500_000,
+            gaussians=(500_000, 500_000, 1_000_000, 1_000_000),
             nerf_steps=(12_000, 16_000, 20_000, 24_000),
             samples=2**16,
         ),

@@ -12,11 +12,12 @@ import torch
 from nerfstudio.configs.method_configs import method_configs
 from PIL import Image
 
+from benchmarks import peers
 from benchmarks.gpu import main, race, runs, stages
 from benchmarks.gpu.curves import Point
 from benchmarks.gpu.main import GpuCheck, Stage
 from fsnerf_plugin.ops.cuda import extensions
-from tests.runs import parse
+from tests.runs import open_run, parse
 from tests.upstream.host_build import needs_compiler
 from tests.upstream.standins import cuda_route
 
@@ -32,6 +33,11 @@ def statuses(folder):
 def pack_info(ray_indices, n_rays):
     counts = ray_indices.bincount(minlength=n_rays)
     return torch.stack([counts.cumsum(0) - counts, counts], dim=1)
+
+
+@pytest.fixture
+def with_points(trained, tmp_path):
+    return peers.write_capture(open_run(trained("fsnerf-splat")), tmp_path / "with-points")
 
 
 @pytest.fixture
@@ -80,9 +86,9 @@ def built(monkeypatch):
 
 @needs_compiler
 def test_every_stage_runs_and_a_second_call_repeats_only_what_did_not_pass(
-    small_methods, built, capture, tmp_path, monkeypatch
+    with_points, small_methods, built, tmp_path, monkeypatch
 ):
-    check = GpuCheck(capture, tmp_path, steps=12)
+    check = GpuCheck(with_points, tmp_path, steps=12)
     assert check.main() == 1
     report = report_in(tmp_path)
     assert [name for name, result in report.items() if result["status"] != "passed"] == ["tests"]
@@ -93,6 +99,7 @@ def test_every_stage_runs_and_a_second_call_repeats_only_what_did_not_pass(
         assert ours["curve"][-1]["step"] == 12 and ours["curve"][-1]["psnr"] == pytest.approx(ours["psnr"], abs=0.01)
         assert Image.open(ours["picture"]).size == (3 * 64, 48)
         assert raced["curve"][-1]["step"] == 3 and raced["goal_psnr"] > 3 and raced["tiny_cuda_nn"] is False
+    assert report["fsnerf-splat against splatfacto"]["peer_had_points"]
     assert report["fsnerf against instant-ngp"]["winner"] != "ours"
 
     monkeypatch.setattr(stages, "tests", lambda folder, earlier: {})

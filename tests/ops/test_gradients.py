@@ -70,7 +70,16 @@ def in_triton(name: str) -> Case:
     return Case(*(lambda *values, f=f: f(*values, *example[len(inputs) :]) for f in twins(name)), inputs)
 
 
-TRITON = ("activate", "composite", "hash_encode", "l1_and_ssim") if importlib.util.find_spec("triton") else ()
+WITH_BACKWARD = (
+    "activate",
+    "axes_in_pixels",
+    "composite",
+    "depth_or_far",
+    "hash_encode",
+    "l1_and_ssim",
+    "steps_in_depth",
+)
+TRITON = WITH_BACKWARD if importlib.util.find_spec("triton") else ()
 CASES |= {f"triton-{name}": partial(in_triton, name) for name in TRITON}
 
 

@@ -16,6 +16,7 @@ from benchmarks.gpu.curves import Contestant, Point
 from benchmarks.gpu.main import Result
 from benchmarks.gpu.runs import quietly
 from fsnerf_plugin.capture.dataset import PhotoDataset
+from fsnerf_plugin.errors import FsnerfError
 
 _DATAMANAGERS = {"splatfacto": FullImageDatamanager[PhotoDataset], "instant-ngp": VanillaDataManager[PhotoDataset]}
 
@@ -31,6 +32,8 @@ def peer_config(peer: str, our_run: Path, device: str) -> TrainerConfig:
 
 
 def against(peer: str, ours: Result, seconds: float, device: str) -> Result:
+    if ours["scored_on_training_views"]:
+        raise FsnerfError("the capture has no held-out photos to race on. Give one with more photos.")
     config = peer_config(peer, Path(ours["config"]), device)
     with peers.without_lpips():
         # As for our runs, what is compiled or loaded only once is not timed.

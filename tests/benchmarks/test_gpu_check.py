@@ -37,14 +37,19 @@ def pack_info(ray_indices, n_rays):
 
 @pytest.fixture
 def with_points(trained, tmp_path):
-    return peers.write_capture(open_run(trained("fsnerf-splat")), tmp_path / "with-points")
+    folder = peers.write_capture(open_run(trained("fsnerf-splat")), tmp_path / "with-points")
+    transforms = json.loads((folder / "transforms.json").read_text())
+    names = [frame["file_path"] for frame in transforms["frames"]]
+    split = {"train_filenames": names[:3], "val_filenames": names[3:], "test_filenames": names[3:]}
+    (folder / "transforms.json").write_text(json.dumps(transforms | split))
+    return folder
 
 
 @pytest.fixture
 def small_methods(monkeypatch, tmp_path):
     for method, specification in runs.METHODS.items():
         config = parse(method, tmp_path, tmp_path)
-        config.data = None
+        config.data = config.pipeline.datamanager.dataparser.num_views = None
         monkeypatch.setattr(specification, "config", config)
     splatfacto, ngp = (copy.deepcopy(method_configs[peer]) for peer in main.PEERS.values())
     splatfacto.max_num_iterations = ngp.max_num_iterations = 3

@@ -22,6 +22,12 @@ def reuse_freed_memory() -> None:
         mallopt(_M_TRIM_THRESHOLD, 512 << 20)
 
 
+def release_freed_memory() -> None:
+    """Now and then. The viewer's frames come in ever new sizes, and leave gaps in the heap that nothing fits."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 @contextmanager
 def explaining_lack_of_memory(doing: str, method: str, what_is_kept: Callable[[], str] = str) -> Iterator[None]:
     try:

@@ -18,7 +18,7 @@ from fsnerf_plugin.scene.schedule import Progress
 from fsnerf_plugin.training import checkpoints, record, stock_parsers
 from fsnerf_plugin.training.device import choose_device
 from fsnerf_plugin.training.health import Fault, Health, all_finite, examine
-from fsnerf_plugin.training.memory import explaining_lack_of_memory, reuse_freed_memory
+from fsnerf_plugin.training.memory import explaining_lack_of_memory, release_freed_memory, reuse_freed_memory
 from fsnerf_plugin.training.migrations import RECORD
 from fsnerf_plugin.training.pipeline import FsnerfPipeline
 from fsnerf_plugin.training.ranks import RankLostError, Ranks
@@ -31,6 +31,7 @@ from fsnerf_plugin.training.verdict import verdict_callback
 # After this many bad steps in a row, the model is not fit to replace a checkpoint.
 _SUSPECT_STREAK = 10
 _SECONDS_FOR_LAST_FRAME = 30
+_STEPS_BETWEEN_RELEASES = 100
 
 
 class FsnerfTrainer(Trainer):
@@ -137,6 +138,8 @@ class FsnerfTrainer(Trainer):
             self._seed(step, -1)  # densification draws random numbers, and must draw the same on all ranks
         model.end_step(outputs, self.optimizers, applied=self._fault is None)
         self._last_step, self._mid_step = step, False
+        if step % _STEPS_BETWEEN_RELEASES == 0:
+            release_freed_memory()
         self.health.note(step, self._fault)
         if self.health.streak >= min(self.config.max_bad_steps, max(self.total_steps, _SUSPECT_STREAK)):
             raise self._stalled()

@@ -10,12 +10,13 @@ from torch.autograd.function import once_differentiable
 
 from fsnerf_plugin.ops.contracts import FEATURES_PER_LEVEL, HASH_PRIMES, check_tables
 from fsnerf_plugin.ops.cpu.jit import allocator, array, empty, inline, kernel, share, subroutine
-from fsnerf_plugin.ops.cpu.simd import Vec, clear, load4, store, total
+from fsnerf_plugin.ops.cpu.simd import Vec, clear, load4, prefetch, store, total
 from fsnerf_plugin.ops.cpu.threads import run_parallel, thread_count
 
 # Points go through one level at a time, in runs: first all their hashes, in vectors, and then all their lookups.
 RUN = 256
 _SINK = 1024
+_POINTS_AHEAD = 12
 Corners = tuple[int, ...]  # flat indices into one level's table; x changes fastest, then y, then z
 Run = tuple[Float[np.ndarray, " 3*run"], UInt32[np.ndarray, " 8*run"], Float[np.ndarray, " 3*run"]]
 
@@ -93,6 +94,9 @@ def encode_run(
         _find_corners(run, resolutions[level], entries)
         table = tables[level]
         for i in range(count):
+            # Corners that differ only in x mostly share a cache line.
+            for corner in range(0, 8, 2):
+                prefetch(table, run[1][corner * RUN + (i + _POINTS_AHEAD & RUN - 1)])
             k, fx, fy, fz = _corners(run, i)
             near, far = _face(table, k[0], k[1], k[2], k[3], fx, fy), _face(table, k[4], k[5], k[6], k[7], fx, fy)
             store(features, (start + i) * features.shape[1] + level * FEATURES_PER_LEVEL, _mix(near, far, fz))

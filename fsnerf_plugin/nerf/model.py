@@ -18,8 +18,8 @@ from fsnerf_plugin.nerf.dithering import checkerboard, without_checkerboard
 from fsnerf_plugin.nerf.field import HashField
 from fsnerf_plugin.nerf.frame import Frame
 from fsnerf_plugin.nerf.normals import image_normals, ray_normals
-from fsnerf_plugin.nerf.occupancy import OccupancyGrid
-from fsnerf_plugin.nerf.priors import BorderRays, DepthPrior
+from fsnerf_plugin.nerf.occupancy import OccupancyGrid, surfaces_shown
+from fsnerf_plugin.nerf.priors import BorderRays, DepthPrior, with_borders
 from fsnerf_plugin.nerf.rays import Rays, pinhole_bundle, rays_in
 from fsnerf_plugin.nerf.regularisers import depth_loss, occlusion_loss
 from fsnerf_plugin.nerf.renderer import Shading, draw, march, shade
@@ -43,6 +43,7 @@ GRID_UPDATES = 24
 BORDER_SHARE = 0.04
 # As a share of the way. From the camera, a made-up ray would wear away what other photos saw on that way.
 BORDER_RAY_START = 0.85
+BORDER_TRUST = 0.05
 FEWEST_RAYS = 16
 MAX_EMPTY_EXPORT_RAYS = 500_000
 
@@ -166,23 +167,11 @@ class FsnerfModel(SceneModel):
 
     def with_priors(self, bundle: RayBundle, batch: Batch) -> tuple[RayBundle, Batch]:
         distances, trust = self.depth_prior(bundle.camera_indices[:, 0], batch["places"])
-        views, origins, ends, colors = self.border_rays(int(BORDER_SHARE * len(distances)))
-        lengths = (ends - origins).norm(dim=1)
-        extended = RayBundle(
-            origins=torch.cat([bundle.origins, origins]),
-            directions=torch.cat([bundle.directions, (ends - origins) / lengths[:, None]]),
-            pixel_area=None,
-            camera_indices=torch.cat([bundle.camera_indices, views[:, None]]),
-            nears=torch.cat([torch.zeros_like(distances), BORDER_RAY_START * lengths])[:, None],
-            fars=lengths.new_full((len(distances) + len(lengths), 1), 1e10),
-        )
-        colors = nn.functional.pad(colors, (0, batch["image"].shape[1] - 3), value=1.0)
-        return extended, {
-            "image": torch.cat([batch["image"], colors]),
-            "views": extended.camera_indices[:, 0],
-            "prior_distance": torch.cat([distances, lengths]),
-            "prior_trust": torch.cat([trust, torch.full_like(lengths, 0.05)]),
-        }
+        photos = bundle.origins, bundle.directions, bundle.camera_indices[:, 0], batch["image"], distances, trust
+        borders, limits = self.border_rays(int(BORDER_SHARE * len(distances))), (BORDER_RAY_START, BORDER_TRUST)
+        origins, directions, views, image, distances, trust, nears, fars = with_borders(*photos, borders, limits)
+        extended = RayBundle(origins, directions, None, views[:, None], nears[:, None], fars[:, None])
+        return extended, {"image": image, "views": views, "prior_distance": distances, "prior_trust": trust}
 
     def begin_step(self, progress: Progress) -> None:
         super().begin_step(progress)
@@ -209,19 +198,23 @@ class FsnerfModel(SceneModel):
     def get_metrics_dict(self, outputs: Outputs, batch: Batch) -> dict[str, Any]:
         samples = outputs["samples"]
         metrics = {
-            "psnr": psnr(self._squared_error(outputs["rgb"].detach(), outputs, batch)),
+            "psnr": psnr(self._squared_error(outputs, batch).detach()),
             "rays_per_batch": samples.num_rays,
             "samples_per_batch": len(samples.t_starts),
         }
         self.camera_optimizer.get_metrics_dict(metrics)
         return metrics
 
-    def _squared_error(self, rgb: Float[Tensor, "rays 3"], outputs: Outputs, batch: Batch) -> Float[Tensor, ""]:
-        return (rgb - self.target(outputs, batch)).square().sum() / max(rgb.numel(), 1)
+    def _squared_error(self, outputs: Outputs, batch: Batch) -> Float[Tensor, ""]:
+        """Kept in the outputs, since the metrics and the losses both ask."""
+        if "squared_error" not in outputs:
+            errors = outputs["rgb"] - self.target(outputs, batch)
+            outputs["squared_error"] = errors.square().sum() / max(errors.numel(), 1)
+        return outputs["squared_error"]
 
     def get_loss_dict(self, outputs: Outputs, batch: Batch, metrics_dict: Any = None) -> dict[str, Tensor]:
         config, shading, samples = self.config, outputs["shading"], outputs["samples"]
-        losses = {"rgb_loss": self._squared_error(outputs["rgb"], outputs, batch)}
+        losses = {"rgb_loss": self._squared_error(outputs, batch)}
         if config.depth_weight and "prior_distance" in batch:
             loss = depth_loss(shading.weights, samples, batch["prior_distance"] / self.frame.unit, batch["prior_trust"])
             fading = FINAL_DEPTH_PULL ** (self.progress.step / max(self.progress.total, MIN_STEPS_TO_FADE))
@@ -232,8 +225,8 @@ class FsnerfModel(SceneModel):
         self.camera_optimizer.get_loss_dict(losses)
         return losses
 
-    def saw_nothing(self, outputs: Outputs) -> bool:
-        return len(outputs["samples"].t_starts) == 0
+    def amount_seen(self, outputs: Outputs) -> float:
+        return len(outputs["samples"].t_starts)
 
     @torch.no_grad()
     def end_step(self, outputs: Outputs, optimizers: Optimizers, applied: bool) -> None:
@@ -249,11 +242,7 @@ class FsnerfModel(SceneModel):
         super().end_step(outputs, optimizers, applied)
 
     def _record(self, rays: Rays, shading: Shading, samples: Samples) -> None:
-        origins, directions = (field.index_select(0, samples.ray_indices) for field in rays[:2])
-        alphas = 1 - torch.exp(shading.densities * (samples.t_starts - samples.t_ends))
-        # Opacity counts in full until the ray is all but blocked, so that haze does not hide what lies behind it.
-        showing = torch.minimum(alphas, 10 * shading.weights)
-        points = origins + directions * samples.midpoints()[:, None]
+        points, showing = surfaces_shown(rays.origins, rays.directions, samples, shading.densities, shading.weights)
         if self.empty_cells:
             showing = showing * ~self.empty_cells(points * self.frame.unit + self.frame.centre)
         self.grid.record(points, showing)
@@ -288,7 +277,7 @@ class FsnerfModel(SceneModel):
         images = {name: values.unflatten(0, bundle.shape) for name, values in flat.items()}
         for name in ("rgb", "accumulation"):
             images[name] = without_checkerboard(images[name]).clamp(0, 1)
-        images["normals"] = image_normals(bundle.directions, images["depth"])
+        images["normals"] = image_normals(bundle.directions, images["depth"], images["accumulation"])
         surface = on_grid(bundle.origins) + on_grid(bundle.directions) * on_grid(images["depth"])
         images["coverage"] = self.coverage(surface, images["accumulation"])
         return {name: image.to(camera_ray_bundle.directions.device) for name, image in images.items()}

@@ -1,9 +1,9 @@
 """Batches for training: random rays for the NeRF, whole photos for splats."""
 
 import copy
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,18 @@ from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.data.datamanagers.base_datamanager import VanillaDataManager, VanillaDataManagerConfig
 from nerfstudio.data.pixel_samplers import PixelSamplerConfig
-from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader, RandIndicesEvalDataloader
+from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader
 from nerfstudio.data.utils.nerfstudio_collate import nerfstudio_collate
+from nerfstudio.utils import comms
 from tyro.conf import Suppress
 
 from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
-from fsnerf_plugin.capture.dataset import PhotoDataset
+from fsnerf_plugin.capture.dataset import Photo, PhotoDataset
 from fsnerf_plugin.capture.outputs import to_cameras
+from fsnerf_plugin.scene.growth import stride_of
+from fsnerf_plugin.training import stock_parsers
 from fsnerf_plugin.training.pixels import PixelTable
+from fsnerf_plugin.training.spiral import UprightSpiralLoader
 
 
 @dataclass
@@ -28,6 +32,8 @@ class FsnerfDataManagerConfig(VanillaDataManagerConfig):
 
     _target: type = field(default_factory=lambda: RayDataManager)
 
+    reads_as_format: Suppress[int] = 2
+    """Whose rules a stock dataparser's photos are read by. fsnerf-data has them in its `choices`."""
     masks_on_gpu: Suppress[bool] = False
     images_on_gpu: Suppress[bool] = False
     train_num_rays_per_batch: Suppress[int] = 1024
@@ -59,21 +65,21 @@ class PhotoDataManager(VanillaDataManager[PhotoDataset]):
             parser.for_any_method = False
             parser.max_pixels = parser.max_pixels or max_pixels
             parser.max_total_pixels = parser.max_total_pixels or max_total_pixels
+        if kwargs.get("test_mode", "val") != "val":
+            stock_parsers.leave_out_points(parser)
         own = copy.copy(config)
         own.dataparser = parser
         super().__init__(own, *args, **kwargs)
 
     def create_train_dataset(self) -> PhotoDataset:
-        return PhotoDataset(self.train_dataparser_outputs, self.config.camera_res_scale_factor)
+        self._reading = stock_parsers.reading_for(self.train_dataparser_outputs, self.config.reads_as_format)
+        return PhotoDataset(self.train_dataparser_outputs, self.config.camera_res_scale_factor, self._reading)
 
     def create_eval_dataset(self) -> PhotoDataset:
         """The training photos, if none are held out."""
-        try:
-            outputs = self.dataparser.get_dataparser_outputs(split=self.test_split)
-        except (IndexError, RuntimeError):  # how nerfstudio's parsers meet a split of no photos
-            outputs = self.train_dataparser_outputs
-        outputs = outputs if outputs.image_filenames else self.train_dataparser_outputs
-        return PhotoDataset(outputs, self.config.camera_res_scale_factor)
+        outputs = stock_parsers.held_out(self.dataparser, self.test_split, self.config.reads_as_format)
+        outputs = outputs or self.train_dataparser_outputs
+        return PhotoDataset(outputs, self.config.camera_res_scale_factor, self._reading)
 
     def scores_training_photos(self) -> bool:
         return not set(self.eval_dataset.image_filenames).isdisjoint(self.train_dataset.image_filenames)
@@ -84,7 +90,7 @@ class PhotoDataManager(VanillaDataManager[PhotoDataset]):
 
     def setup_eval(self) -> None:
         self.fixed_indices_eval_dataloader = FixedIndicesEvalDataloader(self.eval_dataset, device=self.device)
-        self.eval_dataloader = RandIndicesEvalDataloader(self.eval_dataset, device=self.device)
+        self.eval_dataloader = UprightSpiralLoader(self.eval_dataset, device=self.device)
 
     def next_eval(self, step: int) -> Any:
         raise NotImplementedError("held-out photos are scored whole: see next_eval_image")
@@ -104,26 +110,35 @@ class RayDataManager(PhotoDataManager):
 class ImageDataManager(PhotoDataManager):
     _last_size = 1
 
-    def next_train(self, step: int, pixels: int | None = None) -> tuple[Cameras, dict[str, Any]]:
+    @cached_property
+    def _photos(self) -> list[Photo]:
+        """On the device, as bytes."""
+        photos = map(self.train_dataset.photo, range(len(self.train_dataset)))
+        return [
+            Photo(*(None if part is None else part.to(self.device) for part in vars(photo).values()))
+            for photo in photos
+        ]
+
+    def next_train(self, step: int, pixels: int | None = None, growth: float = 0.0) -> tuple[Cameras, dict[str, Any]]:
         """Every photo once in each round, in an order that depends only on the step, so that a resumed run has it.
 
-        Of a photo with more than `pixels`, one row and one column in each `stride` are taken.
+        Of a photo with more than `pixels`, one row and one column in each `stride` are taken, until `growth` is 1.
+        Several devices start at different places in the round. The camera stays on the host.
         """
-        round_number, position = divmod(step, len(self.train_dataset))
-        index = int(np.random.default_rng(round_number).permutation(len(self.train_dataset))[position])
+        count = len(self.train_dataset)
+        round_number, position = divmod(step, count)
+        position += comms.get_rank() * count // self.world_size
+        index = int(np.random.default_rng(round_number).permutation(count)[position % count])
         lens = self.train_dataset.sources[index].ideal
-        stride = min(math.ceil(math.sqrt(math.prod(lens.size) / (pixels or math.inf))) or 1, *lens.size)
+        stride = stride_of(lens.size, pixels, growth)
         # Each photo has all of its pixels taken in turn.
         top, left = divmod(int(np.random.default_rng(index).permutation(stride**2)[round_number % stride**2]), stride)
-        photo, lens = (
-            self.train_dataset.photo(index).thinned(left, top, stride),
-            lens.thinned(left, top, stride),
-        )
+        photo, lens = self._photos[index].thinned(left, top, stride), lens.thinned(left, top, stride)
         image = photo.rgb if photo.alpha is None else torch.cat([photo.rgb, photo.alpha[..., None]], dim=-1)
-        batch = {"image_idx": index, "views": index, "image": image.to(self.device).float().div_(255)}
+        batch = {"image_idx": index, "views": index, "image": image.float().div_(255)}
         if photo.mask is not None:
-            batch["mask"] = photo.mask[..., None].to(self.device)
-        camera = to_cameras(self.train_dataset.cameras.camera_to_worlds[index : index + 1], [lens]).to(self.device)
+            batch["mask"] = photo.mask[..., None]
+        camera = to_cameras(self.train_dataset.cameras.camera_to_worlds[index : index + 1], [lens])
         camera.metadata, self._last_size = {"cam_idx": index, "stride": stride}, lens.width * lens.height
         return camera, batch
 

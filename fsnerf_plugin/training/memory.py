@@ -1,14 +1,42 @@
-"""Keeps the C library from handing each step's memory back to the system."""
+"""Keeps each step's memory for the next, and says what to do when there is not enough."""
 
 import ctypes
 import platform
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+from fsnerf_plugin.errors import FsnerfError, is_out_of_memory
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_SMALLER_MODEL = {
+    "fsnerf": "--pipeline.model.samples-per-batch or --pipeline.model.log2-table-size",
+    "fsnerf-splat": "--pipeline.model.max-gaussians",
+}
 
 
 def reuse_freed_memory() -> None:
-    """A step frees tens of megabytes that the next needs again, and glibc would have each page faulted in anew."""
+    """A step frees hundreds of megabytes that the next needs again, and glibc would have each page faulted in anew."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+
+
+def release_freed_memory() -> None:
+    """Now and then. The viewer's frames come in ever new sizes, and leave gaps in the heap that nothing fits."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+@contextmanager
+def explaining_lack_of_memory(doing: str, method: str, what_is_kept: Callable[[], str] = str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        memory = "GPU memory" if "CUDA" in str(error) else "memory"
+        raise FsnerfError(
+            f"{memory} ran out while {doing}. Close other programs, or train with a lower "
+            f"{_SMALLER_MODEL[method]}, or with a larger --downscale-factor after fsnerf-data.{what_is_kept()}"
+        ) from error

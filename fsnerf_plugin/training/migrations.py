@@ -79,6 +79,7 @@ def _splats_from_1(model: State, few_views: float) -> State:
         rows = model[f"gauss_params.{group}"]
         model[f"borders.{group}"], model[f"gauss_params.{group}"] = rows[:count], rows[count:]
     model |= {name: rows[count:] for name, rows in model.items() if name.startswith("densifier.")}
+    model["growth"] = torch.ones((), dtype=torch.float64)
     smoothness = few_views**0.5 * (9 if from_hull else 1)
     return model | _strengths(
         dropout=few_views**0.5,
@@ -86,6 +87,7 @@ def _splats_from_1(model: State, few_views: float) -> State:
         smoothness=smoothness,
         size=float(not from_hull),
         scales_swing=0,
+        recycling=0,
     )
 
 
@@ -103,6 +105,7 @@ def _training_from_1(checkpoint: State) -> State:
         optimizers[group] = optimizers[group] | {"state": moments}
     return {
         "flags": checkpoint["flags"]
+        | {"pipeline.datamanager.reads_as_format": 1}
         | {"quality": "standard", "pipeline.auto_exposure": False, "pipeline.model.pixels_per_step": _EVERY_PIXEL},
         "optimizers": optimizers,
     }
@@ -111,6 +114,8 @@ def _training_from_1(checkpoint: State) -> State:
 def _config_from_1(fields: State) -> State:
     pipeline = copy.copy(fields["pipeline"])
     pipeline.auto_exposure = False
+    pipeline.datamanager = copy.copy(pipeline.datamanager)
+    pipeline.datamanager.reads_as_format = 1
     if hasattr(pipeline.model, "max_gaussians"):
         pipeline.model = copy.copy(pipeline.model)
         pipeline.model.pixels_per_step = _EVERY_PIXEL

@@ -6,19 +6,22 @@ from typing import Any, Literal
 
 import torch
 from nerfstudio.pipelines.base_pipeline import Pipeline, VanillaPipeline, VanillaPipelineConfig
-from torch.nn.parallel import DistributedDataParallel
 from tyro.conf import Suppress
 
 from fsnerf_plugin.console import say, warn, while_slow
 from fsnerf_plugin.geometry.records import Points
 from fsnerf_plugin.scene.model import Outputs, SceneModel
+from fsnerf_plugin.scene.schedule import Progress
 from fsnerf_plugin.training import checkpoints
 from fsnerf_plugin.training.budgets import BUDGETS, Quality
 from fsnerf_plugin.training.datamanagers import PhotoDataManager
-from fsnerf_plugin.training.device import choose_device
+from fsnerf_plugin.training.device import device_for_opening
 from fsnerf_plugin.training.first_view import FirstView
+from fsnerf_plugin.training.memory import explaining_lack_of_memory
 from fsnerf_plugin.training.migrations import RECORD, migrate_state
 from fsnerf_plugin.training.record import OTHER_SIZE, other_views, run_record
+from fsnerf_plugin.training.stock_commands import check_running_command
+from fsnerf_plugin.training.viewer_port import ViewerPort
 
 
 @dataclass
@@ -55,7 +58,8 @@ class FsnerfPipeline(VanillaPipeline):
         Pipeline.__init__(self)
         self.config, self.test_mode, self.world_size = config, test_mode, world_size
         device = torch.device(device)
-        if device.type != "cpu" and choose_device("auto", config.model._target.cuda_extension) == "cpu":
+        # A trainer has built the extension by now.
+        if device.type != "cpu" and device_for_opening(config.model._target.cuda_extension) == "cpu":
             device = torch.device("cpu")
         self.budget = BUDGETS[config.quality][device.type]
         self.datamanager = config.datamanager.setup(
@@ -68,6 +72,7 @@ class FsnerfPipeline(VanillaPipeline):
         )
         dataset = self.datamanager.train_dataset
         self.first_view = FirstView(dataset.cameras.camera_to_worlds.numpy())
+        self.viewer_port = ViewerPort()
         self._model = config.model.setup(scene_box=dataset.scene_box, num_train_data=len(dataset)).to(device)
 
     def start(self) -> None:
@@ -93,6 +98,11 @@ class FsnerfPipeline(VanillaPipeline):
     def default_steps(self) -> int:
         return self.budget.steps(self.model.method_name, len(self.datamanager.train_dataset))
 
+    def step_costs(self, total: int) -> list[float]:
+        """Roughly how long each step of a run takes, beside the others."""
+        size = self.datamanager.train_dataset.sources[0].ideal.size
+        return [self.model.step_cost(Progress(step, total), size) for step in range(total)]
+
     def record(self) -> dict[str, Any]:
         """What this run chose."""
         datamanager = self.datamanager
@@ -102,27 +112,20 @@ class FsnerfPipeline(VanillaPipeline):
         with while_slow("compiling kernels for this processor, which is needed only once"):
             self.model.warm_up()
 
-    def share_between_devices(self) -> None:
-        """Buffers are not broadcast: the ranks merge what their rays found, and keep their own batch sizes."""
-        device_ids = [self.device] if self.device.type == "cuda" else None
-        self._model = DistributedDataParallel(
-            self.model, device_ids=device_ids, find_unused_parameters=True, broadcast_buffers=False
-        )
-
     def get_train_loss_dict(self, step: int) -> tuple[Outputs, dict[str, torch.Tensor], dict[str, Any]]:
         inputs, batch = self.model.with_priors(*self.datamanager.next_train(step, **self.model.batch_wanted()))
         outputs = self._model(inputs)
         metrics = self.model.get_metrics_dict(outputs, batch)
         losses = self.model.get_loss_dict(outputs, batch, metrics)
-        self.model.learn_exposure(outputs, batch)
-        return outputs, losses, metrics
+        return outputs | {"batch": batch}, losses, metrics
 
     def get_average_eval_image_metrics(
         self, step: int | None = None, output_path: Path | None = None, get_std: bool = False
     ) -> dict[str, float]:
         # The spread of a single score would be NaN, which JSON does not have.
         with_spread = get_std and len(self.datamanager.eval_dataset) > 1
-        metrics = super().get_average_eval_image_metrics(step, output_path, with_spread)
+        with explaining_lack_of_memory("scoring", self.model.method_name):
+            metrics = super().get_average_eval_image_metrics(step, output_path, with_spread)
         metrics["scored_on_training_views"] = int(self.datamanager.scores_training_photos())
         if step is None and metrics["scored_on_training_views"]:
             say("these scores are on training photos, so they do not show how good new views are")
@@ -142,5 +145,7 @@ class FsnerfPipeline(VanillaPipeline):
                 "will not fit it. Restore the capture, or train a new run."
             )
         names = [name for name in loaded_state if name != RECORD]
-        self.model.load_state_dict({name.removeprefix("_model."): loaded_state[name] for name in names})
-        self._warm_up()
+        with explaining_lack_of_memory("opening the run", self.model.method_name):
+            self.model.load_state_dict({name.removeprefix("_model."): loaded_state[name] for name in names})
+            self._warm_up()
+        check_running_command(self)

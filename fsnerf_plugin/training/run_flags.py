@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import torch
 import yaml
 from nerfstudio.engine.trainer import TrainerConfig
 from tyro.conf import Suppress
@@ -15,6 +14,7 @@ from tyro.conf import Suppress
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.training import checkpoints
 from fsnerf_plugin.training.budgets import Quality
+from fsnerf_plugin.training.flag_checks import check_machine, check_ranges, check_types, check_viewer, check_writable
 from fsnerf_plugin.training.migrations import FORMAT, migrate_config
 
 
@@ -36,6 +36,8 @@ class RunFlags(TrainerConfig):
     format: Suppress[int] = FORMAT
     capture_from_run: Suppress[str | None] = None
     """The way from the run's folder to its capture, for when both have been moved."""
+    folder: Suppress[Path | None] = None
+    """Where the run goes, in place of OUTPUT_DIR/EXPERIMENT/METHOD/TIMESTAMP."""
     steps_per_eval_batch: Suppress[int] = 0
     use_grad_scaler: Suppress[bool] = False
     log_gradients: Suppress[bool] = False
@@ -45,7 +47,7 @@ class RunFlags(TrainerConfig):
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         """YAML calls this, whichever command reads config.yml."""
-        vars(self).update(migrate_config(fields))
+        self.__dict__.update(migrate_config(fields))
 
     def print_to_terminal(self) -> None:
         """Hundreds of lines would bury what the run has to say. They are all in config.yml."""
@@ -66,23 +68,12 @@ class RunFlags(TrainerConfig):
             self.machine.device_type = "cuda"
 
     def check(self) -> None:
-        for name in ("max_num_iterations", "max_bad_steps"):
-            if (value := getattr(self, name)) is not None and value < 1:
-                raise FsnerfError(f"--{name.replace('_', '-')} is {value}. Give 1 or more.")
-        for group, parts in self.optimizers.items():
-            for name in ("lr", "eps", "weight_decay", "final_lr_factor"):
-                if not 0 <= (value := getattr(parts["optimizer"], name)) < float("inf"):
-                    flag = f"--optimizers.{group}.optimizer.{name}".replace("_", "-")
-                    raise FsnerfError(f"{flag} is {value}. Give 0 or more.")
-        if self.machine.num_devices * self.machine.num_machines > 1:
-            if reason := self.pipeline.model._target.one_device_because:
-                raise FsnerfError(
-                    f"{self.method_name} trains on one device: {reason}. Leave out --machine.num-devices."
-                )
-            if not torch.cuda.is_available() and not torch.distributed.is_initialized():
-                raise FsnerfError(
-                    "several devices need NVIDIA GPUs. Leave out --machine.num-devices: all cores are used."
-                )
+        check_types(self)
+        check_ranges(self)
+        check_machine(self)
+        check_viewer(self)
+        if self.machine.machine_rank == 0:
+            check_writable(self.get_checkpoint_dir())
         folder, resumed = self.get_checkpoint_dir(), self.resumed_checkpoint()
         datamanager = self.pipeline.datamanager
         if resumed and not (self.data or datamanager.data) and datamanager.dataparser.data == Path():
@@ -104,13 +95,13 @@ class RunFlags(TrainerConfig):
             way = None
         # Where it was resumed from would mislead the commands that open it.
         stored = copy.copy(self)
-        stored.load_dir = stored.load_step = stored.load_config = stored.load_checkpoint = None
+        stored.load_dir = stored.load_step = stored.load_config = stored.load_checkpoint = stored.folder = None
         stored.output_dir, stored.capture_from_run = self.output_dir.absolute(), way
         text = yaml.dump(stored)
         checkpoints.write_whole(folder / "config.yml", lambda file: file.write(text.encode()), folder)
 
     def get_base_dir(self) -> Path:
-        return vars(self).get("_opened_in") or super().get_base_dir()
+        return vars(self).get("_opened_in") or self.folder or super().get_base_dir()
 
     def get_checkpoint_dir(self) -> Path:
         """The only method of ours that ns-eval, ns-viewer, ns-render and ns-export call before they load a run."""
@@ -121,6 +112,7 @@ class RunFlags(TrainerConfig):
         return super().get_checkpoint_dir()
 
     def _open(self, folder: Path) -> None:
+        check_types(self)
         if (folder / self.relative_model_dir).is_dir():
             self._opened_in = folder
         datamanager = self.pipeline.datamanager

@@ -1,4 +1,5 @@
 import multiprocessing
+import os
 import subprocess
 import sys
 import threading
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from fsnerf_plugin.ops import cpu
 from fsnerf_plugin.ops.cpu import threads
 from tests.ops.workload import fingerprint, run_every_op
 
@@ -154,3 +156,33 @@ def test_a_forked_child_runs_ops_after_its_parent_has(count, monkeypatch):
     finally:
         child.kill()
         child.join()
+
+
+def test_more_threads_than_levels_share_the_tables_gradient_and_change_no_bit():
+    points, tables = torch.rand(2000, 3), torch.randn(2, 512, 4, requires_grad=True)
+    gradients = []
+    for count in (1, 7):
+        torch.set_num_threads(count)
+        gradients += torch.autograd.grad(
+            cpu.hash_encode(points, tables, torch.tensor([5.0, 90.0])).square().sum(), tables
+        )
+    assert torch.equal(*gradients)
+
+
+COUNT_SLEEPS = """
+import resource, time, torch
+from fsnerf_plugin.ops.cpu.threads import run_parallel
+torch.set_num_threads(2)
+run_parallel(lambda part, parts: None, 2)
+values, before = torch.zeros(100_000), resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
+for _ in range(300):
+    values += 1
+    sum(range(10_000))
+print(resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw - before)
+"""
+
+
+@pytest.mark.skipif(threads._start_openmp_team is None, reason="torch has no GNU OpenMP here")
+def test_torchs_workers_sleep_between_jobs_once_a_kernel_has_run():
+    environment = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    assert int(subprocess.check_output([sys.executable, "-c", COUNT_SLEEPS], env=environment)) > 150

@@ -250,3 +250,16 @@ def test_a_signal_ends_it_with_one_line_and_leaves_nothing(photos, out, tmp_path
     said = capfd.readouterr()
     assert said.out.endswith("fsnerf: interrupted\n") and said.err == ""
     assert not out.exists() and not any(scratch.iterdir())
+
+
+def test_two_photos_that_leave_the_focal_length_open_are_placed_only_with_exif(tmp_path, out, pictures, capsys):
+    """Two cameras that look at one point from one distance fit any focal length."""
+    for index, picture in enumerate(pictures[:2]):
+        picture.save(tmp_path / f"{index}.jpg", quality=95)
+    with pytest.raises(FsnerfError, match="no two photos"):
+        prepare(tmp_path, out)
+    assert "leave its focal length open" in capsys.readouterr().out
+    for index, picture in enumerate(pictures[:2]):
+        picture.save(tmp_path / f"{index}.jpg", exif=exif_of(39), quality=95)
+    prepare(tmp_path, out)
+    assert_true_poses(out)

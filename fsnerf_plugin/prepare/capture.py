@@ -74,7 +74,7 @@ def _prepare(source: Path, originals: list[Path], out: Path, num_frames: int | N
     graph = MatchGraph(photos)
     search = place_photos(graph, work)
     neighbours = search.best.photos if search.best else search.left_over
-    advice = {photos[i].name: retake_advice(i, neighbours, graph, search.doubts.get(i)) for i in search.left_over}
+    advice = {photos[i].name: retake_advice(i, neighbours, graph, search.doubt_about(i)) for i in search.left_over}
     if search.best is None and graph.has_still_background:
         raise FsnerfError(f"nothing was written: in {source}, {STILL_BACKGROUND}")
     name_left_out(advice)

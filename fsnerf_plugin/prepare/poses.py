@@ -22,13 +22,19 @@ class Search:
 
     def __init__(self, graph: MatchGraph, work: Path) -> None:
         self.best: Placement | None = None
-        self.doubts: dict[int, Doubt] = {}
+        self._doubts: dict[int, Doubt] = {}
         self._graph, self._work = graph, work
         self._lacks_exif = [photo.camera.exif_focal is None for photo in graph.photos]
 
     @property
     def left_over(self) -> list[int]:
         return sorted(set(range(len(self._graph.photos))) - set(self.best.photos if self.best else ()))
+
+    def doubt_about(self, photo: int) -> Doubt | None:
+        """A doubt about the focal length lapses once other photos of that lens have settled it."""
+        photos, doubt = self._graph.photos, self._doubts.get(photo)
+        is_settled = self.best and any(photos[other].camera == photos[photo].camera for other in self.best.photos)
+        return None if doubt is Doubt.FOCAL_LENGTH and is_settled else doubt
 
     def run(self) -> None:
         """A start from a wrong focal length drops good matches and bends the rest, so it is not the last word."""
@@ -60,7 +66,7 @@ class Search:
         for scene in map_groups(self._graph, focal, hold_focal, self._work):
             if scene.num_reg_images() >= self._num_placed():
                 placement, doubts = vet(scene, self._graph)
-                self.doubts |= doubts
+                self._doubts |= doubts
                 self.best = max(self.best, placement, key=_merit)
 
 

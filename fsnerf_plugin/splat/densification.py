@@ -47,20 +47,14 @@ class Densifier(nn.Module):
         self.radii.add_(raster.radii, alpha=stride)
 
     @torch.no_grad()
-    def refine(
-        self, gaussians: nn.ParameterDict, optimizers: Optimizers, budget: int, recycled: float = 0.0
-    ) -> nn.ParameterDict:
+    def refine(self, gaussians: nn.ParameterDict, optimizers: Optimizers, budget: int) -> nn.ParameterDict:
         """New parameters, with the optimisers moved over to them. The old ones stay whole for whoever is reading."""
         params, adams = dict(gaussians.items()), optimizers.optimizers
         for statistic in (self.pulls, self.sightings, self.radii):
             merge(statistic)
         sightings = self.sightings.clamp(min=1)
         state = {"pulls": self.pulls / sightings, "radii": self.radii / sightings}
-        kept = self._survivors(params)
-        if recycled:
-            effects = torch.where(self.sightings > 0, state["pulls"] * state["radii"], torch.inf)
-            kept[effects.topk(int(recycled * len(effects)), largest=False).indices] = False
-        ops.remove(params, adams, state, ~kept)
+        ops.remove(params, adams, state, ~self._survivors(params))
 
         count = len(params["means"])
         room = max(0, min(budget - count, int((state["pulls"] > MIN_PULL).sum())))

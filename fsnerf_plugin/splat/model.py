@@ -47,7 +47,6 @@ from fsnerf_plugin.splat.veils import clear_veils
 REFINEMENTS = 30
 MIN_STEPS_BETWEEN_REFINEMENTS = 20
 GROWTH_ENDS = 0.8
-RECYCLED = 0.0
 PIXELS_AS_COSTLY_AS_A_GAUSSIAN = 0.7
 DEPTH_OVERSAMPLING = 5
 # A hull has no stereo to say where its surface is.
@@ -121,7 +120,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         self.gauss_params = gaussians_at(Points(), self.config.sh_degree)
         self.densifier = Densifier()
         self.borders = FrozenGaussians(gaussians_at(Points(), self.config.sh_degree))
-        self.strengths = Strengths("dropout", "opacity_decay", "smoothness", "size", "scales_swing", "recycling")
+        self.strengths = Strengths("dropout", "opacity_decay", "smoothness", "size", "scales_swing")
         self.register_buffer("growth", torch.zeros((), dtype=torch.float64))
 
     def start_from(self, geometry: Geometry) -> None:
@@ -145,7 +144,6 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
             smoothness=few_views**0.5 * (SMOOTHNESS_IN_HULL if in_hull else 1),
             size=float(not in_hull),
             scales_swing=(1 - few_views) * (not in_hull),
-            recycling=1 - few_views,
         )
 
     def warm_up(self) -> None:
@@ -298,9 +296,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         if self.empty_cells and (refining or self.progress.is_last):
             clear_veils(dict(self.gauss_params.items()), self.empty_cells)
         if self.config.densify and refining:
-            budget = self._budget() - len(self.borders)
-            recycled = RECYCLED * self.strengths["recycling"] * (budget > 0)
-            self.gauss_params = self.densifier.refine(self.gauss_params, optimizers, budget, recycled)
+            self.gauss_params = self.densifier.refine(self.gauss_params, optimizers, self._budget() - len(self.borders))
         super().end_step(outputs, optimizers, applied)
 
     def _budget(self) -> int:

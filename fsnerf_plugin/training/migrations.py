@@ -87,7 +87,6 @@ def _splats_from_1(model: State, few_views: float) -> State:
         smoothness=smoothness,
         size=float(not from_hull),
         scales_swing=0,
-        recycling=0,
     )
 
 

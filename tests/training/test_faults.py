@@ -136,7 +136,8 @@ def test_a_flag_out_of_range_is_named_before_anything_starts(capture, tmp_path, 
 
 
 @pytest.mark.parametrize(
-    ("key", "typed"), [("sh_degree", "'1'"), ("size_weight", "1e-3"), ("densify", "'false'"), ("rasterize_mode", "Classic")]
+    ("key", "typed"),
+    [("sh_degree", "'1'"), ("size_weight", "1e-3"), ("densify", "'false'"), ("rasterize_mode", "Classic")],
 )
 def test_so_is_a_value_mistyped_in_config_yml(trained, tmp_path, key, typed):
     run = shutil.copytree(trained(SPLAT), tmp_path / "run")

@@ -25,6 +25,8 @@ from fsnerf_plugin.training.ranks import RankLostError, Ranks
 from fsnerf_plugin.training.run_flags import RunFlags
 from fsnerf_plugin.training.signals import StopRequest
 from fsnerf_plugin.training.stock_commands import is_in_ns_train
+from fsnerf_plugin.training.time_left import show_time_left
+from fsnerf_plugin.training.verdict import verdict_callback
 
 # After this many bad steps in a row, the model is not fit to replace a checkpoint.
 _SUSPECT_STREAK = 10
@@ -91,6 +93,7 @@ class FsnerfTrainer(Trainer):
         self.total_steps = config.max_num_iterations = config.max_num_iterations or pipeline.default_steps()
         pipeline.model.begin_step(Progress(max(self._last_step, 0), self.total_steps))
         self.ranks.start_alike(pipeline.model)
+        self.step_costs = pipeline.step_costs(self.total_steps)
         record.adopt_views(config.pipeline.datamanager.dataparser, pipeline.record())
         check_main_thread(type(config).store)(config)
         where = f"the CPU (threads: {torch.get_num_threads()})" if self.device == "cpu" else self.device
@@ -200,6 +203,12 @@ class FsnerfTrainer(Trainer):
             self._stop.release()
             self._stop_drawing()
 
+    @check_main_thread
+    def _update_viewer_state(self, step: int) -> None:
+        """The loop calls this just after it has worked out the time left, as if all steps took equally long."""
+        show_time_left(self.step_costs, step, self._start_step)
+        super()._update_viewer_state(step)
+
     def _stop_drawing(self) -> None:
         """A viewer's thread that is inside torch when Python exits aborts the process."""
         for thread in threading.enumerate():
@@ -225,7 +234,7 @@ class FsnerfTrainer(Trainer):
             raise SystemExit(128 + self._stop.signal)
         if any(self.health.skipped.values()):
             warn("steps skipped: " + ", ".join(f"{count} {fault}" for fault, count in self.health.skipped.items()))
-        say(f"to view it later: {viewer_command(self.base_dir / 'config.yml')}")
+        self.callbacks.append(verdict_callback(self.pipeline, self.base_dir, self.train_lock))
         super()._after_train()
 
     def _train_complete_viewer(self) -> None:
@@ -234,8 +243,3 @@ class FsnerfTrainer(Trainer):
         if not self._stop.signal:
             with contextlib.suppress(KeyboardInterrupt):
                 super()._train_complete_viewer()
-
-
-def viewer_command(config_path: object) -> str:
-    """With the host, since ns-viewer would otherwise listen to the whole network."""
-    return f"ns-viewer --load-config {shlex.quote(str(config_path))} --viewer.websocket-host 127.0.0.1"

@@ -51,6 +51,15 @@ def read_capture_again(data: Path, layout: str, pose_file: str, more_mask_names:
         return capture
 
 
+def holds_poses(data: Path) -> bool:
+    """Whether this is a capture, readable or not, and not just photos or a video."""
+    try:
+        with reading(data):
+            return bool(_readers(data, prefer_llff=False))
+    except FsnerfError:
+        return False
+
+
 def _root(data: Path) -> Path:
     folder = data.parent if data.is_file() else data
     holds_model = any((folder / name).is_file() for name in ("images.bin", "cameras.txt"))

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 from nerfstudio.utils.rich_utils import CONSOLE
 
 from fsnerf_plugin.console import kept_warnings, muted, progress, say, warn
-from fsnerf_plugin.errors import ApiError, FsnerfError
+from fsnerf_plugin.errors import ApiError, FsnerfError, is_out_of_memory
 from fsnerf_plugin.export.options import ExportOptions
 from fsnerf_plugin.prepare.capture import Prepared, prepare_capture
 from fsnerf_plugin.workspace import Workspace, scene_name
@@ -253,5 +253,9 @@ def _calling(verbose: bool) -> Iterator[list[str]]:
             yield heard
     except FsnerfError as error:
         raise ApiError(str(error)) from None
+    except Exception as error:
+        if isinstance(error, ApiError) or not is_out_of_memory(error):
+            raise
+        raise ApiError("memory ran out. Close other programs, or use fewer photos or --quality draft.") from error
     finally:
         CONSOLE.quiet = was_quiet

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from fsnerf_plugin.capture.images import PHOTO_SUFFIXES, list_folder, list_photos
+from fsnerf_plugin.capture.layouts.masks import without_masks
 from fsnerf_plugin.capture.records import some_of
 from fsnerf_plugin.console import say, warn
 from fsnerf_plugin.errors import FsnerfError
@@ -33,7 +34,9 @@ def find_photos(folder: Path, out: Path) -> list[Path]:
         )
     files = [path for place in searched for path in _visible(place) if not path.is_dir()]
     _name_others(sorted(set(files) - set(photos)), photos)
-    return photos
+    if masks := sorted(set(photos) - set(without_masks(photos))):
+        warn(f"leaving out the masks {some_of([path.name for path in masks])}. Training will use the whole photos.")
+    return without_masks(photos)
 
 
 def _visible(folder: Path) -> list[Path]:

@@ -9,6 +9,7 @@ from PIL import Image
 
 from fsnerf_plugin.capture.checks import check_capture
 from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.prepare.folder import find_photos
 from tests.capture.scene import (
     FOCAL,
     HEIGHT,
@@ -101,6 +102,13 @@ def test_a_mask_goes_to_no_namesake_of_its_photo(tmp_path):
     loaded = load(tmp_path)
     masked = [source.path for source in loaded.train.sources + loaded.held_out.sources if source.mask]
     assert masked == [tmp_path / "train/r_1.png"]
+
+
+def test_prepare_takes_no_mask_for_a_photo(tmp_path, capsys):
+    for name in ("a.jpg", "a.jpg.mask.png", "b.jpg", "b_mask.png", "death_mask.jpg"):
+        (tmp_path / name).touch()
+    assert [path.name for path in find_photos(tmp_path, tmp_path / "out")] == ["a.jpg", "b.jpg", "death_mask.jpg"]
+    assert "the masks a.jpg.mask.png, b_mask.png" in capsys.readouterr().out
 
 
 def test_a_posed_photo_is_no_mask_whatever_its_name(tmp_path):

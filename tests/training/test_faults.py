@@ -16,6 +16,7 @@ import torch
 from PIL import Image, ImageFile
 
 from fsnerf_plugin.cli.demo_scene import write_demo_capture
+from fsnerf_plugin.cli.main import main
 from fsnerf_plugin.errors import FsnerfError
 from tests.capture.scene import ascii_ply, mean_error, write_transforms
 from tests.prepare.test_color_profile import IN_P3, IN_SRGB, display_p3
@@ -213,6 +214,12 @@ def test_lack_of_memory_is_not_blamed_on_a_file(trained, start, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(FsnerfError, match=r"^memory ran out while reading .*\.ckpt"):
         patch.setattr(torch, "load", SHORTAGES["torch"])
         open_run(run)
+
+
+def test_lack_of_memory_in_our_own_commands_is_one_line(trained, tmp_path, monkeypatch):
+    monkeypatch.setattr("fsnerf_plugin.export.files.export", SHORTAGES["numpy"])
+    with pytest.raises(FsnerfError, match=r"^memory ran out.*--quality draft"):
+        main(["export", str(trained(SPLAT)), str(tmp_path / "scene.spz")])
 
 
 @pytest.mark.parametrize("parser", ["fsnerf-data", "nerfstudio-data --load-3D-points True"])

@@ -21,9 +21,9 @@ def _mask_stems(photo: Path) -> tuple[str, ...]:
 
 
 def without_masks(pictures: list[Path]) -> list[Path]:
-    """The pictures of one folder, less those that are named as the mask of another."""
-    stems = {fold(stem) for picture in pictures for stem in _mask_stems(picture)}
-    return [picture for picture in pictures if fold(picture.stem) not in stems]
+    """The pictures, less those that are named as the mask of another in their folder."""
+    masks = {(picture.parent, fold(stem)) for picture in pictures for stem in _mask_stems(picture)}
+    return [picture for picture in pictures if (picture.parent, fold(picture.stem)) not in masks]
 
 
 def with_found_masks(capture: Capture) -> list[Shot]:

@@ -23,7 +23,7 @@ class Budget(NamedTuple):
     nerf_pixels: int
     """The most in one photo."""
     total_pixels: int
-    """The most in all training photos, which stay in memory."""
+    """The most in all training photos, which stay in the device's memory."""
     splat_steps: ByPhotos
     step_pixels: ByPhotos
     """In each of the splats' first steps. The more photos there are, the more it pays to see each often."""
@@ -61,15 +61,17 @@ _CPU = Budget(
     nerf_steps=(4000, 4500, 6000, 6000),
     samples=2**15,
 )
+# Estimates. A step should take a GPU a few milliseconds, about what the host needs to launch it. With many photos,
+# "best" has the steps of splatfacto and instant-ngp and "standard" half; a few photos are soon fitted on any device.
 _CUDA = Budget(
     splat_pixels=2_100_000,
-    nerf_pixels=1_000_000,
-    total_pixels=1_500_000_000,
-    splat_steps=(3400, 4000, 4400, 8000),
-    step_pixels=(1_000_000, 1_000_000, 1_000_000, 1_000_000),
-    gaussians=(1_000_000,) * 4,
-    nerf_steps=(4000, 4500, 5100, 6000),
-    samples=2**17,
+    nerf_pixels=2_100_000,
+    total_pixels=700_000_000,
+    splat_steps=(2500, 4000, 7000, 15_000),
+    step_pixels=(550_000,) * 4,
+    gaussians=(600_000, 1_000_000, 1_500_000, 2_000_000),
+    nerf_steps=(4000, 6000, 10_000, 15_000),
+    samples=2**18,
 )
 
 BUDGETS: dict[Quality, dict[str, Budget]] = {
@@ -80,7 +82,14 @@ BUDGETS: dict[Quality, dict[str, Budget]] = {
             gaussians=(60_000, 60_000, 80_000, 80_000),
             nerf_steps=(1000, 1100, 1200, 1200),
         ),
-        "cuda": _CUDA._replace(splat_steps=(1000, 1200, 1400, 2000), nerf_steps=(1000, 1100, 1200, 1200)),
+        "cuda": _CUDA._replace(
+            nerf_pixels=600_000,
+            splat_steps=(1000, 1500, 2000, 3000),
+            step_pixels=(250_000,) * 4,
+            gaussians=(200_000, 300_000, 400_000, 500_000),
+            nerf_steps=(1500, 2000, 2500, 3000),
+            samples=2**17,
+        ),
     },
     "standard": {"cpu": _CPU, "cuda": _CUDA},
     "best": {
@@ -92,6 +101,13 @@ BUDGETS: dict[Quality, dict[str, Budget]] = {
             nerf_steps=(12_000, 16_000, 20_000, 24_000),
             samples=2**16,
         ),
-        "cuda": _CUDA._replace(splat_steps=(7000, 12_000, 20_000, 30_000), nerf_steps=(12_000, 16_000, 20_000, 24_000)),
+        "cuda": _CUDA._replace(
+            splat_pixels=4_200_000,
+            total_pixels=1_200_000_000,
+            splat_steps=(5000, 10_000, 20_000, 30_000),
+            step_pixels=(1_100_000,) * 4,
+            gaussians=(1_000_000, 2_000_000, 3_000_000, 4_000_000),
+            nerf_steps=(12_000, 16_000, 24_000, 30_000),
+        ),
     },
 }

@@ -1,5 +1,6 @@
 import copy
 
+import numpy as np
 import pytest
 import torch
 import yaml
@@ -7,6 +8,7 @@ import yaml
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.ops.cuda import extensions
 from fsnerf_plugin.training import device
+from fsnerf_plugin.training.budgets import BUDGETS, Budget
 from fsnerf_plugin.training.device import choose_device
 from tests.runs import open_run, parse
 
@@ -105,3 +107,10 @@ def test_auto_passes_the_check_of_nerfstudios_main_branch_and_is_still_auto(meth
     assert machine.device_type in ["cpu"] and machine.device_type in ["cuda", "cpu"]
     assert choose_device(machine.device_type, "gsplat") == "cuda"
     assert "\ndevice_type: auto\n" in yaml.dump(machine)
+
+
+@pytest.mark.parametrize("field", Budget._fields)
+def test_a_gpus_budget_is_never_below_the_cpus_and_grows_with_the_quality(field):
+    cpu, cuda = (np.array([getattr(row[name], field) for row in BUDGETS.values()]) for name in ("cpu", "cuda"))
+    assert list(BUDGETS) == ["draft", "standard", "best"]
+    assert (cuda >= cpu).all() and (np.diff(cuda, axis=0) >= 0).all()

@@ -8,6 +8,7 @@ import yaml
 from nerfstudio.configs.method_configs import method_configs
 from nerfstudio.data.datamanagers.base_datamanager import VanillaDataManager
 from nerfstudio.data.datamanagers.full_images_datamanager import FullImageDatamanager
+from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.engine.trainer import TrainerConfig
 from nerfstudio.utils import external
 
@@ -18,7 +19,16 @@ from benchmarks.gpu.runs import quietly
 from fsnerf_plugin.capture.dataset import PhotoDataset
 from fsnerf_plugin.errors import FsnerfError
 
-_DATAMANAGERS = {"splatfacto": FullImageDatamanager[PhotoDataset], "instant-ngp": VanillaDataManager[PhotoDataset]}
+
+class PhotosWithPoints(PhotoDataset):
+    """A stored run no longer reads its capture's points, and splatfacto looks for them in the dataparser's outputs."""
+
+    def __init__(self, dataparser_outputs: DataparserOutputs, scale_factor: float = 1.0) -> None:
+        super().__init__(dataparser_outputs, scale_factor)
+        dataparser_outputs.metadata.update(self.starting_points())
+
+
+_DATAMANAGERS = {"splatfacto": FullImageDatamanager[PhotosWithPoints], "instant-ngp": VanillaDataManager[PhotoDataset]}
 
 
 def peer_config(peer: str, our_run: Path, device: str) -> TrainerConfig:

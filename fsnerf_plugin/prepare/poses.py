@@ -8,11 +8,12 @@ import pycolmap
 from fsnerf_plugin.console import say, while_slow
 from fsnerf_plugin.prepare.graph import MatchGraph
 from fsnerf_plugin.prepare.mapping import MANY_PHOTOS, lens_of, map_groups
-from fsnerf_plugin.prepare.trust import Doubt, Placement, vet
+from fsnerf_plugin.prepare.trust import SAME_FOCAL, Doubt, Placement, better_of, vet
 
 # As multiples of the long side: a phone's main camera, then its telephoto and its wide one.
-_USUAL_FOCAL, _OTHER_FOCALS = 0.8, (2.0, 0.45)
-_SAME_FOCAL = 0.1
+_USUAL_FOCAL, _LONG_FOCAL, _WIDE_FOCAL = 0.8, 2.0, 0.45
+# Fewer photos than this can settle on a wrong lens and fit it well, so the long one gets a try too.
+_PHOTOS_TO_BE_SURE = 8
 # One stray photo in this many is not worth placing all of them again.
 _PHOTOS_PER_STRAY = 30
 
@@ -44,10 +45,10 @@ class Search:
             if self.left_over and self._num_placed() < MANY_PHOTOS:
                 self._attempt(_USUAL_FOCAL, hold_focal=True)
             return
-        for other in (*(_OTHER_FOCALS if self._num_placed() < 3 else ()), None):
+        for other, enough in ((_LONG_FOCAL, _PHOTOS_TO_BE_SURE), (_WIDE_FOCAL, 3), (None, MANY_PHOTOS)):
             focal = other or self._focal()
-            is_new = not any(math.isclose(focal, earlier, rel_tol=_SAME_FOCAL) for earlier in tried)
-            if is_new and self._num_placed() < MANY_PHOTOS:
+            is_new = not any(math.isclose(focal, earlier, rel_tol=SAME_FOCAL) for earlier in tried)
+            if is_new and self._num_placed() < enough:
                 tried.append(focal)
                 self._attempt(focal, hold_focal=True)
 
@@ -67,7 +68,8 @@ class Search:
             if scene.num_reg_images() >= self._num_placed():
                 placement, doubts = vet(scene, self._graph)
                 self._doubts |= doubts
-                self.best = max(self.best, placement, key=_merit)
+                if placement:
+                    self.best = better_of(self.best, placement, self._graph) if self.best else placement
 
 
 def place_photos(graph: MatchGraph, work: Path) -> Search:
@@ -80,10 +82,3 @@ def place_photos(graph: MatchGraph, work: Path) -> Search:
         with while_slow("placing the cameras again"):
             search.run()
     return search
-
-
-def _merit(placement: Placement | None) -> tuple[int, float]:
-    """More photos, and then more sightings that fit more closely. One that misses by a pixel counts for nothing."""
-    if placement is None:
-        return 0, 0
-    return len(placement.photos), placement.fit.scene.compute_num_observations() * (1 - placement.fit.error)

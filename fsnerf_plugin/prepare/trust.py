@@ -1,5 +1,7 @@
 """Keep only the cameras that the photos bear out. A wrong camera spoils a scene; a missing one leaves a gap."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -10,12 +12,14 @@ from jaxtyping import Float
 from fsnerf_plugin.prepare.epipolar import epipolar_distances
 from fsnerf_plugin.prepare.graph import MatchGraph
 from fsnerf_plugin.prepare.mapping import MANY_PHOTOS, Fit, adjusted, exif_focal, lens_of, placed_in, remove
+from fsnerf_plugin.prepare.pairs import Pair
 from fsnerf_plugin.prepare.parallax import has_parallax, undistorted_matches
 from fsnerf_plugin.prepare.uncertainty import Uncertainty, measure_uncertainty
 
 # Standard deviations, in the units of `Uncertainty`.
 _MAX_DEGREES, _MAX_POSITION, _MAX_FOCAL = 1.2, 0.05, 0.05
 _MIN_POINTS = 20
+SAME_FOCAL, _CLEARLY_CLOSER = 0.1, 0.8
 _MIN_AGREEMENT, _AGREEMENT_PIXELS = 0.7, 4
 # As a multiple of the long side, from an action camera's lens to a long telephoto.
 _POSSIBLE_FOCAL = (0.25, 10.0)
@@ -57,6 +61,23 @@ def vet(scene: pycolmap.Reconstruction, graph: MatchGraph) -> tuple[Placement | 
         doubts |= found
         remove(scene, found)
     return None, doubts | dict.fromkeys(photos, next(reversed(doubts.values()), Doubt.LOOSE))
+
+
+def better_of(first: Placement, second: Placement, graph: MatchGraph) -> Placement:
+    """The larger one. But if they disagree about a lens, one is wrong, and the matches that both cover say which."""
+    smaller, larger = sorted((first, second), key=_merit)
+    common, scenes = set(first.photos) & set(second.photos), (smaller.fit.scene, larger.fit.scene)
+    focals = ([lens_of(scene, photo).focal_length for scene in scenes] for photo in common)
+    if all(math.isclose(ours, theirs, rel_tol=SAME_FOCAL) for ours, theirs in focals):
+        return larger
+    ours, theirs = (sum(np.minimum(misses, 1).sum() for _, misses in _misses(scene, graph, common)) for scene in scenes)
+    # Fewer cameras fit their own matches more easily.
+    return smaller if ours < (1 if len(first.photos) == len(second.photos) else _CLEARLY_CLOSER) * theirs else larger
+
+
+def _merit(placement: Placement) -> tuple[int, float]:
+    """More photos, and then more sightings that fit more closely. One that misses by a pixel counts for nothing."""
+    return len(placement.photos), placement.fit.scene.compute_num_observations() * (1 - placement.fit.error)
 
 
 def _settle_lenses(scene: pycolmap.Reconstruction, graph: MatchGraph) -> Placement:
@@ -112,11 +133,19 @@ def _agreement(scene: pycolmap.Reconstruction, graph: MatchGraph) -> Float[np.nd
     """For each camera, the share of its matches with the other placed photos that the two poses explain."""
     photos = placed_in(scene)
     agreeing, total = np.zeros((2, len(graph.photos)))
+    for pair, misses in _misses(scene, graph, set(photos)):
+        agreeing[list(pair)] += np.count_nonzero(misses < _AGREEMENT_PIXELS)
+        total[list(pair)] += graph.shared(*pair)
+    return agreeing[photos] / np.maximum(total[photos], 1)
+
+
+def _misses(
+    scene: pycolmap.Reconstruction, graph: MatchGraph, photos: set[int]
+) -> Iterator[tuple[Pair, Float[np.ndarray, "matches"]]]:
+    """For each linked pair of these photos, how many pixels its matches lie off the epipolar lines of its poses."""
     for pair in graph.matches:
-        if graph.shared(*pair) and set(pair) <= set(photos):
+        if graph.shared(*pair) and photos.issuperset(pair):
             first, second = (scene.image(photo + 1) for photo in pair)
             essential = pycolmap.essential_matrix_from_pose(second.cam_from_world() * first.cam_from_world().inverse())
-            misses = epipolar_distances(essential, undistorted_matches(scene, graph, pair))
-            agreeing[list(pair)] += np.count_nonzero(misses * lens_of(scene, pair[0]).focal_length < _AGREEMENT_PIXELS)
-            total[list(pair)] += graph.shared(*pair)
-    return agreeing[photos] / np.maximum(total[photos], 1)
+            focal = lens_of(scene, pair[0]).focal_length
+            yield pair, focal * epipolar_distances(essential, undistorted_matches(scene, graph, pair))

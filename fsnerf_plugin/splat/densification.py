@@ -2,11 +2,12 @@
 
 import torch
 from gsplat.strategy import ops
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from nerfstudio.engine.optimizers import Optimizers
 from torch import Tensor, nn
 
 from fsnerf_plugin.console import warn
+from fsnerf_plugin.ops import fusable
 from fsnerf_plugin.ops.contracts import Raster
 from fsnerf_plugin.scene.devices import merge
 from fsnerf_plugin.splat.gaussians import finite_rows, spatial_order
@@ -16,6 +17,22 @@ MIN_OPACITY = 0.01
 MIN_PULL = 4e-4
 SPLIT_RADIUS_IN_PIXELS = 4
 _FEWEST_KEPT = 100
+
+
+@fusable
+def add_sighting(
+    pulls: Float[Tensor, " n"],
+    sightings: Float[Tensor, " n"],
+    radius_sums: Float[Tensor, " n"],
+    gradients: Float[Tensor, "n 2"],
+    radii: Int[Tensor, " n"],
+    half_width: float,
+    stride: int,
+) -> None:
+    visible, (x, y) = radii > 0, gradients.unbind(dim=1)
+    pulls.add_(torch.where(visible, (x * x).addcmul_(y, y).sqrt_(), 0.0), alpha=half_width)
+    sightings += visible
+    radius_sums.add_(radii, alpha=stride)
 
 
 class Densifier(nn.Module):
@@ -39,12 +56,8 @@ class Densifier(nn.Module):
         gradients = getattr(raster.means2d, "absgrad", None)
         if gradients is None or not raster.means2d.retains_grad:
             return
-        visible = raster.radii > 0
-        x, y = gradients[0].unbind(dim=1)
-        pulls = (x * x).addcmul_(y, y).sqrt_()
-        self.pulls.add_(torch.where(visible, pulls, 0.0), alpha=max(raster.rgb.shape[:2]) / 2)
-        self.sightings += visible
-        self.radii.add_(raster.radii, alpha=stride)
+        half_width = max(raster.rgb.shape[:2]) / 2
+        add_sighting(self.pulls, self.sightings, self.radii, gradients[0], raster.radii, half_width, stride)
 
     @torch.no_grad()
     def refine(self, gaussians: nn.ParameterDict, optimizers: Optimizers, budget: int) -> nn.ParameterDict:

@@ -19,7 +19,7 @@ ROOT = Path(fsnerf_plugin.__file__).parent
 FORMULAS = {name: plain.__name__ for name in ("activate", "hash_encode", "l1_and_ssim", "locate")} | {
     name: ".".join(path.relative_to(ROOT.parent).with_suffix("").parts)
     for path in sorted(ROOT.rglob("*.py"))
-    for name in re.findall(r"^@(?:fused|ops\.fusable)\n(?:@.*\n)*def (\w+)", path.read_text(), re.MULTILINE)
+    for name in re.findall(r"^@(?:fused|(?:ops\.)?fusable)\n(?:@.*\n)*def (\w+)", path.read_text(), re.MULTILINE)
 }
 
 

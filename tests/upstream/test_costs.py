@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from fsnerf_plugin.capture.photos import Photo
 from fsnerf_plugin.geometry.records import FreeSpace
 from fsnerf_plugin.scene.coverage import Coverage
 from tests.runs import run_steps
@@ -20,7 +21,14 @@ MOST_LAUNCHES = 120
 MOST_SYNCS = {"fsnerf": 4, "fsnerf-splat": 3}
 
 
-def test_a_step_has_few_launches_and_syncs_and_gives_what_plain_torch_gives(start, method, monkeypatch):
+def with_masks_and_transparency(dataset):
+    for index in range(len(dataset)):
+        rgb = dataset.photo(index).rgb
+        dataset._photos[index] = Photo(rgb, torch.full_like(rgb[..., 0], 255), rgb[..., 1] > 30)
+
+
+@pytest.mark.parametrize("spoil", [lambda dataset: None, with_masks_and_transparency], ids=["plain", "masked"])
+def test_a_step_has_few_launches_and_syncs_and_gives_what_plain_torch_gives(start, method, spoil, monkeypatch):
     """The libraries' launches and syncs are counted too. From the set-up on, nothing may be left on the host."""
     monkeypatch.setattr(Coverage, "refresh", lambda *_: None)
 
@@ -29,6 +37,7 @@ def test_a_step_has_few_launches_and_syncs_and_gives_what_plain_torch_gives(star
         with forbid_strays():
             trainer = start(method, "--max-num-iterations", "100", *TINY[method], *VIEWS)
             model = trainer.pipeline.model
+            spoil(trainer.pipeline.datamanager.train_dataset)
             model.empty_cells.start_from(FreeSpace(path=np.zeros((1, 3))))
             model.to(model.device)
             cuda_route(monkeypatch, triton)
@@ -39,6 +48,7 @@ def test_a_step_has_few_launches_and_syncs_and_gives_what_plain_torch_gives(star
         return costs, [losses, model.exposure.log_gains], [parameter.grad for parameter in model.parameters()]
 
     (plain, expected, expected_gradients), (costs, found, gradients) = second_step(False), second_step(True)
+    print("COSTS",method,plain.launches.total(),plain.syncs.total(), costs.launches.total(), costs.syncs.total(), costs.library_syncs,costs.launches)
     torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-3)
     for got, wanted in zip(gradients, expected_gradients, strict=True):
         assert wanted is None or (got - wanted).norm() <= 2e-3 * wanted.norm()

@@ -2,8 +2,10 @@
 
 import pytest
 import torch
+from nerfstudio.data.scene_box import OrientedBox
 
-from tests.runs import held_out_psnr, run_steps
+from fsnerf_plugin.ops.cuda import fusion
+from tests.runs import held_out_psnr, open_run, run_steps
 from tests.training.test_health import spoil
 from tests.upstream.host_build import needs_compiler
 from tests.upstream.standins import cuda_route
@@ -56,3 +58,16 @@ def test_a_step_and_a_render_leave_no_tensor_on_the_host(start, method, monkeypa
         outputs = model.get_outputs_for_camera(camera)
     assert torch.stack(losses).isfinite().all()
     assert outputs["rgb"].shape == (24, 32, 3)
+
+
+def test_a_render_needs_no_kernel_that_opening_the_run_did_not_check(trained, method, monkeypatch):
+    """The viewer can interrupt a render at any line, which a kernel's compile and check would not survive."""
+    run, chosen = trained(method), set()
+    cuda_route(monkeypatch)
+    monkeypatch.setattr(fusion, "_choose", lambda formula, device: chosen.add(formula.__name__) or formula)
+    pipeline = open_run(run)
+    checked, camera = set(chosen), pipeline.datamanager.eval_dataset.cameras[:1]
+    camera.rescale_output_resolution(0.25)
+    for crop in (None, OrientedBox(torch.eye(3), torch.zeros(3), torch.ones(3))):
+        pipeline.model.get_outputs_for_camera(camera, crop)
+    assert checked and chosen == checked

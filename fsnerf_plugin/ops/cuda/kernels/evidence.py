@@ -1,4 +1,4 @@
-"""What a step's samples tell the occupancy grid."""
+"""What a step tells the occupancy grid, or densification."""
 
 import torch
 import triton
@@ -118,3 +118,36 @@ def evidence_in_cells(
     cells, values = (points.new_empty(len(points), dtype=kind) for kind in (torch.long, torch.uint8))
     launch(_evidence_in_cells, len(points), floats(points), floats(showing), cells, values, levels, resolution)
     return cells, values
+
+
+@kernel
+def _add_sighting(
+    count: tl.int32,
+    pulls: tl.tensor,
+    sightings: tl.tensor,
+    radius_sums: tl.tensor,
+    gradients: tl.tensor,
+    radii: tl.tensor,
+    half_width: tl.float32,
+    stride: tl.int32,
+) -> None:
+    rows, live = own_rows(count)
+    radius = tl.load(radii + rows, live, 0)
+    seen = radius > 0
+    x, y = tl.load(gradients + 2 * rows, seen, 0.0), tl.load(gradients + 2 * rows + 1, seen, 0.0)
+    tl.store(pulls + rows, tl.load(pulls + rows, seen, 0.0) + tl.sqrt(x * x + y * y) * half_width, seen)
+    tl.store(sightings + rows, tl.load(sightings + rows, seen, 0.0) + 1, seen)
+    tl.store(radius_sums + rows, tl.load(radius_sums + rows, seen, 0.0) + radius.to(tl.float32) * stride, seen)
+
+
+def add_sighting(
+    pulls: Float[Tensor, " n"],
+    sightings: Float[Tensor, " n"],
+    radius_sums: Float[Tensor, " n"],
+    gradients: Float[Tensor, "n 2"],
+    radii: Int[Tensor, " n"],
+    half_width: float,
+    stride: int,
+) -> None:
+    sums = pulls, sightings, radius_sums
+    launch(_add_sighting, len(pulls), *sums, floats(gradients), radii.contiguous(), half_width, stride)

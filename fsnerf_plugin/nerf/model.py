@@ -135,7 +135,9 @@ class FsnerfModel(SceneModel):
         origins = torch.zeros(2, 3, device=self.device, requires_grad=self.config.camera_optimizer.mode != "off")
         rays = Rays(origins, torch.ones_like(origins), origins.new_zeros(2), origins.new_ones(2))
         samples = march(rays, origins.new_ones(1, 2, 2, 2, dtype=torch.bool), 0.5, 0.0)
-        draw(self.field, rays, samples)
+        self._images(draw(self.field, rays, samples), self.default_background)
+        cropped = RayBundle(origins.detach(), rays.directions, None, None, rays.nears[:, None], rays.fars[:, None])
+        rays_in(self.frame, cropped)
         shading = shade(self.field, rays, samples)
         if shading.rgb.requires_grad:
             shading.rgb.sum().backward()

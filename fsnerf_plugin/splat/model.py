@@ -89,7 +89,9 @@ class FsnerfSplatModelConfig(SceneModelConfig):
 
 def _kept_share(batch: Batch) -> Float[Tensor, ""]:
     """Hidden pixels add nothing to an error, so a mean over all pixels is this share of the mean over the rest."""
-    return batch["mask"].sum().clamp(min=1) / batch["mask"].numel()
+    if "kept_share" not in batch:
+        batch["kept_share"] = batch["mask"].sum().clamp(min=1) / batch["mask"].numel()
+    return batch["kept_share"]
 
 
 class FsnerfSplatModel(SceneModel, SplatfactoModel):
@@ -150,7 +152,8 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         one = Points(np.array([[0.0, 0.0, 1.0]]), np.ones((1, 3)), np.ones(1), np.zeros(1, int))
         splats = activated(gaussians_at(one, self.config.sh_degree).to(self.device))
         camera = Pinhole(torch.eye(4, device=self.device), torch.eye(3, device=self.device), 16, 16)
-        rgb = self._rasterize(splats, camera, self.default_background).rgb
+        rgb, depth, accumulation, *_ = self._rasterize(splats, camera, self.default_background)
+        self.mean_depth(depth.detach(), accumulation.detach())
         if rgb.requires_grad:
             ops.backend_for(rgb).l1_and_ssim(rgb, torch.zeros_like(rgb)).sum().backward()
 

@@ -135,7 +135,7 @@ class ImageDataManager(PhotoDataManager):
         top, left = divmod(int(np.random.default_rng(index).permutation(stride**2)[round_number % stride**2]), stride)
         photo, lens = self._photos[index].thinned(left, top, stride), lens.thinned(left, top, stride)
         image = photo.rgb if photo.alpha is None else torch.cat([photo.rgb, photo.alpha[..., None]], dim=-1)
-        batch = {"image_idx": index, "views": index, "image": image.float().div_(255)}
+        batch = {"image_idx": index, "views": index, "image": image / 255}
         if photo.mask is not None:
             batch["mask"] = photo.mask[..., None]
         camera = to_cameras(self.train_dataset.cameras.camera_to_worlds[index : index + 1], [lens])

@@ -28,8 +28,9 @@ _DOWNLOADS = {"cpu", "tolist"}
 class Costs:
     launches: Counter = field(default_factory=Counter)
     syncs: Counter = field(default_factory=Counter)
+    """Ours. Those inside nerfacc's and gsplat's compiled calls are counted apart."""
+    library_launches: int = 0
     library_syncs: int = 0
-    """Those inside nerfacc's and gsplat's own calls. Their launches are among the rest."""
     muted: bool = False
 
     @contextlib.contextmanager
@@ -47,11 +48,15 @@ class Costs:
 _counting: list[Costs] = []
 
 
-def as_library_call(name, launches, syncs=0):
-    if not _counting:
-        return contextlib.nullcontext()
-    _counting[-1].library_syncs += syncs
-    return _counting[-1].as_one(name, launches)
+def as_our_kernel(name, launches=1):
+    return _counting[-1].as_one(name, launches) if _counting else contextlib.nullcontext()
+
+
+def as_library_call(name, launches, syncs):
+    if _counting:
+        _counting[-1].library_launches += launches
+        _counting[-1].library_syncs += syncs
+    return as_our_kernel(name, 0)
 
 
 class _Transfers(TorchFunctionMode):

@@ -13,7 +13,7 @@ import triton.language as tl
 from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction
 
-from tests.upstream.costs import as_library_call
+from tests.upstream.costs import as_our_kernel
 from tests.upstream.launch import check_arguments
 
 
@@ -25,7 +25,7 @@ def _interpreted(function):
 def _launch(kernel, *arguments, **options):
     name = kernel.fn.__name__
     check_arguments(name, arguments)
-    with as_library_call(name, 1), torch._C.DisableTorchFunction(), np.errstate(all="ignore"):
+    with as_our_kernel(name), torch._C.DisableTorchFunction(), np.errstate(all="ignore"):
         arguments = [value.detach() if isinstance(value, torch.Tensor) else value for value in arguments]
         _interpreted(kernel.fn).run(*arguments, **options)
 

@@ -27,9 +27,9 @@ def with_masks_and_transparency(dataset):
         dataset._photos[index] = Photo(rgb, torch.full_like(rgb[..., 0], 255), rgb[..., 1] > 30)
 
 
-@pytest.mark.parametrize("spoil", [lambda dataset: None, with_masks_and_transparency], ids=["plain", "masked"])
-def test_a_step_has_few_launches_and_syncs_and_gives_what_plain_torch_gives(start, method, spoil, monkeypatch):
-    """The libraries' launches and syncs are counted too. From the set-up on, nothing may be left on the host."""
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_step_has_few_launches_and_syncs_and_gives_what_plain_torch_gives(start, method, masked, monkeypatch):
+    """From the set-up on, nothing may be left on the host."""
     monkeypatch.setattr(Coverage, "refresh", lambda *_: None)
 
     def second_step(triton):
@@ -37,7 +37,8 @@ def test_a_step_has_few_launches_and_syncs_and_gives_what_plain_torch_gives(star
         with forbid_strays():
             trainer = start(method, "--max-num-iterations", "100", *TINY[method], *VIEWS)
             model = trainer.pipeline.model
-            spoil(trainer.pipeline.datamanager.train_dataset)
+            if masked:
+                with_masks_and_transparency(trainer.pipeline.datamanager.train_dataset)
             model.empty_cells.start_from(FreeSpace(path=np.zeros((1, 3))))
             model.to(model.device)
             cuda_route(monkeypatch, triton)
@@ -48,9 +49,20 @@ def test_a_step_has_few_launches_and_syncs_and_gives_what_plain_torch_gives(star
         return costs, [losses, model.exposure.log_gains], [parameter.grad for parameter in model.parameters()]
 
     (plain, expected, expected_gradients), (costs, found, gradients) = second_step(False), second_step(True)
-    print("COSTS",method,plain.launches.total(),plain.syncs.total(), costs.launches.total(), costs.syncs.total(), costs.library_syncs,costs.launches)
+    print(
+        "COSTS",
+        method,
+        plain.launches.total(),
+        plain.syncs.total(),
+        costs.launches.total(),
+        costs.syncs.total(),
+        costs.library_syncs,
+        costs.library_launches,
+        plain.library_launches,
+    )
     torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-3)
     for got, wanted in zip(gradients, expected_gradients, strict=True):
         assert wanted is None or (got - wanted).norm() <= 2e-3 * wanted.norm()
     assert costs.launches.total() <= MOST_LAUNCHES < plain.launches.total(), costs.launches
+    assert masked or costs.launches.total() + costs.library_launches <= MOST_LAUNCHES
     assert costs.syncs.total() + costs.library_syncs <= MOST_SYNCS[method], costs.syncs

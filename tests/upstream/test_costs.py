@@ -37,6 +37,8 @@ def test_a_step_has_few_launches_and_syncs_and_gives_what_plain_torch_gives(star
         with forbid_strays():
             trainer = start(method, "--max-num-iterations", "100", *TINY[method], *VIEWS)
             model = trainer.pipeline.model
+            if method == "fsnerf":
+                model.rays_per_batch.fill_(30)  # the interpreter is slow
             if masked:
                 with_masks_and_transparency(trainer.pipeline.datamanager.train_dataset)
             model.empty_cells.start_from(FreeSpace(path=np.zeros((1, 3))))
@@ -49,17 +51,6 @@ def test_a_step_has_few_launches_and_syncs_and_gives_what_plain_torch_gives(star
         return costs, [losses, model.exposure.log_gains], [parameter.grad for parameter in model.parameters()]
 
     (plain, expected, expected_gradients), (costs, found, gradients) = second_step(False), second_step(True)
-    print(
-        "COSTS",
-        method,
-        plain.launches.total(),
-        plain.syncs.total(),
-        costs.launches.total(),
-        costs.syncs.total(),
-        costs.library_syncs,
-        costs.library_launches,
-        plain.library_launches,
-    )
     torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-3)
     for got, wanted in zip(gradients, expected_gradients, strict=True):
         assert wanted is None or (got - wanted).norm() <= 2e-3 * wanted.norm()

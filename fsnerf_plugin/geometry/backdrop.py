@@ -39,7 +39,8 @@ def fit_backdrop(surface: Float[ndarray, "n 3"], views: Sequence[View]) -> Backd
     distances = np.linalg.norm(points - centre, axis=1)
     radius = max(1.1 * np.percentile(distances, 97), 2 * np.linalg.norm(cameras - centre, axis=1).max())
     thickness = PLANE_THICKNESS * np.linalg.norm(points - cameras[rng.integers(len(cameras), size=len(points))], axis=1)
-    planes, unexplained = [], np.ones(len(points), bool)
+    planes: list[Float[ndarray, "4"]] = []
+    unexplained = np.ones(len(points), bool)
     while len(planes) < MAX_PLANES and unexplained.mean() > MIN_SHARE_ON_PLANE:
         trials = _trial_planes(points[unexplained], centre, rng)
         heights = (trials[:, :3] @ points.T + trials[:, 3:]) / thickness

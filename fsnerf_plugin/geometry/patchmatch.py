@@ -5,6 +5,7 @@ A plane here is the inverse depth at its pixel, and the change in that with a st
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import cv2
 import numpy as np
@@ -128,12 +129,12 @@ def _weigh_taps(
     x: int,
     y: int,
     taps: Float[ndarray, "2 taps"],
-) -> float:
+) -> Any:
     """Each tap's weight, and its weighted difference from the window's mean. Returns the window's variance."""
     weights = sums = squares = np.float32(0)
     for tap in range(len(_TAPS)):
         row, column = np.uint64(y + REACH + int(_TAPS[tap, 1])), np.uint64(x + REACH + int(_TAPS[tap, 0]))
-        contrast = 0
+        contrast = np.int32(0)
         for channel in range(3):
             contrast += abs(
                 np.int32(rgb[row, column, channel]) - np.int32(rgb[np.uint64(y + REACH), np.uint64(x + REACH), channel])

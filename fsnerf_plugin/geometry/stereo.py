@@ -4,6 +4,7 @@ A first look at half size finds how the photos were exposed and how far things a
 run on evened photos. The sweep keeps outlines sharp and crosses blank areas, so it goes first where both are confirmed.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
@@ -46,7 +47,7 @@ class Stereo(NamedTuple):
 def stereo_depth(views: Sequence[View], landmarks: Float[ndarray, "n 3"], even_exposure: bool = True) -> Stereo:
     indices = spread_views(views, MAX_MAPS)
     pixels = min(MAX_PIXELS_PER_MAP, MAX_PIXELS / len(indices))
-    first_pixels = max(min(pixels, *(np.prod(views[index].size) for index in indices)) / 4, MIN_PIXELS_AT_FIRST)
+    first_pixels = max(min(pixels, *(math.prod(views[index].size) for index in indices)) / 4, MIN_PIXELS_AT_FIRST)
 
     def first_look(index: int) -> tuple[Planes, list[DepthMap]]:
         near, far = depths = depth_range(views[index], views, landmarks)

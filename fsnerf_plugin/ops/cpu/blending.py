@@ -116,7 +116,7 @@ def _draw_pairs_backward(
     """The pairs' visits are in the list."""
     visit = 0
     for pair in range(np.uint64(first), np.uint64(end)):
-        later = np.uint64(min(np.int64(pair) + 16, len(bins.gaussians) - 1))
+        later = np.uint64(min(int(np.int64(pair)) + 16, len(bins.gaussians) - 1))
         prefetch(bins.records, np.int64(bins.gaussians[later]) * RECORD_SIZE)
         prefetch(g_pairs, np.int64(bins.numbers[later]) * GRADIENT_SIZE)
         blocks, row = bins.blocks[pair], np.int64(bins.numbers[pair]) * GRADIENT_SIZE

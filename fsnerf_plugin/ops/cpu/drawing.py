@@ -99,9 +99,9 @@ def _draw(
                 run_layers(features[start:], layers, min(_SAMPLES_PER_PRODUCT, count - start), hidden, raw[start:])
             _shade(wave, count, raw, view_dependence)
             for row in range(count):
-                light, at = lights[rays[row]], np.int64(rays[row]) * 4
+                light, own = lights[rays[row]], np.int64(rays[row]) * 4
                 lights[rays[row]] = after = light * raw[row, 4]
-                store(sums, at, load4(sums, at) + load4(raw, row * HEAD_WIDTH) * (light - after))
+                store(sums, own, load4(sums, own) + load4(raw, row * HEAD_WIDTH) * (light - after))
 
 
 @torch.no_grad()

@@ -96,14 +96,14 @@ def _steps_in_depth(
             colors[at, 0], colors[at, 1], colors[at, 2] = photo[y, x, 0], photo[y, x, 1], photo[y, x, 2]
     sums, steps = full(0.0), np.zeros(count, np.float32)
     for gap in (1, line):
-        for at in range(0, count, LANES):
-            (r, g, b), (next_r, next_g, next_b) = columns3(colors, at), columns3(colors, at + gap)
+        for first in range(0, count, LANES):
+            (r, g, b), (next_r, next_g, next_b) = columns3(colors, first), columns3(colors, first + gap)
             likeness = exp((abs(r - next_r) + abs(g - next_g) + abs(b - next_b)) * (-1 / (3 * color_edge)))
-            likeness *= column(weights, at) * column(weights, at + gap)
-            step = _log(column(depths, at + gap) / column(depths, at))
+            likeness *= column(weights, first) * column(weights, first + gap)
+            step = _log(column(depths, first + gap) / column(depths, first))
             size = 1.0 + abs(step) * (1 / depth_edge)
             sums += likeness * _log(size)
-            put(steps, at, where(step > 0.0, likeness, where(step < 0.0, -likeness, 0.0)) / size)
+            put(steps, first, where(step > 0.0, likeness, where(step < 0.0, -likeness, 0.0)) / size)
         slopes[gap : gap + count] += steps
         slopes[:count] -= steps
     for row in range(rows):

@@ -21,7 +21,7 @@ def _shuffled(builder: Any, first: Any, second: Any, lanes: Sequence[int]) -> An
 
 def _picked(builder: Any, vectors: Sequence[Any], places: Sequence[int]) -> Any:
     """The floats at these places in two or more vectors laid end to end."""
-    result = _shuffled(builder, *vectors[:2], [place if place < 2 * LANES else 0 for place in places])
+    result = _shuffled(builder, vectors[0], vectors[1], [place if place < 2 * LANES else 0 for place in places])
     for index, vector in enumerate(vectors[2:], 2):
         lanes = [LANES + place % LANES if place // LANES == index else lane for lane, place in enumerate(places)]
         result = _shuffled(builder, result, vector, lanes)
@@ -108,4 +108,4 @@ def totals(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     for _ in range(LANES.bit_length() - 1):
         pairs = zip(vectors[::2], [*vectors[1::2], zeros])
         vectors = [builder.fadd(*_to_columns(builder, list(pair))) for pair in pairs]
-    return _shuffled(builder, *[*vectors, zeros][:2], range(16))
+    return _shuffled(builder, vectors[0], [*vectors, zeros][1], range(16))

@@ -240,7 +240,10 @@ def test_a_turntable_before_a_still_background_is_named(tmp_path, out, pictures,
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_ends_it_with_one_line_and_leaves_nothing(photos, out, tmp_path, monkeypatch, capfd, number):
+def test_a_signal_ends_it_with_one_line_and_leaves_nothing(photos, out, tmp_path, monkeypatch, capfd, request, number):
+    # A shell starts its background jobs deaf to Ctrl-C.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     scratch = tmp_path / "scratch"
     scratch.mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))

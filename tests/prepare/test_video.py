@@ -116,7 +116,8 @@ def test_a_frame_is_turned_as_its_tag_says(tmp_path, quarters, mirrored):
 def test_hdr_comes_out_in_the_colours_that_went_in(tmp_path):
     colours = np.array([[190, 40, 40], [40, 160, 60], [50, 70, 190], [118, 118, 118]], np.uint8)
     picture = np.repeat(np.repeat(colours[:, None], 32, axis=0), 64, axis=1)
-    write_phone_video(tmp_path / "hdr.mov", [(0, picture)], hdr=True)
+    # With a single frame, x265 at times gives a timestamp that MOV cannot hold.
+    write_phone_video(tmp_path / "hdr.mov", [(100 * index, picture) for index in range(5)], hdr=True)
     assert first_picture(tmp_path / "hdr.mov")[16::32, 32] == pytest.approx(colours, abs=4)
 
 

@@ -33,8 +33,6 @@ from fsnerf_plugin.scene.strengths import Strengths, few_view_strength
 
 # Stereo fattens thin things, so its pull falls to this share of itself by the end.
 FINAL_DEPTH_PULL = 0.0005
-# A walk around a subject needs this many photos before each surface is in as many as a scene seen from one side.
-PHOTOS_WITH_FULL_DEPTH_LOSS = 12
 # A shorter run lets go no sooner: its surfaces would still be haze.
 MIN_STEPS_TO_FADE = 1000
 # A hull has no stereo to say where its surface is, and decay clears what the photos do not keep asking for.
@@ -72,7 +70,7 @@ class FsnerfModelConfig(SceneModelConfig):
     eval_num_rays_per_chunk: int = 32768
     """Rays marched at a time in a picture."""
     depth_weight: float = 0.15
-    """The pull towards stereo depth at the start of a run. Less later, and with more than 12 photos."""
+    """The pull towards stereo depth at the start of a three-photo run. Less later, and with more photos."""
     frequency_mask_end: float = 0.0
     """As in FreeNeRF, open the hash levels from coarse to fine over this share of the run. 0 opens all at once."""
     occlusion_weight: float = 0.0
@@ -119,8 +117,7 @@ class FsnerfModel(SceneModel):
     def start_from(self, geometry: Geometry) -> None:
         super().start_from(geometry)
         few_views, in_hull = few_view_strength(len(geometry.views)), geometry.hull is not None
-        depth = min(1.0, PHOTOS_WITH_FULL_DEPTH_LOSS / len(geometry.views))
-        self.strengths.choose(depth=depth, weight_decay=1 + EXTRA_DECAY_IN_HULL * few_views * in_hull)
+        self.strengths.choose(depth=few_views, weight_decay=1 + EXTRA_DECAY_IN_HULL * few_views * in_hull)
         self.frame.fit(geometry)
         self.step_divisor.fill_(FINER_STEPS_IN_HULL if self.frame.bounded else 1)
         self.field.set_finest_resolution(self.frame.finest_resolution(geometry))

@@ -24,7 +24,7 @@ FIGURINE: Surfaces = [
 SIZE = 1.2
 """Its longest side, which is its height."""
 _BLANK = Paint((0.85, 0.85, 0.8), (0.85, 0.85, 0.8), 0.02)
-_HALL: Surfaces = [
+HALL: Surfaces = [
     (Block((0, 0, -0.1), (1.3, 1.3, 0.1)), Paint((0.52, 0.36, 0.24), (0.98, 0.90, 0.74), 9)),
     (Block((0, 0, -2.5), (30, 30, 1)), Paint((0.25, 0.25, 0.3), (0.8, 0.8, 0.75), 1.6)),
     (Block((0, 8, 0), (30, 1, 30)), Paint((0.1, 0.3, 0.5), (0.8, 0.9, 0.9), 1)),
@@ -51,7 +51,7 @@ def write_figurine_capture(folder: Path, count: int = 24, width: int = 640) -> P
     frames, height = [], width * 3 // 4
     for index, pose in enumerate(poses_around(count)):
         frames.append({"file_path": f"images/{index:02d}.png", "transform_matrix": pose.tolist()})
-        Image.fromarray(demo_photo(pose, width, height, _HALL, FIGURINE)).save(folder / frames[-1]["file_path"])
+        Image.fromarray(demo_photo(pose, width, height, HALL, FIGURINE)).save(folder / frames[-1]["file_path"])
     camera = {"fl_x": demo_focal_length(width), "w": width, "h": height}
     (folder / "transforms.json").write_text(json.dumps(camera | {"frames": frames}))
     return folder

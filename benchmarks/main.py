@@ -92,6 +92,20 @@ def poses(scenes: Path, json: Path, work: Path = WORK) -> None:
     print(json.read_text())
 
 
+def mesh(json: Path, scenes: Path | None = None, only: str = "", work: Path = WORK) -> None:
+    """Train, export the subject as a mesh, and compare that with the true surface. Results are added to the JSON file.
+
+    Args:
+        json: Where the results go.
+        scenes: The folder of captures, for temple and buddha. Without it, only the generated figurine is used.
+        only: A regular expression for the names of the runs to make, such as figurine/fsnerf-splat.
+        work: Where runs and meshes go. A run that is there already is used again.
+    """
+    from benchmarks import mesh
+
+    _add(json, mesh.parts(scenes, work.absolute() / "mesh", only))
+
+
 def _add(path: Path, parts: Iterable[dict]) -> None:
     results = json_format.loads(path.read_text()) if path.exists() else {}
     for part in parts:
@@ -108,5 +122,5 @@ def _write(path: Path, results: dict) -> None:
 
 
 if __name__ == "__main__":
-    commands = {command.__name__: command for command in (quality, speed, endurance, poses)}
+    commands = {command.__name__: command for command in (quality, speed, endurance, poses, mesh)}
     tyro.extras.subcommand_cli_from_dict(commands, prog="scripts/benchmark")

@@ -159,11 +159,11 @@ def demo_photo(
 
 
 def demo_depth(
-    pose: Float[ndarray, "4 4"], width: int, height: int, room: Surfaces = _ROOM
+    pose: Float[ndarray, "4 4"], width: int, height: int, room: Surfaces = _ROOM, objects: Surfaces = _OBJECTS
 ) -> Float[ndarray, "height width"]:
     """True camera z at each pixel's centre, in the capture's units: multiply by `dataparser_scale` for a run's."""
     local = _pixel_directions(width, height)
-    distances = np.min([shape.distance(pose[:3, 3:], pose[:3, :3] @ local) for shape, _ in _OBJECTS + room], axis=0)
+    distances = np.min([shape.distance(pose[:3, 3:], pose[:3, :3] @ local) for shape, _ in objects + room], axis=0)
     return (distances * -local[2]).reshape(height, width).astype(np.float32)
 
 

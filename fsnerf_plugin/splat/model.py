@@ -302,6 +302,6 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
 
     def get_outputs_for_camera_ray_bundle(self, camera_ray_bundle: Any) -> NoReturn:
         raise FsnerfError(
-            "fsnerf-splat draws whole pictures, and this command needs single rays. Export splats with "
-            "`ns-export gaussian-splat`; for a mesh or a point cloud, train with `ns-train fsnerf`."
+            "fsnerf-splat draws whole pictures, and this command needs single rays. For a mesh, use "
+            "`fsnerf export RUN scene.glb`; for splats, `fsnerf export RUN scene.ply` or `ns-export gaussian-splat`."
         )

@@ -122,7 +122,7 @@ def test_the_nerfs_normals_point_up_from_the_floor(trained, tmp_path):
 
 @pytest.mark.parametrize("kind", [exporter.ExportPointCloud, exporter.ExportPoissonMesh, exporter.ExportTSDFMesh])
 def test_splats_answer_other_exports_with_the_one_to_use(trained, tmp_path, kind):
-    with pytest.raises(FsnerfError, match="ns-export gaussian-splat"):
+    with pytest.raises(FsnerfError, match=r"fsnerf export RUN scene\.glb.*ns-export gaussian-splat"):
         kind(trained("fsnerf-splat") / "config.yml", tmp_path).main()
 
 

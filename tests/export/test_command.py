@@ -38,7 +38,17 @@ def test_the_real_command_opens_a_moved_run_of_an_older_format_and_prints_only_i
     ("arguments", "message"),
     [
         ("a.obj", "End it in one of .html, .mp4, .spz, .ply"),
-        ("a.html --frame capture", "--frame is for .spz and .ply, not .html"),
+        ("a.html --frame capture", "--frame is for .spz, .ply, .glb, .stl, not .html"),
+        ("a.spz --faces 500", "--faces is for .glb, .stl, not .spz"),
+        ("a.glb --faces 3", "--faces is 3. Give 100 or more"),
+        ("a.stl --size -1", "--size is -1"),
+        ("a.stl --size 80 --frame capture", "Give one of them"),
+        ("a.spz --box 0 0 0 1 1", "6 or 9 numbers"),
+        ("a.spz --box 0 0 0 1 -1 1", "scales above 0"),
+        ("a.spz --box 0 0 -90 1 1 1", "no Gaussian lies inside --box"),
+        ("a.stl --box 0 0 -90 1 1 1 --subject", "no surface inside --box"),
+        ("a.html --subject", "the photos circle nothing"),
+        ("a.glb --subject", "the photos circle nothing"),
         ("a.ply --seconds 3", "--seconds is for .mp4, not .ply"),
         ("a.mp4 --seconds 0", "--seconds is 0. Give 1 to 600"),
         ("a.html --max-megabytes nan", "--max-megabytes is nan"),
@@ -56,7 +66,7 @@ def test_a_bad_request_names_its_cure_and_writes_nothing(run, tmp_path, monkeypa
 
 @pytest.mark.parametrize("name", ["a.ply", "a.spz", "a.html"])
 def test_a_nerf_says_what_to_use_in_one_line(stored, tmp_path, name):
-    with pytest.raises(FsnerfError, match=r"^.*Export an \.mp4, or train with `ns-train fsnerf-splat`\.$"):
+    with pytest.raises(FsnerfError, match=r"^.*Export an \.mp4, a \.glb or an \.stl, or train with `ns-train fsnerf-splat`\.$"):
         fsnerf_export(stored / "runs" / "fsnerf" / "stored", tmp_path / name)
 
 

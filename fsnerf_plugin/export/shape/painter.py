@@ -107,7 +107,7 @@ def _shown(
 
 
 def _gains(colors: Float[ndarray, "photos n 3"], weights: Float[ndarray, "photos n 1"]) -> Float[ndarray, "photos 1 3"]:
-    """Each photo's exposure and white balance, from the points that it shares with others. Their geometric mean is 1."""
+    """Each photo's exposure and white balance, from points that others show too. Their geometric mean is 1."""
     gains, slack = np.ones((len(colors), 1, 3)), 0.1 * weights.max() + 1e-30
     for _ in range(20):
         means = (colors / gains * weights).sum(axis=0) / weights.sum(axis=0).clip(min=1e-30)

@@ -149,9 +149,9 @@ def _ground(
     normals = np.cross(second - first, third - first)
     normals *= (np.sign(normals[:, 2]) / (np.linalg.norm(normals, axis=1) + 1e-30))[:, None]
     planes = np.column_stack([normals, -(normals * first).sum(axis=1)])[normals[:, 2] > np.cos(_STEEPEST_GROUND)]
-    above = np.array([focus + [0, 0, thickness], *(view.position for view in views)])
+    above = np.array([focus, *(view.position for view in views)])
     clearances = planes[:, :3] @ above.T + planes[:, 3:]
-    planes = planes[(clearances[:, 0] > -3 * thickness) & ((clearances[:, 1:] > 0).mean(axis=1) > 0.7)]
+    planes = planes[(clearances[:, 0] > -4 * thickness) & ((clearances[:, 1:] > 0).mean(axis=1) > 0.7)]
     if not len(planes):
         return None
     heights = planes[:, :3] @ sample.T + planes[:, 3:]

@@ -124,7 +124,7 @@ def _smoothed_away_from(field: Volume, surface: Float[ndarray, "n 3"]) -> Volume
 
 
 def _stood_on(field: Volume, level: float, clearance: float, beside: Bool[ndarray, "x y"]) -> Volume:
-    """Without the ground, which is at layer `level`. From the lowest layer that is clear of it, the subject goes straight down."""
+    """Without the ground at layer `level`. The subject goes straight down from the lowest layer that has none."""
     top = int(np.clip(level + clearance, 0, field.shape[2] - 1))
     has_ground = (field[:, :, :top][beside] < 0).mean(axis=0) > 0.03
     lowest = min(max([int(level), *np.flatnonzero(has_ground)]) + 2, top)

@@ -4,7 +4,7 @@ import contextlib
 import shlex
 import signal
 import threading
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from nerfstudio.engine.optimizers import Optimizers
@@ -15,18 +15,23 @@ from nerfstudio.viewer.render_state_machine import RenderStateMachine
 from fsnerf_plugin.console import say, warn
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.scene.schedule import Progress
-from fsnerf_plugin.training import checkpoints, record
+from fsnerf_plugin.training import checkpoints, record, stock_parsers
 from fsnerf_plugin.training.device import choose_device
-from fsnerf_plugin.training.health import Fault, Health, all_finite, find_fault
-from fsnerf_plugin.training.memory import reuse_freed_memory
+from fsnerf_plugin.training.health import Fault, Health, all_finite, examine
+from fsnerf_plugin.training.memory import explaining_lack_of_memory, release_freed_memory, reuse_freed_memory
 from fsnerf_plugin.training.migrations import RECORD
 from fsnerf_plugin.training.pipeline import FsnerfPipeline
+from fsnerf_plugin.training.ranks import RankLostError, Ranks
 from fsnerf_plugin.training.run_flags import RunFlags
+from fsnerf_plugin.training.signals import StopRequest
+from fsnerf_plugin.training.stock_commands import is_in_ns_train
+from fsnerf_plugin.training.time_left import show_time_left
 from fsnerf_plugin.training.verdict import verdict_callback
 
 # After this many bad steps in a row, the model is not fit to replace a checkpoint.
 _SUSPECT_STREAK = 10
 _SECONDS_FOR_LAST_FRAME = 30
+_STEPS_BETWEEN_RELEASES = 100
 
 
 class FsnerfTrainer(Trainer):
@@ -45,11 +50,12 @@ class FsnerfTrainer(Trainer):
         config.machine.device_type = requested
         if world_size > 1 and self.device != "cpu":
             torch.cuda.set_device(self.device)
-        self.health = Health()
+        self.health, self.ranks = Health(), Ranks(world_size)
         self._resumed: checkpoints.Checkpoint | None = None
         self._fault: Fault | None = None
-        self._interrupted = False
-        self._restore_interrupt = lambda: None
+        self._stop = StopRequest(self._stop_after_this_step)
+        self._mid_step = False
+        self._saved_step = -1
 
     def setup(self, test_mode: Literal["test", "val", "inference"] = "val") -> None:
         reuse_freed_memory()
@@ -57,12 +63,21 @@ class FsnerfTrainer(Trainer):
             self._resumed = checkpoints.read_checkpoint(path, self.config.pipeline.model._target)
             record.adopt_views(self.config.pipeline.datamanager.dataparser, self._resumed["pipeline"][RECORD])
             record.adopt_flags(self.config, self._resumed["flags"])
+            stock_parsers.leave_out_points(self.config.pipeline.datamanager.dataparser)
             self._start_step = self._resumed["step"] + 1
             if self._start_step >= (self.config.max_num_iterations or 0):
                 raise FsnerfError(f"{path} has done {self._start_step} steps. Give a larger --max-num-iterations.")
         self._last_step = self._start_step - 1
         self.config.pipeline.quality = self.config.quality
-        super().setup(test_mode)
+        try:
+            with explaining_lack_of_memory("starting the run", self.config.pipeline.model._target.method_name):
+                super().setup(test_mode)
+        except KeyboardInterrupt:
+            if not is_in_ns_train():
+                raise
+            # nerfstudio would print a traceback, and report success.
+            say("interrupted before the first step")
+            raise SystemExit(128 + signal.SIGINT) from None
 
     def setup_optimizers(self) -> Optimizers:
         """The model gets its parameters here, before the optimisers and the viewer take hold of them."""
@@ -78,8 +93,8 @@ class FsnerfTrainer(Trainer):
             pipeline.load_pipeline(self._resumed["pipeline"], self._resumed["step"])
         self.total_steps = config.max_num_iterations = config.max_num_iterations or pipeline.default_steps()
         pipeline.model.begin_step(Progress(max(self._last_step, 0), self.total_steps))
-        if self.world_size > 1:
-            pipeline.share_between_devices()
+        self.ranks.start_alike(pipeline.model)
+        self.step_costs = pipeline.step_costs(self.total_steps)
         record.adopt_views(config.pipeline.datamanager.dataparser, pipeline.record())
         check_main_thread(type(config).store)(config)
         where = f"the CPU (threads: {torch.get_num_threads()})" if self.device == "cpu" else self.device
@@ -97,33 +112,44 @@ class FsnerfTrainer(Trainer):
 
     def train_iteration(self, step: int) -> TRAIN_INTERATION_OUTPUT:
         model, progress = self.pipeline.model, Progress(step, self.total_steps)
-        self._seed(step)
+        self._mid_step = True
+        self._seed(step, self.ranks.own)
         model.begin_step(progress)
         self.optimizers.zero_grad_all()
         outputs, losses, metrics = self.pipeline.get_train_loss_dict(step)
         loss = torch.stack(list(losses.values())).sum()
         loss.backward()
-        self._fault = find_fault(loss, model.parameters(), model.saw_nothing(outputs), self.world_size > 1)
+        # All ranks step, skip or stop together.
+        flags = *examine(loss, model.parameters(), model.amount_seen(outputs)), bool(self._stop.signal)
+        broken, saw_something, interrupted = self.ranks.roll_call(*flags)
+        self._fault = "not finite" if broken else None if saw_something else "empty"
+        if interrupted:
+            self._stop.signal = self._stop.signal or signal.SIGINT
+        model.learn_exposure(outputs, outputs["batch"])
         # Even with gradients of zero, Adam's momentum would move the parameters.
         if self._fault is None:
+            self.ranks.sum_gradients(model.parameters())
             for name, optimizer in self.optimizers.optimizers.items():
                 flags, group = self.config.optimizers[name]["optimizer"], optimizer.param_groups[0]
                 group["lr"] = flags.lr_at(progress.fraction) * model.learning_rate_unit(name)
                 group["weight_decay"] = flags.weight_decay * model.weight_decay_factor()
             self.optimizers.optimizer_step_all()
+        if self.ranks.several:
+            self._seed(step, -1)  # densification draws random numbers, and must draw the same on all ranks
         model.end_step(outputs, self.optimizers, applied=self._fault is None)
-        self._last_step = step
+        self._last_step, self._mid_step = step, False
+        if step % _STEPS_BETWEEN_RELEASES == 0:
+            release_freed_memory()
         self.health.note(step, self._fault)
         if self.health.streak >= min(self.config.max_bad_steps, max(self.total_steps, _SUSPECT_STREAK)):
             raise self._stalled()
-        if step + 1 >= self.total_steps or self._interrupted:
+        if step + 1 >= self.total_steps or interrupted:
             self.stop_training = True
         metrics["skipped_steps"] = sum(self.health.skipped.values())
         return loss.detach(), {name: value.detach() for name, value in losses.items()}, metrics
 
-    def _seed(self, step: int) -> None:
+    def _seed(self, step: int, rank: int) -> None:
         """A step's randomness depends on nothing that came before it: not on a viewer, nor on an interruption."""
-        rank = torch.distributed.get_rank() if self.world_size > 1 else 0
         seed = hash((self.config.machine.seed, rank, step)) % 2**32
         torch.default_generator.manual_seed(seed)
         if self.device != "cpu":
@@ -133,15 +159,13 @@ class FsnerfTrainer(Trainer):
         cause = self.pipeline.model.empty_step_advice
         if self._fault != "empty":
             cause = "the loss or its gradient is not finite. Lower the learning rates, --optimizers.*.optimizer.lr"
-        steps = checkpoints.saved_steps(self.checkpoint_dir)
-        kept = (
-            f" The last good checkpoint is {checkpoints.checkpoint_path(self.checkpoint_dir, steps[-1])}."
-            if steps
-            else ""
-        )
-        return FsnerfError(
-            f"{self.health.streak} steps in a row, up to step {self._last_step}, were skipped: {cause}.{kept}"
-        )
+        skipped = f"{self.health.streak} steps in a row, up to step {self._last_step}, were skipped"
+        return FsnerfError(f"{skipped}: {cause}.{self._what_is_kept()}")
+
+    def _what_is_kept(self) -> str:
+        if not (steps := checkpoints.saved_steps(self.checkpoint_dir)):
+            return ""
+        return f" The last good checkpoint is {checkpoints.checkpoint_path(self.checkpoint_dir, steps[-1])}."
 
     def _fit_to_save(self) -> bool:
         return self.health.streak < _SUSPECT_STREAK and all_finite(self.pipeline.model.parameters())
@@ -159,19 +183,34 @@ class FsnerfTrainer(Trainer):
         }
         path = checkpoints.checkpoint_path(self.checkpoint_dir, self._last_step)
         checkpoints.write_whole(path, lambda file: torch.save(checkpoint, file), self.base_dir)
+        self._saved_step = self._last_step
         if self.config.save_only_latest_checkpoint:
             for older in set(checkpoints.saved_steps(self.checkpoint_dir)) - {self._last_step}:
                 checkpoints.checkpoint_path(self.checkpoint_dir, older).unlink()
 
     def train(self) -> None:
-        if threading.current_thread() is threading.main_thread():
-            previous = signal.signal(signal.SIGINT, self._on_interrupt)
-            self._restore_interrupt = lambda: signal.signal(signal.SIGINT, previous)  # type: ignore[assignment]
+        self._stop.listen()
         try:
-            super().train()
+            with explaining_lack_of_memory("training", self.pipeline.model.method_name, self._what_is_kept):
+                super().train()
+            self.ranks.part()
+        except RankLostError:
+            self.save_checkpoint(self._last_step)
+            raise
+        except (OSError, SystemExit) as ending:
+            # Once the terminal or a pipe is closed, the next line that is printed ends the loop.
+            if not (isinstance(ending, FsnerfError) or self._mid_step or self._saved_step == self._last_step):
+                self.save_checkpoint(self._last_step)
+            raise
         finally:
-            self._restore_interrupt()
+            self._stop.release()
             self._stop_drawing()
+
+    @check_main_thread
+    def _update_viewer_state(self, step: int) -> None:
+        """The loop calls this just after it has worked out the time left, as if all steps took equally long."""
+        show_time_left(self.step_costs, step, self._start_step)
+        super()._update_viewer_state(step)
 
     def _stop_drawing(self) -> None:
         """A viewer's thread that is inside torch when Python exits aborts the process."""
@@ -180,21 +219,22 @@ class FsnerfTrainer(Trainer):
                 thread.running, thread.interrupt_render_flag = False, True
                 thread.join(_SECONDS_FOR_LAST_FRAME)
 
-    def _on_interrupt(self, *_: Any) -> None:
-        """Finish the step and save. A second Ctrl-C stops at once."""
-        self._interrupted = self.stop_training = True
-        self._restore_interrupt()
+    def _stop_after_this_step(self) -> None:
+        if self.ranks.several:
+            self.training_state = "training"  # the others hear of it in a step
+        else:
+            self.stop_training = True
 
     def _after_train(self) -> None:
-        self._restore_interrupt()
         if not self._fit_to_save():
             raise self._stalled()
-        if self._interrupted:
+        if self._stop.signal:
             self.save_checkpoint(self._last_step)
-            if self._last_step >= 0:
+            if self._last_step >= 0 and self.ranks.own == 0:
                 resume = f"--load-dir {shlex.quote(str(self.checkpoint_dir))}"
                 say(f"saved step {self._last_step:,}. To carry on, add {resume} after the method's name.")
-            raise SystemExit(130)
+            self.ranks.part()
+            raise SystemExit(128 + self._stop.signal)
         if any(self.health.skipped.values()):
             warn("steps skipped: " + ", ".join(f"{count} {fault}" for fault, count in self.health.skipped.items()))
         self.callbacks.append(verdict_callback(self.pipeline, self.base_dir, self.train_lock))
@@ -202,5 +242,7 @@ class FsnerfTrainer(Trainer):
 
     def _train_complete_viewer(self) -> None:
         """Ctrl-C is the usual way out of the open viewer, and no cause for a traceback."""
-        with contextlib.suppress(KeyboardInterrupt):
-            super()._train_complete_viewer()
+        self._stop.release()
+        if not self._stop.signal:
+            with contextlib.suppress(KeyboardInterrupt):
+                super()._train_complete_viewer()

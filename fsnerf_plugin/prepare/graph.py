@@ -1,0 +1,113 @@
+"""The photos' features, and the matches between them that some pair of cameras can explain."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+from jaxtyping import Float
+from PIL import Image
+
+from fsnerf_plugin.console import progress
+from fsnerf_plugin.prepare.epipolar import Chosen, Places, explained
+from fsnerf_plugin.prepare.features import Grey, find_features, with_tilted_copies
+from fsnerf_plugin.prepare.matching import SpotPairs, find_twins, match_spots
+from fsnerf_plugin.prepare.pairs import Pair, choose_pairs, measure_likeness, most_alike, ordered
+from fsnerf_plugin.prepare.photos import StagedPhoto
+from fsnerf_plugin.prepare.repeats import find_repeats
+
+_STILL_PIXELS = 1.0
+_GRID = 8
+# As shares of that grid's cells: more than a date stamp or a logo covers, and more than a rug does.
+_STILL_BACKGROUND, _WHOLE_VIEW = 0.25, 0.7
+_MORE_PARTNERS, _TILTED_PARTNERS, _FEWEST_TILTED_PAIRS = 16, 4, 24
+# Tilted copies add nothing to a pair that has this many.
+_PLENTY = 400
+
+
+class MatchGraph:
+    """Photos are known by their place in the list."""
+
+    def __init__(self, photos: Sequence[StagedPhoto]) -> None:
+        self.photos = photos
+        self.features, self._twins = [], []
+        for photo in progress(range(len(photos)), "finding features"):
+            self.features.append(find_features(self._grey(photo)))
+            self._twins.append(find_twins(self.features[photo]))
+        self.matches: dict[Pair, SpotPairs] = {}
+        """For each pair that was tried."""
+        self.on_patterns: set[Pair] = set()
+        """The pairs that are linked by nothing but a repeating pattern, and so count as not linked."""
+        self._alike: dict[Pair, SpotPairs] = {}
+        self._still: dict[Pair, bool] = {}
+        self._likeness = measure_likeness(self.features)
+        pairs = choose_pairs(self._likeness)
+        self._match(pairs, f"matching {len(pairs)} pairs")
+
+    def shared(self, first: int, second: int) -> int:
+        return len(self.matches.get(ordered(first, second), ()))
+
+    def places(self, pair: Pair, matches: SpotPairs | None = None) -> Places:
+        matches = self.matches[pair] if matches is None else matches
+        return np.stack([self.features[photo].spots[spots] for photo, spots in zip(pair, matches.T)])
+
+    @property
+    def has_still_background(self) -> bool:
+        """As when the subject turns before a camera that stands still."""
+        return len(self._still) > 1 and 2 * sum(self._still.values()) > len(self._still)
+
+    def try_harder(self, left_over: Collection[int]) -> bool:
+        """Give these photos more partners, and match them through tilted copies. True if that found anything."""
+        before = sum(map(len, self.matches.values()))
+        alike = {photo: most_alike(self._likeness, photo) for photo in left_over}
+        more = {ordered(photo, other) for photo in left_over for other in alike[photo][:_MORE_PARTNERS]}
+        self._match(sorted(more - self.matches.keys()), "trying more pairs")
+
+        ranks: dict[Pair, int] = {}
+        for photo in left_over:
+            partners = [other for other in alike[photo] if self.shared(photo, other) < _PLENTY]
+            partners.sort(key=lambda other: -self.shared(photo, other))
+            for rank, other in enumerate(partners[:_TILTED_PARTNERS]):
+                ranks[ordered(photo, other)] = min(rank, ranks.get(ordered(photo, other), rank))
+        pairs = sorted(ranks, key=ranks.__getitem__)[: max(_FEWEST_TILTED_PAIRS, len(self.photos))]
+        for photo in progress(sorted({photo for pair in pairs for photo in pair}), "looking again, at tilted copies"):
+            self.features[photo] = with_tilted_copies(self.features[photo], self._grey(photo))
+        self._match(pairs, f"matching {len(pairs)} pairs again")
+        return sum(map(len, self.matches.values())) > before
+
+    def _grey(self, photo: int) -> Grey:
+        with Image.open(self.photos[photo].small) as image:
+            return np.asarray(image.convert("L"))
+
+    def _match(self, pairs: Sequence[Pair], description: str) -> None:
+        if not pairs:
+            return
+        for pair in progress(pairs, description):
+            matches = match_spots(self.features[pair[0]], self.features[pair[1]])
+            here, there = self.places(pair, matches)
+            # What stays in place is a stamp, dirt on the lens or a turntable's background, and would pin the cameras.
+            moves = np.linalg.norm(here - there, axis=1) > _STILL_PIXELS
+            self._still[pair] = self._cells(pair[0], here[~moves]) > _STILL_BACKGROUND * _GRID**2
+            self._alike[pair] = matches[moves]
+        repeats = find_repeats(self.features, self._twins, self._alike)
+        for pair in pairs:
+            matches = self._alike[pair]
+            verified = self._verified(pair, repeats[pair[0]][matches[:, 0]] | repeats[pair[1]][matches[:, 1]])
+            if len(verified) >= self.shared(*pair):
+                self.matches[pair] = verified
+
+    def _verified(self, pair: Pair, on_pattern: Chosen) -> SpotPairs:
+        matches = self._alike[pair]
+        places = self.places(pair, matches)
+        chosen = explained(places, on_pattern)
+        if chosen.any() or not on_pattern.any():
+            return matches[chosen]
+        # Where the pattern is all there is, and the photos match all over, nothing speaks against the match.
+        chosen = explained(places, np.zeros_like(on_pattern))
+        for photo, matched in zip(pair, places[:, chosen]):
+            with_detail = self._cells(photo, self.features[photo].spots)
+            if 0 < self._cells(photo, matched) < _WHOLE_VIEW * with_detail:
+                self.on_patterns.add(pair)
+                return matches[:0]
+        return matches[chosen]
+
+    def _cells(self, photo: int, places: Float[np.ndarray, "places 2"]) -> int:
+        return len(np.unique((places / self.photos[photo].small_size * _GRID).astype(int), axis=0))

@@ -66,7 +66,9 @@ def test_a_bad_request_names_its_cure_and_writes_nothing(run, tmp_path, monkeypa
 
 @pytest.mark.parametrize("name", ["a.ply", "a.spz", "a.html"])
 def test_a_nerf_says_what_to_use_in_one_line(stored, tmp_path, name):
-    with pytest.raises(FsnerfError, match=r"^.*Export an \.mp4, a \.glb or an \.stl, or train with `ns-train fsnerf-splat`\.$"):
+    with pytest.raises(
+        FsnerfError, match=r"^.*Export an \.mp4, a \.glb or an \.stl, or train with `ns-train fsnerf-splat`\.$"
+    ):
         fsnerf_export(stored / "runs" / "fsnerf" / "stored", tmp_path / name)
 
 

@@ -60,7 +60,9 @@ def sightings():
 def test_things_beside_the_subject_are_left_out_and_things_with_it_are_kept():
     pair = [(Ball((-0.35, 0, 0.4), 0.4), BLUE), (Block((0.5, 0, 0.3), (0.12, 0.12, 0.3)), BLUE)]
     points = find_region([sighting(pose, [*pair, (Ball((1.1, 1.1, 0.15), 0.15), BLUE)]) for pose in POSES]).points
-    np.testing.assert_allclose([points.min(axis=0)[:2], points.max(axis=0)[:2]], [(-0.75, -0.4), (0.62, 0.4)], atol=0.03)
+    np.testing.assert_allclose(
+        [points.min(axis=0)[:2], points.max(axis=0)[:2]], [(-0.75, -0.4), (0.62, 0.4)], atol=0.03
+    )
 
 
 def test_photos_of_one_side_of_an_empty_table_or_looking_outwards_have_no_subject(sightings):
@@ -76,7 +78,9 @@ def test_photos_of_one_side_of_an_empty_table_or_looking_outwards_have_no_subjec
 def test_masks_or_alpha_decide(sightings, kind):
     """These hold the head alone, which no other rule would part from the body."""
     masks = [outline(pose, figurine.FIGURINE[4:5]) for pose in POSES]
-    given = [changed(one, **{kind: mask if kind == "mask" else np.uint8(255) * mask}) for one, mask in zip(sightings, masks)]
+    given = [
+        changed(one, **{kind: mask if kind == "mask" else np.uint8(255) * mask}) for one, mask in zip(sightings, masks)
+    ]
     cut_out = with_outlines(given)
     mesh = closed_mesh(cut_out, find_region(cut_out))
     assert mesh.is_volume and mesh.bounds[0, 2] > 0.6

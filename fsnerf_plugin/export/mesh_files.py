@@ -53,10 +53,11 @@ def encode_glb(mesh: Mesh, texture: Texture, frame: FileFrame, name: str) -> byt
 
     def finish(tree: dict[str, Any]) -> None:
         tree["asset"]["generator"] = SIGNATURE
+        tree["meshes"][0]["name"] = tree["nodes"][-1]["name"] = name
         # The photos have the light in them already.
         tree["extensionsUsed"], tree["materials"][0]["extensions"] = [_UNLIT], {_UNLIT: {}}
 
-    return export_glb(trimesh.Scene({name: shape}), include_normals=True, tree_postprocessor=finish)
+    return export_glb(trimesh.Scene(shape), include_normals=True, tree_postprocessor=finish)
 
 
 def _in_frame(mesh: Mesh, frame: FileFrame) -> Mesh:

@@ -1,5 +1,6 @@
 """ns-train's loop inside another program: no viewer, one progress bar, and nothing left over for the next run."""
 
+import signal
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
@@ -8,7 +9,6 @@ from nerfstudio.engine.callbacks import TrainingCallback, TrainingCallbackLocati
 from nerfstudio.utils import writer
 
 from fsnerf_plugin.console import muted, progress
-from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.training.run_config import FsnerfTrainerConfig
 
 _STEPS_PER_SAVE = 250
@@ -33,7 +33,8 @@ def train_embedded(config: FsnerfTrainerConfig) -> None:
             try:
                 trainer.train()
             except SystemExit as ending:
-                if isinstance(ending, FsnerfError):
+                # An error stays one, and a signal such as SIGTERM still ends the program.
+                if ending.code != 128 + signal.SIGINT:
                     raise
                 raise KeyboardInterrupt from None
 

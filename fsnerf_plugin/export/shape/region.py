@@ -28,7 +28,7 @@ _STEEPEST_GROUND = np.radians(30)
 _GROUND_THICKNESS = 0.012
 _GROUND_TRIALS, _GROUND_POINTS = 1500, 4000
 _FEWEST_POINTS = 100
-_CURE = "Leave out --subject, or give a --box around what you want."
+_CURE = "Leave out --subject, or export with a --box around what you want."
 
 
 @dataclass(frozen=True, eq=False)

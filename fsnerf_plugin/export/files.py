@@ -17,8 +17,8 @@ from fsnerf_plugin.export.ply import encode_ply
 from fsnerf_plugin.export.run import FinishedRun
 from fsnerf_plugin.export.selection import contributions
 from fsnerf_plugin.export.shape.sightings import Track
+from fsnerf_plugin.export.showing import Showing, is_antialiased, showing_of
 from fsnerf_plugin.export.spz import encode_spz
-from fsnerf_plugin.export.staging import Stage, is_antialiased, stage_of
 from fsnerf_plugin.export.video import FRAMES_PER_SECOND, write_video
 from fsnerf_plugin.export.viewpoints import Viewpoint
 from fsnerf_plugin.ops.contracts import Splats
@@ -55,12 +55,12 @@ def export(run: FinishedRun, file: Path, options: ExportOptions | None = None, t
             f"{file} needs splats, and this run is a NeRF. Export an .mp4, a .glb or an .stl, or train with "
             "`ns-train fsnerf-splat`."
         )
-    stage = stage_of(run, options, track)
-    if suffix == ".mp4" or stage.splats is None:
-        return _export_video(stage, file, options, track)
+    showing = showing_of(run, options, track)
+    if suffix == ".mp4" or showing.splats is None:
+        return _export_video(showing, file, options, track)
     if suffix == ".html":
-        return _export_page(stage, stage.splats, file, options, track)
-    return _export_splats(run, stage.splats, file, options)
+        return _export_page(showing, showing.splats, file, options, track)
+    return _export_splats(run, showing.splats, file, options)
 
 
 def _require_open3d() -> None:
@@ -97,8 +97,8 @@ def _export_splats(run: FinishedRun, splats: Splats, file: Path, options: Export
     return Exported(file, f"{len(splats.means):,} Gaussians", (warning,) if is_ply and antialiased else ())
 
 
-def _export_page(stage: Stage, splats: Splats, file: Path, options: ExportOptions, track: Track) -> Exported:
-    run, tour, antialiased = stage.run, stage.tour, is_antialiased(stage.run)
+def _export_page(showing: Showing, splats: Splats, file: Path, options: ExportOptions, track: Track) -> Exported:
+    run, tour, antialiased = showing.run, showing.tour, is_antialiased(showing.run)
 
     def importance() -> Float[Tensor, " n"]:
         # Twice as wide as the photos, since a window shows what lies beyond their borders too.
@@ -106,8 +106,8 @@ def _export_page(stage: Stage, splats: Splats, file: Path, options: ExportOption
         views = track([*tour.viewpoints, *wide], "finding the Gaussians that show least")
         return contributions(splats, (to_pinhole(view.camera(), run.model.device) for view in views), antialiased)
 
-    still = stage.picture(_at_output_size(run, tour.viewpoints[tour.opening]).camera())
-    content = PageContent(options.title or run.name, splats, antialiased, stage.background, tour, still)
+    still = showing.picture(_at_output_size(run, tour.viewpoints[tour.opening]).camera())
+    content = PageContent(options.title or run.name, splats, antialiased, showing.background, tour, still)
     page, kept = fit_page(content, options.max_megabytes, importance)
     with written_whole(file) as unfinished:
         unfinished.write_bytes(page)
@@ -121,12 +121,12 @@ def _export_page(stage: Stage, splats: Splats, file: Path, options: ExportOption
     return Exported(file, f"{len(kept.means):,} Gaussians", (warning,) if lost else ())
 
 
-def _export_video(stage: Stage, file: Path, options: ExportOptions, track: Track) -> Exported:
-    run, tour = stage.run, stage.tour
+def _export_video(showing: Showing, file: Path, options: ExportOptions, track: Track) -> Exported:
+    run, tour = showing.run, showing.tour
     views = [_at_output_size(run, view) for view in loop_through(tour, round(options.seconds * FRAMES_PER_SECOND))]
     width, height = views[0].width, views[0].height
     with written_whole(file) as unfinished:
-        pictures = (stage.picture(view.camera()) for view in track(views, "drawing the video"))
+        pictures = (showing.picture(view.camera()) for view in track(views, "drawing the video"))
         write_video(unfinished, pictures, width, height)
     return Exported(file, f"a {'full turn' if tour.walks_around else 'sway'} at {width}x{height}")
 

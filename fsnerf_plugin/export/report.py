@@ -30,7 +30,7 @@ _THIN_TINT = (1.0, 0.2, 0.55)
 
 
 @dataclass(frozen=True)
-class Plan:
+class GroundPlan:
     """The square of ground that is shown from above, with +y at the top."""
 
     centre: Float[np.ndarray, "2"]
@@ -73,13 +73,13 @@ def write_report(run: FinishedRun, file: Path, warnings: Sequence[str] = ()) -> 
         unfinished.write_bytes(page.encode(errors="replace"))
 
 
-def _plan_around(views: Sequence[Viewpoint]) -> Plan:
+def _plan_around(views: Sequence[Viewpoint]) -> GroundPlan:
     places = np.array([place for view in views for place in (view.position, view.pivot)])[:, :2]
     low, high = places.min(axis=0), places.max(axis=0)
-    return Plan((low + high) / 2, max(1.2 * float((high - low).max()), views[0].distance))
+    return GroundPlan((low + high) / 2, max(1.2 * float((high - low).max()), views[0].distance))
 
 
-def _from_above(run: FinishedRun, tour: Tour, plan: Plan) -> UInt8[np.ndarray, "side side 3"]:
+def _from_above(run: FinishedRun, tour: Tour, plan: GroundPlan) -> UInt8[np.ndarray, "side side 3"]:
     """What the photos show, as dots. A render from up there would show the ceiling, or guesses."""
     dots = []
     for index in evenly_spread(len(tour.viewpoints), _PLAN_PHOTOS):

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from fsnerf_plugin.export.next_photos import suggest_photos
-from fsnerf_plugin.export.report import Plan, write_report
+from fsnerf_plugin.export.report import GroundPlan, write_report
 from fsnerf_plugin.export.viewpoints import Tour, Viewpoint
 from fsnerf_plugin.scene.coverage import Coverage
 
@@ -44,7 +44,7 @@ def test_the_report_shows_every_camera_and_names_stay_text(splat_run, tmp_path, 
 
 
 def test_the_plan_has_x_to_the_right_and_y_at_the_top():
-    plan = Plan(np.zeros(2), 12)
+    plan = GroundPlan(np.zeros(2), 12)
     assert plan.mark(looking(0)) == {"x": 200, "y": 300, "degrees": 0}
     assert plan.mark(looking(90)) == {"x": 100, "y": 200, "degrees": 90}
 

@@ -30,7 +30,7 @@ _BACKDROP = [0.13, 0.13, 0.14]
 
 
 @dataclass(frozen=True)
-class Stage:
+class Showing:
     run: FinishedRun
     picture: Callable[[Cameras], Picture]
     background: list[float]
@@ -53,14 +53,14 @@ def is_antialiased(run: FinishedRun) -> bool:
     return run.model.config.rasterize_mode == "antialiased"
 
 
-def stage_of(run: FinishedRun, options: ExportOptions, track: Track) -> Stage:
+def showing_of(run: FinishedRun, options: ExportOptions, track: Track) -> Showing:
     model, splats = run.model, None
     if model.method_name == "fsnerf-splat":
         splats = drawable(activated(model.all_gaussians()))
         if len(splats.means) == 0:
             raise FsnerfError("every Gaussian of this run has faded, so there is nothing to export. Train a new run.")
     if options.box is None and not options.subject:
-        return Stage(run, run.picture, model.background().tolist(), splats)
+        return Showing(run, run.picture, model.background().tolist(), splats)
     # A colour that the run was given stays, and so does the white behind photos with transparency.
     is_chosen = model.config.background_color != "auto" or bool((model.background() == 1).all())
     background = model.background().tolist() if is_chosen else _BACKDROP
@@ -74,21 +74,21 @@ def stage_of(run: FinishedRun, options: ExportOptions, track: Track) -> Stage:
     subject = find_subject(run, None, track)
     if splats is None:
         picture = partial(NerfCutout(model, subject).picture, background=background)
-        return Stage(run, picture, background, None, subject.mesh.vertices)
+        return Showing(run, picture, background, None, subject.mesh.vertices)
     if "subject's splats" not in run.findings:
         run.findings["subject's splats"] = subject_splats(splats, subject, is_antialiased(run), track)
     splats = run.findings["subject's splats"]
-    return Stage(run, partial(_draw_splats, run, splats, background), background, splats, subject.mesh.vertices)
+    return Showing(run, partial(_draw_splats, run, splats, background), background, splats, subject.mesh.vertices)
 
 
-def _boxed(run: FinishedRun, splats: Splats | None, box: Box, background: list[float]) -> Stage:
+def _boxed(run: FinishedRun, splats: Splats | None, box: Box, background: list[float]) -> Showing:
     """As nerfstudio's viewer crops."""
     if splats is None:
-        return Stage(run, partial(_draw_nerf_in, run, box, background), background, None)
+        return Showing(run, partial(_draw_nerf_in, run, box, background), background, None)
     splats = rows_of(splats, torch.from_numpy(np.flatnonzero(box.beyond(splats.means.numpy()) < 0)))
     if len(splats.means) == 0:
         raise FsnerfError("no Gaussian lies inside --box. Check it against the viewer's crop.")
-    return Stage(run, partial(_draw_splats, run, splats, background), background, splats, splats.means.numpy())
+    return Showing(run, partial(_draw_splats, run, splats, background), background, splats, splats.means.numpy())
 
 
 def _draw_splats(run: FinishedRun, splats: Splats, background: list[float], camera: Cameras) -> Picture:

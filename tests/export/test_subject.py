@@ -26,6 +26,10 @@ from tests.export.test_splat_files import read
 from tests.runs import ns_train
 
 PHOTOS, WIDTH, HEIGHT = 14, 160, 120
+FLAGS = {
+    "fsnerf": "--max-num-iterations 300",
+    "fsnerf-splat": "--max-num-iterations 60 --pipeline.model.max-gaussians 20000",
+}
 
 
 @pytest.fixture(scope="module")
@@ -36,9 +40,8 @@ def walked(tmp_path_factory):
 
     @cache
     def run(method):
-        flags = ["--pipeline.model.max-gaussians", "20000"] * (method == "fsnerf-splat")
-        flags += ["--max-num-iterations", "60", "fsnerf-data", "--train-on-all", "True"]
-        return api.open_run(ns_train(method, capture, folder, *flags))
+        flags = f"{FLAGS[method]} fsnerf-data --train-on-all True"
+        return api.open_run(ns_train(method, capture, folder, *flags.split()))
 
     return run
 

@@ -23,7 +23,7 @@ from fsnerf_plugin.scene.model import SceneModel
 from fsnerf_plugin.splat.gaussians import SH_C0
 
 # In cells of the subject's solid: how far outside it a Gaussian may reach, and how far inside it the lining lies.
-REACH, LINING_DEPTH = 3.0, 1.0
+REACH, LINING_DEPTH = 2.0, 1.0
 _LINING_SIGMAS = (0.6, 0.6, 0.1)
 # Of a colour channel, from 0 to 1: the lining goes where it makes the photos this much worse.
 MOST_HARM = 0.03
@@ -46,8 +46,8 @@ def subject_splats(splats: Splats, subject: Subject, antialiased: bool, track: T
 def _belong(splats: Splats, subject: Subject) -> Bool[ndarray, " n"]:
     region, cell, means = subject.region, subject.solid.grid.cell, splats.means.numpy()
     axes = Rotation.from_quat(splats.quats.roll(-1, dims=1).numpy()).as_matrix() * splats.scales.numpy()[:, None]
-    # Its centre, and the ends of its axes.
-    probes = means + 1.5 * np.concatenate(
+    # Its centre, and the ends of its axes, where it has all but faded.
+    probes = means + 2.5 * np.concatenate(
         [np.zeros((1, *means.shape)), *(sign * axes.transpose(2, 0, 1) for sign in (1, -1))]
     )
     probes = probes.reshape(-1, 3)

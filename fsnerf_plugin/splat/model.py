@@ -47,7 +47,6 @@ from fsnerf_plugin.splat.veils import clear_veils
 REFINEMENTS = 30
 MIN_STEPS_BETWEEN_REFINEMENTS = 20
 GROWTH_ENDS = 0.8
-RECYCLED = 0.0
 PIXELS_AS_COSTLY_AS_A_GAUSSIAN = 0.7
 DEPTH_OVERSAMPLING = 5
 # A hull has no stereo to say where its surface is.
@@ -90,7 +89,9 @@ class FsnerfSplatModelConfig(SceneModelConfig):
 
 def _kept_share(batch: Batch) -> Float[Tensor, ""]:
     """Hidden pixels add nothing to an error, so a mean over all pixels is this share of the mean over the rest."""
-    return batch["mask"].sum().clamp(min=1) / batch["mask"].numel()
+    if "kept_share" not in batch:
+        batch["kept_share"] = batch["mask"].sum().clamp(min=1) / batch["mask"].numel()
+    return batch["kept_share"]
 
 
 class FsnerfSplatModel(SceneModel, SplatfactoModel):
@@ -121,7 +122,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         self.gauss_params = gaussians_at(Points(), self.config.sh_degree)
         self.densifier = Densifier()
         self.borders = FrozenGaussians(gaussians_at(Points(), self.config.sh_degree))
-        self.strengths = Strengths("dropout", "opacity_decay", "smoothness", "size", "scales_swing", "recycling")
+        self.strengths = Strengths("dropout", "opacity_decay", "smoothness", "size", "scales_swing")
         self.register_buffer("growth", torch.zeros((), dtype=torch.float64))
 
     def start_from(self, geometry: Geometry) -> None:
@@ -145,14 +146,14 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
             smoothness=few_views**0.5 * (SMOOTHNESS_IN_HULL if in_hull else 1),
             size=float(not in_hull),
             scales_swing=(1 - few_views) * (not in_hull),
-            recycling=1 - few_views,
         )
 
     def warm_up(self) -> None:
         one = Points(np.array([[0.0, 0.0, 1.0]]), np.ones((1, 3)), np.ones(1), np.zeros(1, int))
         splats = activated(gaussians_at(one, self.config.sh_degree).to(self.device))
         camera = Pinhole(torch.eye(4, device=self.device), torch.eye(3, device=self.device), 16, 16)
-        rgb = self._rasterize(splats, camera, self.default_background).rgb
+        rgb, depth, accumulation, *_ = self._rasterize(splats, camera, self.default_background)
+        self.mean_depth(depth.detach(), accumulation.detach())
         if rgb.requires_grad:
             ops.backend_for(rgb).l1_and_ssim(rgb, torch.zeros_like(rgb)).sum().backward()
 
@@ -298,9 +299,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         if self.empty_cells and (refining or self.progress.is_last):
             clear_veils(dict(self.gauss_params.items()), self.empty_cells)
         if self.config.densify and refining:
-            budget = self._budget() - len(self.borders)
-            recycled = RECYCLED * self.strengths["recycling"] * (budget > 0)
-            self.gauss_params = self.densifier.refine(self.gauss_params, optimizers, budget, recycled)
+            self.gauss_params = self.densifier.refine(self.gauss_params, optimizers, self._budget() - len(self.borders))
         super().end_step(outputs, optimizers, applied)
 
     def _budget(self) -> int:

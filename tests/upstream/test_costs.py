@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from fsnerf_plugin.capture.photos import Photo
 from fsnerf_plugin.geometry.records import FreeSpace
 from fsnerf_plugin.scene.coverage import Coverage
 from tests.runs import run_steps
@@ -20,8 +21,15 @@ MOST_LAUNCHES = 120
 MOST_SYNCS = {"fsnerf": 4, "fsnerf-splat": 3}
 
 
-def test_a_step_has_few_launches_and_syncs_and_gives_what_plain_torch_gives(start, method, monkeypatch):
-    """The libraries' launches and syncs are counted too. From the set-up on, nothing may be left on the host."""
+def with_masks_and_transparency(dataset):
+    for index in range(len(dataset)):
+        rgb = dataset.photo(index).rgb
+        dataset._photos[index] = Photo(rgb, torch.full_like(rgb[..., 0], 255), rgb[..., 1] > 30)
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_step_has_few_launches_and_syncs_and_gives_what_plain_torch_gives(start, method, masked, monkeypatch):
+    """From the set-up on, nothing may be left on the host."""
     monkeypatch.setattr(Coverage, "refresh", lambda *_: None)
 
     def second_step(triton):
@@ -29,6 +37,10 @@ def test_a_step_has_few_launches_and_syncs_and_gives_what_plain_torch_gives(star
         with forbid_strays():
             trainer = start(method, "--max-num-iterations", "100", *TINY[method], *VIEWS)
             model = trainer.pipeline.model
+            if method == "fsnerf":
+                model.rays_per_batch.fill_(30)  # the interpreter is slow
+            if masked:
+                with_masks_and_transparency(trainer.pipeline.datamanager.train_dataset)
             model.empty_cells.start_from(FreeSpace(path=np.zeros((1, 3))))
             model.to(model.device)
             cuda_route(monkeypatch, triton)
@@ -43,4 +55,5 @@ def test_a_step_has_few_launches_and_syncs_and_gives_what_plain_torch_gives(star
     for got, wanted in zip(gradients, expected_gradients, strict=True):
         assert wanted is None or (got - wanted).norm() <= 2e-3 * wanted.norm()
     assert costs.launches.total() <= MOST_LAUNCHES < plain.launches.total(), costs.launches
+    assert masked or costs.launches.total() + costs.library_launches <= MOST_LAUNCHES
     assert costs.syncs.total() + costs.library_syncs <= MOST_SYNCS[method], costs.syncs

@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from numpy import ndarray
 
 from fsnerf_plugin.export.shape.box import Box
-from fsnerf_plugin.export.shape.mesh import Mesh
+from fsnerf_plugin.export.shape.mesh import Mesh, open3d_tensor
 from fsnerf_plugin.geometry.records import View
 
 # A view, and camera z at its pixels: 0 says nothing, and infinity that the ray meets nothing.
@@ -48,7 +48,7 @@ def fuse_everywhere(
     counts = np.array(grid.shape) // BLOCK
     blocks = np.indices(counts).reshape(3, -1).T
     volume = _fused(maps, grid, blocks, band)
-    rows = volume.hashmap().find(_tensor(blocks, np.int32))[0].numpy()
+    rows = volume.hashmap().find(open3d_tensor(blocks, np.int32))[0].numpy()
     distances, weights = (
         volume.attribute(name).numpy()[rows].reshape(*counts, *[BLOCK] * 3).transpose(0, 5, 1, 4, 2, 3)
         for name in ("tsdf", "weight")
@@ -69,17 +69,13 @@ def fuse_near(maps: Iterable[Depths], points: Float[ndarray, "n 3"], cell: float
 def _fused(
     maps: Iterable[Depths], grid: Grid, blocks: Int[ndarray, "blocks 3"], band: float
 ) -> o3d.t.geometry.VoxelBlockGrid:
-    kinds = [o3d.core.float32] * 2
-    volume = o3d.t.geometry.VoxelBlockGrid(("tsdf", "weight"), kinds, (1, 1), grid.cell, BLOCK, 2 * len(blocks))
-    keys, from_grid = _tensor(blocks, np.int32), np.eye(4)
+    kinds, channels = [o3d.core.float32] * 2, [o3d.core.SizeVector([1])] * 2
+    volume = o3d.t.geometry.VoxelBlockGrid(("tsdf", "weight"), kinds, channels, grid.cell, BLOCK, 2 * len(blocks))
+    keys, from_grid = open3d_tensor(blocks, np.int32), np.eye(4)
     from_grid[:3] = np.column_stack([grid.axes, grid.corner])
     for view, depths in maps:
-        image = o3d.t.geometry.Image(_tensor(np.minimum(depths, _FAR), np.float32))
+        image = o3d.t.geometry.Image(open3d_tensor(np.minimum(depths, _FAR), np.float32))
         # Open3D cuts off a pixel's fraction, so its centres are at +0.5 like ours.
-        matrices = _tensor(view.intrinsics, np.float64), _tensor(view.viewmat @ from_grid, np.float64)
+        matrices = open3d_tensor(view.intrinsics, np.float64), open3d_tensor(view.viewmat @ from_grid, np.float64)
         volume.integrate(keys, image, *matrices, depth_scale=1.0, depth_max=2 * _FAR, trunc_voxel_multiplier=band)
     return volume
-
-
-def _tensor(values: ndarray, kind: type) -> o3d.core.Tensor:
-    return o3d.core.Tensor(np.ascontiguousarray(values, kind))

@@ -34,7 +34,7 @@ def _outlined(sighting: Sighting, region: Region, surface: KDTree, extent: Float
         return sighting
     size = min(float(np.ptp(seen.pixels, axis=0).max()), max(view.size))
     hull = np.zeros(drawn.depths.shape, np.uint8)
-    cv2.fillConvexPoly(hull, cv2.convexHull(seen.pixels.clip(-1e5, 1e5).astype(np.int32)), 1)
+    cv2.fillConvexPoly(hull, cv2.convexHull(seen.pixels.clip(-1e5, 1e5).astype(np.int32)), (1,))
     around = cv2.dilate(hull, _disc(_HULL_MARGIN * size)) == 0
     points = view.unproject(view.pixel_centres(), np.where(drawn.confirmed, drawn.depths, 0))
     on_subject = drawn.confirmed & ~around

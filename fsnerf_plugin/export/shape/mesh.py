@@ -16,6 +16,10 @@ from fsnerf_plugin.geometry.records import View
 _LEAST_PIECE = 0.02
 
 
+def open3d_tensor(values: ndarray, kind: type) -> o3d.core.Tensor:
+    return o3d.core.Tensor.from_numpy(np.ascontiguousarray(values, kind))
+
+
 @dataclass(frozen=True, eq=False)
 class Mesh:
     vertices: Float[ndarray, "vertices 3"]
@@ -38,13 +42,13 @@ class Mesh:
     @cached_property
     def _scene(self) -> o3d.t.geometry.RaycastingScene:
         scene = o3d.t.geometry.RaycastingScene()
-        scene.add_triangles(self.vertices.astype(np.float32), self.faces.astype(np.uint32))
+        scene.add_triangles(open3d_tensor(self.vertices, np.float32), open3d_tensor(self.faces, np.uint32))
         return scene
 
     def cast(self, origins: Float[ndarray, "*#batch 3"], rays: Float[ndarray, "*#batch 3"]) -> dict[str, ndarray]:
         """Open3D's `t_hit`, which is infinite for a miss, `primitive_ids` and `primitive_uvs`."""
         both = np.concatenate(np.broadcast_arrays(origins, rays), axis=-1, dtype=np.float32)
-        return {name: values.numpy() for name, values in self._scene.cast_rays(o3d.core.Tensor(both)).items()}
+        return {name: values.numpy() for name, values in self._scene.cast_rays(open3d_tensor(both, np.float32)).items()}
 
     def interpolated(
         self, values: Float[ndarray, "vertices channels"], hits: dict[str, ndarray]

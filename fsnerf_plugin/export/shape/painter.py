@@ -85,7 +85,8 @@ def _witness(mesh: Mesh, sighting: Sighting, usual_pixel: float) -> Witness:
     inner = cv2.distanceTransform(np.pad(shown & ~is_edge, 1).astype(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
     density = facing * (usual_pixel * photo.focal / np.where(shown, depths, np.inf)).clip(max=2)
     weights = density**_SHARPNESS * (inner / _FEATHER).clip(max=1) ** 2
-    return Witness(photo, *(torch.from_numpy(image).float()[None, None] for image in (depths, weights)), tolerance)
+    images = [torch.from_numpy(image).float()[None, None] for image in (depths, weights)]
+    return Witness(photo, images[0], images[1], tolerance)
 
 
 def _shown(

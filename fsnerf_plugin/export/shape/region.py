@@ -56,12 +56,10 @@ class Region:
 
     def with_ground_through(self, points: Positions) -> "Region":
         """Fitted again, to those of these more exact points that lie on it."""
-        plane = self.ground
+        if (plane := self.ground) is None:
+            return self
         for share in (1, 0.5, 0.25):
-            if (
-                plane is None
-                or len(near := points[np.abs(heights_above(plane, points)) < share * self.clearance]) < 500
-            ):
+            if len(near := points[np.abs(heights_above(plane, points)) < share * self.clearance]) < 500:
                 return self
             plane = _plane_through(near)
         # A strip of ground, such as the subject's own lowest edge, would leave the plane free to tip.

@@ -62,11 +62,10 @@ def _cropped(view: View, corners: Float[ndarray, "n 3"] | None) -> View:
     right, bottom = np.ceil(seen.pixels.max(axis=0) + margin).clip(0, view.size).astype(int)
     if min(right - left, bottom - top) < 16:
         return view
-    rgb, alpha, mask = (
-        None if part is None else part[top:bottom, left:right].copy() for part in (view.rgb, view.alpha, view.mask)
-    )
+    window = np.s_[top:bottom, left:right]
+    alpha, mask = (None if part is None else part[window].copy() for part in (view.alpha, view.mask))
     intrinsics = view.intrinsics - [[0, 0, left], [0, 0, top], [0, 0, 0]]
-    return replace(view, rgb=rgb, alpha=alpha, mask=mask, intrinsics=intrinsics)
+    return replace(view, rgb=view.rgb[window].copy(), alpha=alpha, mask=mask, intrinsics=intrinsics)
 
 
 def _planes_of(depths: Float[ndarray, "h w"]) -> Planes:

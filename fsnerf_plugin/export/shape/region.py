@@ -56,8 +56,9 @@ class Region:
 
     def with_ground_through(self, points: Positions) -> "Region":
         """Fitted again, to those of these more exact points that lie on it."""
-        if (plane := self.ground) is None:
+        if self.ground is None:
             return self
+        plane = self.ground
         for share in (1, 0.5, 0.25):
             if len(near := points[np.abs(heights_above(plane, points)) < share * self.clearance]) < 500:
                 return self

@@ -35,10 +35,10 @@ def prepare_capture(source: Path, out: Path, *, num_frames: int | None = None, o
     from fsnerf_plugin.prepare.output import check_destination
 
     try:
-        _check_source(source, num_frames)
-        originals = find_photos(source, out) if source.is_dir() else [source]
-        check_destination(out, originals, overwrite)
         with terminate_as_interrupt(), tempfile.TemporaryDirectory(prefix="fsnerf-prepare-") as work:
+            _check_source(source, num_frames)
+            originals = find_photos(source, out) if source.is_dir() else [source]
+            check_destination(out, originals, overwrite)
             return _prepare(source, originals, out, num_frames, Path(work))
     except OSError as error:
         raise FsnerfError(f"no capture was written to {out}: {error}") from error
@@ -74,7 +74,7 @@ def _prepare(source: Path, originals: list[Path], out: Path, num_frames: int | N
     graph = MatchGraph(photos)
     search = place_photos(graph, work)
     neighbours = search.best.photos if search.best else search.left_over
-    advice = {photos[i].name: retake_advice(i, neighbours, graph, search.doubts.get(i)) for i in search.left_over}
+    advice = {photos[i].name: retake_advice(i, neighbours, graph, search.doubt_about(i)) for i in search.left_over}
     if search.best is None and graph.has_still_background:
         raise FsnerfError(f"nothing was written: in {source}, {STILL_BACKGROUND}")
     name_left_out(advice)

@@ -1,5 +1,7 @@
 """Keep only the cameras that the photos bear out. A wrong camera spoils a scene; a missing one leaves a gap."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -9,19 +11,21 @@ from jaxtyping import Float
 
 from fsnerf_plugin.prepare.epipolar import epipolar_distances
 from fsnerf_plugin.prepare.graph import MatchGraph
-from fsnerf_plugin.prepare.mapping import Fit, adjusted, exif_focal, lens_of, placed_in, remove
+from fsnerf_plugin.prepare.mapping import MANY_PHOTOS, Fit, adjusted, exif_focal, lens_of, placed_in, remove
+from fsnerf_plugin.prepare.pairs import Pair
 from fsnerf_plugin.prepare.parallax import has_parallax, undistorted_matches
 from fsnerf_plugin.prepare.uncertainty import Uncertainty, measure_uncertainty
 
 # Standard deviations, in the units of `Uncertainty`.
 _MAX_DEGREES, _MAX_POSITION, _MAX_FOCAL = 1.2, 0.05, 0.05
 _MIN_POINTS = 20
+SAME_FOCAL, _CLEARLY_CLOSER = 0.1, 0.8
 _MIN_AGREEMENT, _AGREEMENT_PIXELS = 0.7, 4
 # As a multiple of the long side, from an action camera's lens to a long telephoto.
 _POSSIBLE_FOCAL = (0.25, 10.0)
-# A lens gets a further free value only if that lowers the error by this share.
-_WORTH_FREEING = 0.02
-_MANY_PHOTOS = 20
+# A lens gets a further free value only if that lowers the error by this share. Among few photos, distortion can stand
+# in for a wrong focal length.
+_WORTH_LEAVING_EXIF, _WORTH_DISTORTION = 0.02, 0.08
 
 
 class Doubt(Enum):
@@ -59,6 +63,23 @@ def vet(scene: pycolmap.Reconstruction, graph: MatchGraph) -> tuple[Placement | 
     return None, doubts | dict.fromkeys(photos, next(reversed(doubts.values()), Doubt.LOOSE))
 
 
+def better_of(first: Placement, second: Placement, graph: MatchGraph) -> Placement:
+    """The larger one. But if they disagree about a lens, one is wrong, and the matches that both cover say which."""
+    smaller, larger = sorted((first, second), key=_merit)
+    common, scenes = set(first.photos) & set(second.photos), (smaller.fit.scene, larger.fit.scene)
+    focals = ([lens_of(scene, photo).focal_length for scene in scenes] for photo in common)
+    if all(math.isclose(ours, theirs, rel_tol=SAME_FOCAL) for ours, theirs in focals):
+        return larger
+    ours, theirs = (sum(np.minimum(misses, 1).sum() for _, misses in _misses(scene, graph, common)) for scene in scenes)
+    # Fewer cameras fit their own matches more easily.
+    return smaller if ours < (1 if len(first.photos) == len(second.photos) else _CLEARLY_CLOSER) * theirs else larger
+
+
+def _merit(placement: Placement) -> tuple[int, float]:
+    """More photos, and then more sightings that fit more closely. One that misses by a pixel counts for nothing."""
+    return len(placement.photos), placement.fit.scene.compute_num_observations() * (1 - placement.fit.error)
+
+
 def _settle_lenses(scene: pycolmap.Reconstruction, graph: MatchGraph) -> Placement:
     """A few photos fit a range of lenses equally well. Then EXIF knows better, and no distortion is the best guess.
 
@@ -66,13 +87,13 @@ def _settle_lenses(scene: pycolmap.Reconstruction, graph: MatchGraph) -> Placeme
     """
     photos = placed_in(scene)
     # Among few points, any further value lowers the error a little.
-    gain = 1 + _WORTH_FREEING + 4 / scene.num_points3D()
-    if len(photos) >= _MANY_PHOTOS:
+    by_chance = 4 / scene.num_points3D()
+    if len(photos) >= MANY_PHOTOS:
         free = adjusted(scene, {}, free_distortion=True)
     else:
         plain = adjusted(scene, {}, free_distortion=False)
         distorted = adjusted(plain.scene, {}, free_distortion=True)
-        free = distorted if gain * distorted.error < plain.error else plain
+        free = distorted if (1 + _WORTH_DISTORTION + by_chance) * distorted.error < plain.error else plain
     estimated = Placement(free, measure_uncertainty(free))
 
     lenses = [scene.image(photo + 1).camera_id for photo in photos]
@@ -80,7 +101,7 @@ def _settle_lenses(scene: pycolmap.Reconstruction, graph: MatchGraph) -> Placeme
     if not exif:
         return estimated
     held = adjusted(scene, exif, free.free_distortion)
-    is_contradicted = gain * free.error < held.error and any(
+    is_contradicted = (1 + _WORTH_LEAVING_EXIF + by_chance) * free.error < held.error and any(
         abs(free.scene.camera(lens).focal_length / exif[lens] - 1) > 2 * deviation
         for lens, deviation in zip(lenses, estimated.uncertainty.focal)
         if lens in exif
@@ -103,7 +124,7 @@ def _most_doubtful(placement: Placement, graph: MatchGraph) -> dict[int, Doubt]:
         measure = np.nan_to_num(measure, nan=np.inf, posinf=np.inf)
         if measure.max() > 1:
             # One bad camera makes its neighbours look bad. Only among many is it too slow to go one by one.
-            at_once = len(photos) >= _MANY_PHOTOS or doubt is Doubt.FOCAL_LENGTH
+            at_once = len(photos) >= MANY_PHOTOS or doubt is Doubt.FOCAL_LENGTH
             return dict.fromkeys(photos[measure > 1 if at_once else [measure.argmax()]].tolist(), doubt)
     return {}
 
@@ -112,11 +133,19 @@ def _agreement(scene: pycolmap.Reconstruction, graph: MatchGraph) -> Float[np.nd
     """For each camera, the share of its matches with the other placed photos that the two poses explain."""
     photos = placed_in(scene)
     agreeing, total = np.zeros((2, len(graph.photos)))
+    for pair, misses in _misses(scene, graph, set(photos)):
+        agreeing[list(pair)] += np.count_nonzero(misses < _AGREEMENT_PIXELS)
+        total[list(pair)] += graph.shared(*pair)
+    return agreeing[photos] / np.maximum(total[photos], 1)
+
+
+def _misses(
+    scene: pycolmap.Reconstruction, graph: MatchGraph, photos: set[int]
+) -> Iterator[tuple[Pair, Float[np.ndarray, "matches"]]]:
+    """For each linked pair of these photos, how many pixels its matches lie off the epipolar lines of its poses."""
     for pair in graph.matches:
-        if graph.shared(*pair) and set(pair) <= set(photos):
+        if graph.shared(*pair) and photos.issuperset(pair):
             first, second = (scene.image(photo + 1) for photo in pair)
             essential = pycolmap.essential_matrix_from_pose(second.cam_from_world() * first.cam_from_world().inverse())
-            misses = epipolar_distances(essential, undistorted_matches(scene, graph, pair))
-            agreeing[list(pair)] += np.count_nonzero(misses * lens_of(scene, pair[0]).focal_length < _AGREEMENT_PIXELS)
-            total[list(pair)] += graph.shared(*pair)
-    return agreeing[photos] / np.maximum(total[photos], 1)
+            focal = lens_of(scene, pair[0]).focal_length
+            yield pair, focal * epipolar_distances(essential, undistorted_matches(scene, graph, pair))

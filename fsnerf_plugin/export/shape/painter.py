@@ -85,7 +85,8 @@ def _witness(mesh: Mesh, sighting: Sighting, usual_pixel: float) -> Witness:
     inner = cv2.distanceTransform(np.pad(shown & ~is_edge, 1).astype(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
     density = facing * (usual_pixel * photo.focal / np.where(shown, depths, np.inf)).clip(max=2)
     weights = density**_SHARPNESS * (inner / _FEATHER).clip(max=1) ** 2
-    return Witness(photo, *(torch.from_numpy(image).float()[None, None] for image in (depths, weights)), tolerance)
+    images = [torch.from_numpy(image).float()[None, None] for image in (depths, weights)]
+    return Witness(photo, images[0], images[1], tolerance)
 
 
 def _shown(
@@ -107,7 +108,7 @@ def _shown(
 
 
 def _gains(colors: Float[ndarray, "photos n 3"], weights: Float[ndarray, "photos n 1"]) -> Float[ndarray, "photos 1 3"]:
-    """Each photo's exposure and white balance, from the points that it shares with others. Their geometric mean is 1."""
+    """Each photo's exposure and white balance, from points that others show too. Their geometric mean is 1."""
     gains, slack = np.ones((len(colors), 1, 3)), 0.1 * weights.max() + 1e-30
     for _ in range(20):
         means = (colors / gains * weights).sum(axis=0) / weights.sum(axis=0).clip(min=1e-30)

@@ -28,7 +28,7 @@ _STEEPEST_GROUND = np.radians(30)
 _GROUND_THICKNESS = 0.012
 _GROUND_TRIALS, _GROUND_POINTS = 1500, 4000
 _FEWEST_POINTS = 100
-_CURE = "Leave out --subject, or give a --box around what you want."
+_CURE = "Leave out --subject, or export with a --box around what you want."
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,12 +56,11 @@ class Region:
 
     def with_ground_through(self, points: Positions) -> "Region":
         """Fitted again, to those of these more exact points that lie on it."""
+        if self.ground is None:
+            return self
         plane = self.ground
         for share in (1, 0.5, 0.25):
-            if (
-                plane is None
-                or len(near := points[np.abs(heights_above(plane, points)) < share * self.clearance]) < 500
-            ):
+            if len(near := points[np.abs(heights_above(plane, points)) < share * self.clearance]) < 500:
                 return self
             plane = _plane_through(near)
         # A strip of ground, such as the subject's own lowest edge, would leave the plane free to tip.
@@ -149,9 +148,9 @@ def _ground(
     normals = np.cross(second - first, third - first)
     normals *= (np.sign(normals[:, 2]) / (np.linalg.norm(normals, axis=1) + 1e-30))[:, None]
     planes = np.column_stack([normals, -(normals * first).sum(axis=1)])[normals[:, 2] > np.cos(_STEEPEST_GROUND)]
-    above = np.array([focus + [0, 0, thickness], *(view.position for view in views)])
+    above = np.array([focus, *(view.position for view in views)])
     clearances = planes[:, :3] @ above.T + planes[:, 3:]
-    planes = planes[(clearances[:, 0] > -3 * thickness) & ((clearances[:, 1:] > 0).mean(axis=1) > 0.7)]
+    planes = planes[(clearances[:, 0] > -4 * thickness) & ((clearances[:, 1:] > 0).mean(axis=1) > 0.7)]
     if not len(planes):
         return None
     heights = planes[:, :3] @ sample.T + planes[:, 3:]

@@ -68,8 +68,9 @@ class Exposure(nn.Module):
         """`render` is the colour, the accumulation and the background."""
         views = photo.new_full((1,), views, dtype=torch.long) if isinstance(views, int) else views
         mask = photo.new_ones(1, dtype=torch.bool) if mask is None else mask.flatten()
-        rows = [image.reshape(-1, image.shape[-1]) for image in (photo, *render)]
-        sums = color_sums(*rows, views, mask, len(self.log_gains), len(rows[0]) // _PIXELS | 1, (CLIPPED, _OPAQUE))
+        photo, rgb, opacity, background = (image.reshape(-1, image.shape[-1]) for image in (photo, *render))
+        photos, stride = len(self.log_gains), len(photo) // _PIXELS | 1
+        sums = color_sums(photo, rgb, opacity, background, views, mask, photos, stride, (CLIPPED, _OPAQUE))
         merge(sums)
         handover, limits = float(np.interp(fraction, HANDOVER, (0, 1))), (RATE, TOLERANCE, _MAX_LOG_GAIN)
         fit_gains(self.log_gains, sums, self.at_start, self.abrupt, handover, _PIXELS // 4, limits)

@@ -15,6 +15,7 @@ from nerfstudio.data.pixel_samplers import PixelSamplerConfig
 from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader
 from nerfstudio.data.utils.nerfstudio_collate import nerfstudio_collate
 from nerfstudio.utils import comms
+from torch.utils._pytree import tree_map_only
 from tyro.conf import Suppress
 
 from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
@@ -114,10 +115,7 @@ class ImageDataManager(PhotoDataManager):
     def _photos(self) -> list[Photo]:
         """On the device, as bytes."""
         photos = map(self.train_dataset.photo, range(len(self.train_dataset)))
-        return [
-            Photo(*(None if part is None else part.to(self.device) for part in vars(photo).values()))
-            for photo in photos
-        ]
+        return [Photo(**tree_map_only(torch.Tensor, lambda part: part.to(self.device), vars(one))) for one in photos]
 
     def next_train(self, step: int, pixels: int | None = None, growth: float = 0.0) -> tuple[Cameras, dict[str, Any]]:
         """Every photo once in each round, in an order that depends only on the step, so that a resumed run has it.

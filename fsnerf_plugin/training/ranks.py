@@ -7,6 +7,7 @@ serve: densification replaces the parameters that it holds.
 import contextlib
 from collections.abc import Iterable
 from datetime import timedelta
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -33,8 +34,8 @@ class Ranks:
         self.several, self.own = count > 1, dist.get_rank() if count > 1 else 0
         if self.several:
             # Between the hosts: gloo notices at once that a process has ended, where NCCL would wait for it.
-            self._hosts = dist.new_group(backend="gloo", timeout=_ROLL_CALL_LIMIT)
-            self._parting = dist.new_group(backend="gloo", timeout=_PARTING_LIMIT)
+            self._hosts: Any = dist.new_group(backend="gloo", timeout=_ROLL_CALL_LIMIT)
+            self._parting: Any = dist.new_group(backend="gloo", timeout=_PARTING_LIMIT)
 
     def start_alike(self, model: nn.Module) -> None:
         """As the first rank does. The others have other seeds, and their processors may round stereo otherwise."""

@@ -70,7 +70,8 @@ def march(
     count = len(samples.vals)
     firsts = samples.packed_info[:, 0]
     offsets = torch.cat([firsts, firsts.new_full((1,), count)])
-    return Samples(samples.ray_indices, *intervals_between(edges.vals, edges.is_right, count), offsets)
+    t_starts, t_ends = intervals_between(edges.vals, edges.is_right, count)
+    return Samples(samples.ray_indices, t_starts, t_ends, offsets)
 
 
 @fused

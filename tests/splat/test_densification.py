@@ -1,7 +1,12 @@
+import numpy as np
 import pytest
 import torch
 
+from fsnerf_plugin.geometry.records import FreeSpace
+from fsnerf_plugin.scene.empty_cells import EmptyCells
+from fsnerf_plugin.splat.gaussians import spatial_order
 from fsnerf_plugin.splat.regularisers import drop_out, fade
+from fsnerf_plugin.splat.veils import clear_veils
 from tests.runs import run_steps
 
 
@@ -15,10 +20,10 @@ def test_the_count_grows_to_the_budget_and_no_further(start):
     trainer = start("fsnerf-splat", "--max-num-iterations", "100", "--pipeline.model.max-gaussians", "100000")
     model = trainer.pipeline.model
     model.config.max_gaussians = model.num_points + 300
-    counts = [metrics["gaussian_count"] for _, _, metrics in run_steps(trainer, 0, 70)]
+    counts = [metrics["gaussian_count"] for _, _, metrics in run_steps(trainer, 0, 81)]
     assert max(counts) == model.config.max_gaussians
     means = model.means.detach().clone()
-    run_steps(trainer, 70, 71)
+    run_steps(trainer, 81, 82)
     assert not torch.equal(means, model.means)
     assert trainer.optimizers.parameters["means"][0] is model.gauss_params["means"]
 
@@ -34,6 +39,40 @@ def test_pruning_takes_the_faded_and_the_broken_but_never_all(start, capsys):
     model.gauss_params["opacities"].data[:] = -9
     assert refine(trainer, budget=0).num_points == len(model.borders) + 100 > 200
     assert "nearly all Gaussians have faded" in capsys.readouterr().out
+
+
+def test_reordering_keeps_each_gaussian_with_its_moments(start):
+    trainer = start("fsnerf-splat")
+    run_steps(trainer, 0, 2)
+    model, adam = trainer.pipeline.model, trainer.optimizers.optimizers["quats"]
+    with torch.no_grad():
+        model.gauss_params["means"].copy_(model.gauss_params["means"].flip(0))
+        model.gauss_params["features_dc"].copy_(model.gauss_params["means"])
+        adam.state[model.gauss_params["quats"]]["exp_avg"][:, :3] = model.gauss_params["means"]
+    count = len(model.gauss_params["means"])
+    params = refine(trainer, budget=count + 5).gauss_params
+    marks = adam.state[params["quats"]]["exp_avg"][:, :3]
+    old = marks.any(dim=1)
+    assert old.sum() >= count - 5 and torch.equal(marks[old], params["means"][old])
+    assert torch.equal(params["features_dc"][old], params["means"][old])
+    assert torch.equal(spatial_order(params["means"]), torch.arange(count + 5))
+
+
+def test_spatial_order_puts_neighbours_side_by_side():
+    points = torch.rand(4096, 3, generator=torch.Generator().manual_seed(0))
+    order = spatial_order(points)
+    assert torch.equal(order.sort().values, torch.arange(4096))
+    assert points[order].diff(dim=0).norm(dim=1).mean() < 0.15 * points.diff(dim=0).norm(dim=1).mean()
+
+
+def test_gaussians_in_free_space_vanish_and_those_beside_the_path_are_shortened():
+    empty = EmptyCells()
+    empty.start_from(FreeSpace(np.ones((2, 2, 2), bool), np.full(3, -1.0), 1.0, np.zeros((1, 3))))
+    means = torch.tensor([[0.5, 0.0, 0.0], [2.0, 0.0, 0.0], [20.0, 0.0, 0.0]])
+    gaussians = {"means": means, "scales": torch.zeros(3, 3), "opacities": torch.zeros(3, 1)}
+    clear_veils(gaussians, empty)
+    torch.testing.assert_close(gaussians["opacities"].sigmoid()[:, 0], torch.tensor([0.0, 0.5, 0.5]))
+    torch.testing.assert_close(gaussians["scales"].exp()[1:, 0], torch.tensor([0.2, 1.0]))
 
 
 def test_a_start_above_the_budget_is_thinned_to_it(start):

@@ -9,7 +9,7 @@ from fsnerf_plugin.export.run import FinishedRun
 from fsnerf_plugin.export.shape.box import Box
 from fsnerf_plugin.export.shape.painter import Painter
 from fsnerf_plugin.export.shape.sightings import Track
-from fsnerf_plugin.export.shape.simplifying import simplified
+from fsnerf_plugin.export.shape.simplifying import simplified, with_flat_sole
 from fsnerf_plugin.export.shape.subject import find_subject, scene_surface
 from fsnerf_plugin.export.shape.texture import texture_of
 
@@ -19,15 +19,16 @@ _STL_SIZE, _GLB_SIZE = 100.0, 1000.0
 
 def encode_mesh(run: FinishedRun, is_stl: bool, options: ExportOptions, track: Track) -> tuple[bytes, str]:
     """The file, and what is in it."""
-    crop, level = None if options.box is None else Box.from_viewer(options.box), np.eye(3)
+    crop, level, stands = None if options.box is None else Box.from_viewer(options.box), np.eye(3), False
     if options.subject:
         subject = find_subject(run, crop, track)
         sightings, fine = subject.sightings, subject.mesh
         if subject.region.ground is not None:
-            level = subject.solid.grid.axes.T
+            level, stands = subject.solid.grid.axes.T, True
     else:
         sightings, fine = scene_surface(run, crop, track)
     mesh = simplified(fine, options.faces)
+    mesh = with_flat_sole(mesh, level[2]) if stands else mesh
     if options.frame == "capture":
         frame, measure = capture_frame(run.pipeline.datamanager.train_dataparser_outputs), ""
     else:

@@ -63,7 +63,7 @@ def test_a_mesh_stands_on_the_origin_in_its_formats_axes_and_unit(walked, tmp_pa
     assert mesh.is_volume
     np.testing.assert_allclose(mesh.bounds.mean(axis=0), np.eye(3)[up] * height / 2, atol=1e-4 * height)
     assert mesh.extents[up] == pytest.approx(height)
-    is_underside = (mesh.triangles_center[:, up] < 0.01 * height) & (mesh.face_normals[:, up] < -0.999)
+    is_underside = (mesh.triangles_center[:, up] < 0.01 * height) & (mesh.face_normals[:, up] < -0.99999)
     assert mesh.area_faces[is_underside].sum() / (height / figurine.SIZE) ** 2 == pytest.approx(0.84 * 0.6, rel=0.2)
 
 

@@ -3,9 +3,13 @@
 import manifold3d
 import numpy as np
 import open3d as o3d
+from jaxtyping import Float
 
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.export.shape.mesh import Mesh
+
+# The sole's faces look down this squarely, and lie within this share of the mesh's size of its lowest point.
+_SOLE_COSINE, _SOLE_BAND = 0.98, 0.015
 
 
 def simplified(mesh: Mesh, faces: int) -> Mesh:
@@ -18,6 +22,19 @@ def simplified(mesh: Mesh, faces: int) -> Mesh:
     result = result.with_faces(np.linalg.norm(result.area_vectors, axis=1) > 0)
     # Open3D meets the count in one go, but may pinch a thin part off.
     return _still_closed(mesh, faces) if mesh.is_closed() and not result.is_closed() else result
+
+
+def with_flat_sole(mesh: Mesh, up: Float[np.ndarray, "3"]) -> Mesh:
+    """Simplifying bends the underside a little towards its rounded rim, and a print would rock on that."""
+    heights, shadows = mesh.vertices @ up, -mesh.area_vectors @ up
+    is_low = (heights[mesh.faces] < heights.min() + _SOLE_BAND * np.ptp(mesh.vertices, axis=0).max()).all(axis=1)
+    in_sole = is_low & (shadows > _SOLE_COSINE * np.linalg.norm(mesh.area_vectors, axis=1))
+    if not in_sole.any():
+        return mesh
+    level = np.average(heights[mesh.faces[in_sole]].mean(axis=1), weights=shadows[in_sole])
+    moved = (heights < level) | np.isin(np.arange(len(heights)), mesh.faces[in_sole])
+    flat = Mesh(mesh.vertices + np.outer((level - heights) * moved, up), mesh.faces)
+    return flat if flat.is_closed() else mesh
 
 
 def _still_closed(mesh: Mesh, faces: int) -> Mesh:

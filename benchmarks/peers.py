@@ -22,7 +22,7 @@ from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
 from fsnerf_plugin.scene.metrics import psnr
 
 _OPENSPLAT_STEPS = 5
-_OPENSPLAT_FLAGS = ["--cpu", "--keep-crs", "--num-downscales", "0", "--sh-degree", "1", "--sh-degree-interval", "1"]
+_OPENSPLAT_FLAGS = ["--cpu", "--num-downscales", "0", "--sh-degree", "1", "--sh-degree-interval", "1"]
 
 
 def set_up(config: TrainerConfig, scene: Path, work: Path) -> Trainer:
@@ -95,7 +95,9 @@ def write_capture(pipeline: Pipeline, folder: Path) -> Path:
 
 def _run_opensplat(binary: Path, capture: Path, steps: int) -> list[float]:
     """The times of the lines that it prints at each step."""
-    line = [binary.absolute(), capture, "--output", capture / "splat.ply", "--num-iters", str(steps), *_OPENSPLAT_FLAGS]
+    # Once it stops densifying, by default half way, it applies only every 32nd step. That would spoil a short run.
+    length = "--num-iters", str(steps), "--densify-until", str(steps)
+    line = [binary.absolute(), capture, "--output", capture / "splat.ply", *length, *_OPENSPLAT_FLAGS]
     with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as process:
         times = [time.perf_counter() for said in process.stdout if said.startswith("Step ")]
     if len(times) != steps:

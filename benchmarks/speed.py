@@ -69,12 +69,20 @@ def splat_step(bench: Bench) -> dict:
         with mock.patch.object(model, "config", dataclasses.replace(model.config, **flags)):
             return seconds(lambda: trainer.train_iteration(0), 12, threads)
 
+    def beside_a_busy_process() -> float:
+        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+            try:
+                return step_seconds(None, **plain)
+            finally:
+                busy.kill()
+
     # The same work as OpenSplat's: render, L1 and SSIM, backward, Adam.
     plain = {"smoothness_weight": 0.0, "size_weight": 0.0, "opacity_decay": 0.0}
     measures = {
         "splat_step_seconds": lambda: step_seconds(None, **plain),
         "splat_step_seconds_one_thread": lambda: step_seconds(1, **plain),
         "splat_step_seconds_with_priors": step_seconds,
+        "splat_step_seconds_beside_a_busy_process": beside_a_busy_process,
     }
     if (binary := bench.opensplat) is not None:
         capture = peers.write_capture(trainer.pipeline, bench.work / "opensplat")
@@ -131,11 +139,11 @@ def nerf_step(bench: Bench) -> dict:
 
 
 def race(bench: Bench) -> dict:
-    """Held-out PSNR after five minutes. Our runs are the default ones, and say how much of that time they used."""
-    found = {}
+    """Each peer's held-out PSNR after five minutes, and when our default run first scores as much."""
+    found: dict = {}
     for method in METHODS:
-        trainer, taken = bench.trained(method)
-        found[method] = {"psnr": peers.held_out_psnr(trainer.pipeline), "steps": trainer.total_steps, "seconds": taken}
+        curve = [score._asdict() for score in bench.trained(method)[1]]
+        found[method] = curve[-1] | {"curve": curve}
     stock, started, steps = peers.nerfacto(bench.scene, bench.work), time.perf_counter(), 0
     while (taken := time.perf_counter() - started) < RACE_SECONDS:
         peers.step(stock, steps)
@@ -145,6 +153,10 @@ def race(bench: Bench) -> dict:
         found["opensplat"] = peers.opensplat_for(
             bench.opensplat, _common_start(bench).pipeline, bench.work, RACE_SECONDS
         )
+    for peer, method in {"nerfacto": "fsnerf", "opensplat": "fsnerf-splat"}.items():
+        if peer in found:
+            as_good = (score.seconds for score in bench.trained(method)[1] if score.psnr >= found[peer]["psnr"])
+            found[peer]["our_seconds_to_equal_psnr"] = next(as_good, None)
     return {"race": found}
 
 

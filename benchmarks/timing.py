@@ -6,12 +6,23 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from nerfstudio.engine.trainer import Trainer
 
 from benchmarks import peers
 from fsnerf_plugin import methods
+
+# A run is scored each time that its steps have grown by this factor.
+_SCORE_EVERY = 1.4
+
+
+class Score(NamedTuple):
+    seconds: float
+    """From reading the capture, with stereo, and without the time taken to score."""
+    steps: int
+    psnr: float
 
 
 @dataclass
@@ -20,7 +31,7 @@ class Bench:
     work: Path
     rounds: int = 3
     opensplat: Path | None = None
-    _trained: dict[str, tuple[Trainer, float]] = field(default_factory=dict)
+    _trained: dict[str, tuple[Trainer, list[Score]]] = field(default_factory=dict)
 
     def trainer(self, method: str, extend_borders: bool = True, **model_flags: object) -> Trainer:
         config = copy.deepcopy((methods.fsnerf if method == "fsnerf" else methods.fsnerf_splat).config)
@@ -29,14 +40,19 @@ class Bench:
         vars(config.pipeline.model).update(model_flags)
         return peers.set_up(config, self.scene, self.work)
 
-    def trained(self, method: str) -> tuple[Trainer, float]:
-        """A default run, and the seconds that it took with its stereo."""
+    def trained(self, method: str) -> tuple[Trainer, list[Score]]:
+        """A default run, and its held-out scores along the way."""
         if method not in self._trained:
             started, trainer = time.perf_counter(), self.trainer(method)
-            for step in range(trainer.total_steps):
-                trainer.train_iteration(step)
-            trainer.save_checkpoint(step)
-            self._trained[method] = trainer, time.perf_counter() - started
+            curve: list[Score] = []
+            for steps in range(1, trainer.total_steps + 1):
+                trainer.train_iteration(steps - 1)
+                if not curve or steps >= min(_SCORE_EVERY * curve[-1].steps, trainer.total_steps):
+                    taken = time.perf_counter() - started
+                    curve.append(Score(taken, steps, peers.held_out_psnr(trainer.pipeline)))
+                    started = time.perf_counter() - taken
+            trainer.save_checkpoint(steps - 1)
+            self._trained[method] = trainer, curve
         return self._trained[method]
 
     def medians(self, **measures: Callable[[], float]) -> dict[str, float]:

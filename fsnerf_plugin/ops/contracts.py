@@ -1,4 +1,11 @@
-"""What both back ends promise. Every op computes in float32, whatever autocast says."""
+"""What both back ends promise. Every op computes in float32, whatever autocast says.
+
+The tests run the examples, each after these lines:
+
+    >>> import torch
+    >>> from fsnerf_plugin import ops
+    >>> backend = ops.backend_for(torch.zeros(0))
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -117,6 +124,8 @@ def check_images(image: Float[Tensor, "h w 3"], target: Float[Tensor, "h w 3"]) 
 
 
 class Backend(Protocol):
+    """The ops of one kind of device, as `ops.backend_for` returns them."""
+
     def march(
         self,
         origins: Float[Tensor, "rays 3"],
@@ -127,16 +136,36 @@ class Backend(Protocol):
         step_size: float,
         cone_angle: float,
     ) -> Samples:
-        """Intervals of length max(step_size, t * cone_angle) whose midpoints lie in occupied cells.
+        """Steps along each ray, and keeps the intervals whose midpoints lie in occupied cells. Not differentiable.
+
+            t_end = t_start + max(step_size, t_start * cone_angle)
 
         Level i of the grid spans [-2^i, 2^i]^3, and the finest level that holds a point decides. Rays that are not
-        finite or have no direction get no samples. Not differentiable.
+        finite or have no direction get no samples.
+
+        >>> origins, directions = torch.tensor([[0.5, 0.5, -2.0]]), torch.tensor([[0.0, 0.0, 1.0]])
+        >>> occupied = torch.ones(1, 2, 2, 2, dtype=torch.bool)
+        >>> backend.march(origins, directions, torch.zeros(1), torch.tensor([9.0]), occupied, 0.5, 0.0).t_starts
+        tensor([1.0000, 1.5000, 2.0000, 2.5000])
         """
 
     def locate(
         self, origins: Float[Tensor, "rays 3"], directions: Float[Tensor, "rays 3"], samples: Samples
     ) -> Float[Tensor, "samples 3"]:
-        """The samples' midpoints, contracted into the unit cube. Differentiable in origins and directions."""
+        """The samples' midpoints, contracted into the unit cube. Differentiable in origins and directions.
+
+            x = origin + direction * (t_start + t_end) / 2
+            r = max(|x_1|, |x_2|, |x_3|, 1)
+            point = 1/2 + (2 - 1/r) * x / (4 r)
+
+        This is Mip-NeRF 360's contraction, in the maximum norm.
+
+        >>> t = torch.tensor([0.0, 1.0, 3.0])
+        >>> samples = ops.Samples(torch.tensor([0, 0]), t[:-1], t[1:], offsets=torch.tensor([0, 2]))
+        >>> backend.locate(torch.zeros(1, 3), torch.tensor([[1.0, 0.0, 0.0]]), samples)
+        tensor([[0.6250, 0.5000, 0.5000],
+                [0.8750, 0.5000, 0.5000]])
+        """
 
     def hash_encode(
         self,
@@ -144,36 +173,112 @@ class Backend(Protocol):
         tables: Float[Tensor, "levels entries 4"],
         resolutions: Float[Tensor, " levels"],
     ) -> Float[Tensor, "n levels*4"]:
-        """Trilinear hashed features of points in the unit cube. Differentiable in points and tables."""
+        """Instant-NGP's hash encoding of points in the unit cube. Differentiable in points and tables.
+
+        For each level, with x = point * resolution, the sum runs over the eight whole-number corners c around x:
+
+            features = sum_c table[hash(c) mod entries] * prod_k (1 - |x_k - c_k|)
+            hash(c) = c_1 xor (2654435761 c_2) xor (805459861 c_3)
+
+        >>> tables = torch.arange(32.0).view(1, 8, 4)
+        >>> backend.hash_encode(torch.tensor([[0.25, 0.0, 0.0]]), tables, torch.tensor([2.0]))  # between rows 0 and 1
+        tensor([[2., 3., 4., 5.]])
+        """
 
     def decode(
         self, features: Float[Tensor, "n levels*4"], directions: Float[Tensor, "n 3"], field: Field
     ) -> tuple[Float[Tensor, " n"], Float[Tensor, "n 3"]]:
-        """Density and colour. Differentiable in the features, the directions and the field's layers."""
+        """Density and view-dependent colour. Differentiable in the features, the directions and the field's layers.
+
+            (s, c, v) = head(relu(hidden(features))), of 1, 3 and 3 numbers
+            density = exp(min(s, MAX_LOG_DENSITY))
+            colour = sigmoid(c + view_dependence * dot(v, direction))
+
+        >>> hidden, head = (torch.zeros(8, 4), torch.zeros(8)), (torch.zeros(7, 8), torch.eye(7)[6])  # v is +z
+        >>> field = ops.Field(torch.zeros(1, 8, 4), torch.ones(1), *hidden, *head, view_dependence=1.0)
+        >>> densities, colors = backend.decode(torch.zeros(2, 4), torch.tensor([[0.0, 0, 1], [0.0, 0, -1]]), field)
+        >>> densities, colors[:, 0]
+        (tensor([1., 1.]), tensor([0.7311, 0.2689]))
+        """
 
     def composite(
         self, densities: Float[Tensor, " samples"], colors: Float[Tensor, "samples 3"], samples: Samples
     ) -> Composite:
-        """Volume rendering. Every output is differentiable in densities and colours."""
+        """Volume rendering. Every output is differentiable in densities and colours.
+
+            alpha_i = 1 - exp(-density_i * (t_end_i - t_start_i))
+            weight_i = alpha_i * prod_{j < i} (1 - alpha_j)
+            (rgb, depth, accumulation) = sum_i weight_i * (colour_i, (t_start_i + t_end_i) / 2, 1)
+
+        >>> t = torch.tensor([0.0, 1.0, 2.0])
+        >>> samples = ops.Samples(torch.tensor([0, 0]), t[:-1], t[1:], offsets=torch.tensor([0, 2]))
+        >>> half_opaque, red_then_green = torch.tensor([2.0, 2.0]).log(), torch.eye(3)[:2]
+        >>> ray = backend.composite(half_opaque, red_then_green, samples)
+        >>> ray.rgb, ray.depth, ray.accumulation
+        (tensor([[0.5000, 0.2500, 0.0000]]), tensor([0.6250]), tensor([0.7500]))
+        """
 
     def draw(
         self, origins: Float[Tensor, "rays 3"], directions: Float[Tensor, "rays 3"], samples: Samples, field: Field
     ) -> Sums:
-        """Locate, encode, decode and composite, leaving out what lies behind `MIN_LIGHT`. Not differentiable."""
+        """The four ops above in one, for pictures. Not differentiable.
+
+            composite(decode(hash_encode(locate(samples))))
+
+        A ray may stop once its transmittance, prod_j (1 - alpha_j), is below `MIN_LIGHT`.
+
+        >>> layers = torch.zeros(8, 4), torch.zeros(8), torch.zeros(7, 8), torch.zeros(7)  # grey fog of density 1
+        >>> field = ops.Field(torch.zeros(1, 8, 4), torch.ones(1), *layers, view_dependence=0.0)
+        >>> samples = ops.Samples(torch.tensor([0]), torch.zeros(1), torch.ones(1), offsets=torch.tensor([0, 1]))
+        >>> backend.draw(torch.zeros(1, 3), torch.tensor([[0.0, 0.0, 1.0]]), samples, field).accumulation  # 1 - 1/e
+        tensor([0.6321])
+        """
 
     def rasterize(
         self, splats: Splats, camera: Pinhole, background: Float[Tensor, " 3"], antialiased: bool, absgrad: bool
     ) -> Raster:
         """gsplat 1.4.0's `rasterization`, differentiable in the splats and the view matrix.
 
+        At a pixel p, over the Gaussians from near to far, with m_i and S_i their projected means and covariances:
+
+            alpha_i = min(opacity_i * exp(-(p - m_i)^T (S_i + blur I)^-1 (p - m_i) / 2), 0.999)
+            weight_i = alpha_i * prod_{j < i} (1 - alpha_j)
+            colour_i = max(harmonics_i(direction from the camera) + 1/2, 0)
+            rgb = sum_i weight_i * colour_i + (1 - sum_i weight_i) * background
+
+        An alpha below 1/255 is skipped. `antialiased` multiplies opacity_i by sqrt(det S_i / det(S_i + blur I)).
         With `absgrad`, backward leaves the summed absolute per-pixel gradients in `means2d.absgrad`.
+
+        >>> ahead, unturned = torch.tensor([[0.0, 0.0, 2.0]]), torch.tensor([[1.0, 0.0, 0.0, 0.0]])
+        >>> grey = torch.zeros(1, 3), torch.zeros(1, 0, 3)
+        >>> splats = ops.Splats(ahead, unturned, torch.full((1, 3), 0.1), torch.tensor([0.8]), *grey)
+        >>> camera = ops.Pinhole(torch.eye(4), torch.tensor([[9.0, 0, 4.5], [0, 9.0, 4.5], [0, 0, 1]]), 9, 9)
+        >>> raster = backend.rasterize(splats, camera, torch.ones(3), antialiased=False, absgrad=False)
+        >>> raster.rgb[4, 4], raster.depth[4, 4], raster.accumulation[4, 4]
+        (tensor([0.6000, 0.6000, 0.6000]), tensor([1.6000]), tensor([0.8000]))
         """
 
     def l1_and_ssim(self, image: Float[Tensor, "h w 3"], target: Float[Tensor, "h w 3"]) -> Float[Tensor, " 2"]:
-        """Mean absolute error, and mean SSIM over the windows that lie inside the image. Differentiable in `image`."""
+        """Mean absolute error, and mean SSIM over the windows that lie inside the image. Differentiable in `image`.
+
+        With each channel's means m, variances v and covariance v_xy under a Gaussian window (Wang et al. 2004):
+
+            SSIM = (2 m_x m_y + C1) (2 v_xy + C2) / ((m_x^2 + m_y^2 + C1) (v_x + v_y + C2))
+
+        >>> backend.l1_and_ssim(torch.full((16, 16, 3), 0.25), torch.full((16, 16, 3), 0.5)).round(decimals=2)
+        tensor([0.2500, 0.8000])
+        """
 
     def checksums(self, tensors: Sequence[Float[Tensor, "..."]]) -> list[Float[Tensor, ""]]:
-        """A number for each tensor, which is not finite if any of its entries is not."""
+        """A number for each tensor, which is not finite if any of its entries is not.
+
+        >>> torch.stack(backend.checksums([torch.ones(2), torch.tensor([1.0, torch.nan])])).isfinite()
+        tensor([ True, False])
+        """
 
     def fused(self, formula: Formula) -> Formula:
-        """The quickest way to compute a function that `ops.fusable` marks."""
+        """The quickest way to compute a function that `ops.fusable` marks: its twin, or else the function itself.
+
+        >>> backend.fused(torch.relu)(torch.tensor([-1.0, 2.0]))
+        tensor([0., 2.])
+        """

@@ -1,14 +1,11 @@
 """Flags of ns-train that would otherwise end in a traceback or a hang, often only after minutes."""
 
-import dataclasses
 import math
 import os
-import re
 import socket
 import tempfile
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
 
 import torch
 from nerfstudio.engine.trainer import TrainerConfig
@@ -23,22 +20,6 @@ def _require(flag: str, value: float | None, low: int, high: float = math.inf) -
     if value is not None and not (low <= value <= high and value < math.inf):
         allowed = f"{low} or more" if high == math.inf else f"{low} to {high}"
         raise FsnerfError(f"--{flag.replace('_', '-')} is {value}. Give {allowed}.")
-
-
-def check_types(config: Any, prefix: str = "") -> None:
-    """Only a config.yml that was edited by hand can fail this. YAML reads even 1e-3 as text."""
-    if isinstance(config, dict):
-        for name, part in config.items():
-            check_types(part, f"{prefix}{name}.")
-    elif dataclasses.is_dataclass(config) and not isinstance(config, type):
-        for field in dataclasses.fields(config):
-            value, kinds = getattr(config, field.name, None), set(re.findall(r"\w+", str(field.type)))
-            fault = f"config.yml has {prefix}{field.name}: {value!r:.60}" if isinstance(value, str) else ""
-            if fault and get_origin(field.type) is Literal and value not in get_args(field.type):
-                raise FsnerfError(f"{fault}. Write one of {', '.join(map(str, get_args(field.type)))}.")
-            if fault and kinds & {"int", "float", "bool"} and not kinds & {"str", "Literal"}:
-                raise FsnerfError(f"{fault}, which is text. Write it without quotes, as in 10, 0.001 or true.")
-            check_types(value, f"{prefix}{field.name}.")
 
 
 def check_ranges(config: TrainerConfig) -> None:

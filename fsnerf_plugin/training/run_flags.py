@@ -4,7 +4,7 @@ import copy
 import inspect
 import os
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import yaml
@@ -14,7 +14,8 @@ from tyro.conf import Suppress
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.training import checkpoints
 from fsnerf_plugin.training.budgets import Quality
-from fsnerf_plugin.training.flag_checks import check_machine, check_ranges, check_types, check_viewer, check_writable
+from fsnerf_plugin.training.config_types import settle_types
+from fsnerf_plugin.training.flag_checks import check_machine, check_ranges, check_viewer, check_writable
 from fsnerf_plugin.training.migrations import FORMAT, migrate_config
 
 
@@ -68,7 +69,7 @@ class RunFlags(TrainerConfig):
             self.machine.device_type = "cuda"
 
     def check(self) -> None:
-        check_types(self)
+        settle_types(self)
         check_ranges(self)
         check_machine(self)
         check_viewer(self)
@@ -112,12 +113,14 @@ class RunFlags(TrainerConfig):
         return super().get_checkpoint_dir()
 
     def _open(self, folder: Path) -> None:
-        check_types(self)
-        if (folder / self.relative_model_dir).is_dir():
+        settle_types(self)
+        # A config.yml that was copied on its own still leads to its run.
+        if (folder / self.relative_model_dir).is_dir() or not super().get_checkpoint_dir().is_dir():
             self._opened_in = folder
         datamanager = self.pipeline.datamanager
         if self.capture_from_run is not None and not datamanager.data.exists():
-            moved = Path(os.path.normpath(folder / self.capture_from_run))
+            # Either kind of slash, since the run may have been trained on Windows.
+            moved = Path(os.path.normpath(folder / PureWindowsPath(self.capture_from_run).as_posix()))
             if not moved.exists():
                 raise FsnerfError(
                     f"the run in {folder} needs its capture, which is neither at {datamanager.data} nor at {moved}. "

@@ -1,5 +1,7 @@
 import errno
 import os
+import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -152,3 +154,44 @@ def test_a_config_reads_as_it_does_in_nerfstudio(run, dataparser):
         config.pipeline.datamanager.dataparser = dataparsers[dataparser]
         path.write_text(yaml.dump(config))
     assert yaml.dump(read_config(path)) == yaml.dump(yaml.load(path.read_text(), yaml.Loader))
+
+
+def edit_config(run, pattern, typed):
+    text, count = re.subn(pattern, lambda _: typed, (run / "config.yml").read_text(), count=1)
+    assert count == 1
+    (run / "config.yml").write_text(text)
+
+
+def test_a_path_typed_into_a_config_is_followed(run, stored, tmp_path):
+    fsnerf_export(run, tmp_path / "a.ply")
+    moved = (stored / "capture").rename(tmp_path / "my photos")
+    edit_config(run, r"!!python/object/apply:pathlib.PosixPath\n- /\n- elsewhere\n- capture", str(moved))
+    fsnerf_export(run, tmp_path / "b.ply")
+    assert (tmp_path / "a.ply").read_bytes() == (tmp_path / "b.ply").read_bytes()
+
+
+def test_a_run_from_windows_finds_its_capture(run, tmp_path):
+    edit_config(run, r"\.\./\.\./\.\./capture", r"..\..\..\capture")
+    fsnerf_export(run, tmp_path / "a.ply")
+
+
+@pytest.mark.parametrize(
+    ("key", "typed", "cure"),
+    [
+        ("mode", "off", "one of 'off', 'SO3xR3'"),
+        ("mode", "so3xr3", "one of 'off', 'SO3xR3'"),
+        ("sh_degree", "", "a whole number"),
+        ("sh_degree", "1.0", "a whole number"),
+        ("size_weight", "[0, 002]", "a number"),
+    ],
+)
+def test_a_value_of_the_wrong_kind_in_a_config_is_named(run, tmp_path, key, typed, cure):
+    edit_config(run, f" {key}: .*", f" {key}: {typed}")
+    with pytest.raises(FsnerfError, match=rf"config\.yml has pipeline\.model\S*\.{key}: .*Write {cure}"):
+        fsnerf_export(run, tmp_path / "a.ply")
+
+
+def test_a_run_without_checkpoints_is_named_where_it_is(run, tmp_path):
+    shutil.rmtree(run / "nerfstudio_models")
+    with pytest.raises(FsnerfError, match=f"no checkpoint in {run}/"):
+        fsnerf_export(run, tmp_path / "a.ply")

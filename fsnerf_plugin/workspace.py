@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from fsnerf_plugin.console import kept_warnings
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.export.destination import check_destination, written_whole
+from fsnerf_plugin.prepare.folder import list_originals
 
 # The page comes first, since it is what people wait for.
 FILES = ("index.html", "scene.spz", "turntable.mp4", "report.html")
@@ -126,6 +127,9 @@ class Workspace:
         try:
             stored = json.loads(path.read_bytes())
             self._record = {key: stored[key] for key in self._record}
+            tables = [self._record[key] for key in ("flags", "warnings", "files")]
+            if any(type(table) is not dict for table in tables) or {*map(type, stored["warnings"].values())} - {list}:
+                raise TypeError("a part is of another kind")
         except (ValueError, TypeError, KeyError) as error:
             raise FsnerfError(f"{path} is damaged, or is not from `fsnerf make`. Give another OUT.") from error
 
@@ -139,14 +143,13 @@ class Workspace:
         return digest.hexdigest()
 
     def _input_files(self) -> list[Path]:
-        from fsnerf_plugin.capture.images import PHOTO_SUFFIXES, list_photos
         from fsnerf_plugin.capture.layouts.detect import read_capture
 
         if self._is_posed:
             capture = read_capture(self.source)
             masks = [shot.mask.path for shot in capture.views if shot.mask]
             return [capture.pose_file, *(shot.path for shot in capture.views), *masks]
-        return list_photos(self.source, (*PHOTO_SUFFIXES, ".heic", ".heif")) if self.source.is_dir() else [self.source]
+        return list_originals(self.source, self.capture) if self.source.is_dir() else [self.source]
 
     def _save(self) -> None:
         with written_whole(self.out / _RECORD) as unfinished:

@@ -15,6 +15,8 @@ from fsnerf_plugin.capture.limits import MAX_PHOTO_PIXELS
 from fsnerf_plugin.errors import FsnerfError, is_out_of_memory
 
 PHOTO_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp")
+# `fsnerf prepare` converts these too.
+ORIGINAL_SUFFIXES = (*PHOTO_SUFFIXES, ".heic", ".heif")
 
 # Pillow goes by content, and hands some other formats to outside programs. HEIF needs pillow-heif registered.
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "HEIF")

@@ -2,36 +2,44 @@
 
 import mimetypes
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
-from fsnerf_plugin.capture.images import PHOTO_SUFFIXES, list_folder, list_photos
+from fsnerf_plugin.capture.images import ORIGINAL_SUFFIXES, list_folder, list_photos
 from fsnerf_plugin.capture.layouts.masks import without_masks
 from fsnerf_plugin.capture.records import some_of
 from fsnerf_plugin.console import say, warn
 from fsnerf_plugin.errors import FsnerfError
 
 MOST_PHOTOS = 1000
-_SUFFIXES = (*PHOTO_SUFFIXES, ".heic", ".heif")
+# One of these marks a capture, a run or a folder of `fsnerf make`, whose pictures are copies and renders.
+_MARKS_OF_RESULTS = ("transforms.json", "config.yml", "make.json")
 _RAW_SUFFIXES = (".dng", ".arw", ".cr2", ".cr3", ".nef", ".orf", ".pef", ".raf", ".rw2", ".srw")
 
 
-def find_photos(folder: Path, out: Path) -> list[Path]:
-    """Those directly in the folder or, if there are none, those in its subfolders, as on a camera's card.
+def list_originals(folder: Path, out: Path) -> list[Path]:
+    """The pictures directly in the folder or, if there are none, those in its subfolders, as on a camera's card.
 
     Subfolders beside photos tend to hold thumbnails, masks or rejects.
     """
-    subfolders = _subfolders(folder, out)
-    below = [path for subfolder in subfolders for path in list_photos(subfolder, _SUFFIXES)]
-    photos = list_photos(folder, _SUFFIXES)
-    if photos and below:
-        skipped = sorted({f"{path.parent.relative_to(folder).as_posix()}/" for path in below})
-        warn(f"leaving out the photos in {some_of(skipped)}. To use them, move them beside the others.")
-    searched, photos = ([folder], photos) if photos else ([folder, *subfolders], below)
+    photos = list_photos(folder, ORIGINAL_SUFFIXES) or _photos_in(_subfolders(folder, out))
     if len(photos) > MOST_PHOTOS:
         raise FsnerfError(
             f"{folder} holds {len(photos):,} photos, and the limit is {MOST_PHOTOS:,}. "
             "Give a folder with fewer: 20 to 100 cover most subjects."
         )
+    return photos
+
+
+def find_photos(folder: Path, out: Path) -> list[Path]:
+    """The originals without their masks."""
+    photos, subfolders = list_originals(folder, out), _subfolders(folder, out)
+    if unused := set(_photos_in(subfolders)) - set(photos):
+        skipped = _names_within(folder, (path.parent for path in unused))
+        warn(f"leaving out the photos in {skipped}. To use them, move them beside the others.")
+    searched = [folder] if photos and photos[0].parent == folder else [folder, *subfolders]
+    if results := [path for place in searched for path in _children(place, out) if _holds_results(path)]:
+        say(f"leaving out the captures and runs in {_names_within(folder, results)}")
     files = [path for place in searched for path in _visible(place) if not path.is_dir()]
     _name_others(sorted(set(files) - set(photos)), photos)
     if masks := sorted(set(photos) - set(without_masks(photos))):
@@ -43,11 +51,28 @@ def _visible(folder: Path) -> list[Path]:
     return [path for path in list_folder(folder) if not path.name.startswith(".")]
 
 
-def _subfolders(folder: Path, out: Path) -> list[Path]:
-    """At any depth, without the capture itself. Links are not followed, since they can lead in a circle."""
+def _children(folder: Path, out: Path) -> list[Path]:
+    """Without the capture that is being made. Links are not followed, since they can lead in a circle."""
     children = [path for path in _visible(folder) if path.is_dir() and not path.is_symlink()]
-    children = [path for path in children if path.resolve() != out.resolve() and os.access(path, os.R_OK | os.X_OK)]
+    return [path for path in children if path.resolve() != out.resolve() and os.access(path, os.R_OK | os.X_OK)]
+
+
+def _holds_results(folder: Path) -> bool:
+    return any((folder / name).exists() for name in _MARKS_OF_RESULTS)
+
+
+def _subfolders(folder: Path, out: Path) -> list[Path]:
+    """At any depth."""
+    children = [path for path in _children(folder, out) if not _holds_results(path)]
     return [path for child in children for path in (child, *_subfolders(child, out))]
+
+
+def _photos_in(folders: list[Path]) -> list[Path]:
+    return [path for folder in folders for path in list_photos(folder, ORIGINAL_SUFFIXES)]
+
+
+def _names_within(folder: Path, subfolders: Iterable[Path]) -> str:
+    return some_of(sorted({f"{path.relative_to(folder).as_posix()}/" for path in subfolders}))
 
 
 def _name_others(others: list[Path], photos: list[Path]) -> None:

@@ -53,3 +53,10 @@ def test_a_360_degree_photo_is_told_from_a_flat_one_of_its_shape(tmp_path):
     (tmp_path / "frames").mkdir()
     with pytest.raises(FsnerfError, match=r"sphere\.mp4 is a 360-degree picture"):
         read_frames(tmp_path / "sphere.mp4", None, Stage(tmp_path / "frames"))
+
+
+def test_earlier_results_among_the_subfolders_are_not_taken_for_photos(tmp_path, capsys):
+    capture = "first/transforms.json", "first/cameras.png", "first/images/a.jpg"
+    scene = "second/make.json", "second/capture/images/a.jpg"
+    assert found(tmp_path, "DCIM/a.jpg", *capture, *scene, "third/config.yml", "third/verdict.png") == ["DCIM/a.jpg"]
+    assert "first/, second/" in capsys.readouterr().out

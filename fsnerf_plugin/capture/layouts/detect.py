@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from fsnerf_plugin.capture.images import PHOTO_SUFFIXES, list_folder, list_photos
+from fsnerf_plugin.capture.images import ORIGINAL_SUFFIXES, list_folder, list_photos
 from fsnerf_plugin.capture.layouts.colmap import find_models, read_colmap, root_of_model
 from fsnerf_plugin.capture.layouts.finder import Finder
 from fsnerf_plugin.capture.layouts.llff import read_llff
@@ -105,6 +105,6 @@ def _advice(folder: Path) -> str:
     if nearby := [path for path in nearby if path != str(folder)]:
         return f"Point --data at {some_of(nearby)}."
     for place in (folder, *subfolders):
-        if list_photos(place, (*PHOTO_SUFFIXES, ".heic", ".heif")) and (place == folder or place.name == "images"):
+        if list_photos(place, ORIGINAL_SUFFIXES) and (place == folder or place.name == "images"):
             return f"To pose its photos, run: fsnerf prepare {place} OUT"
     return "Point --data at a capture's folder, or at its pose file."

@@ -1,5 +1,8 @@
 """The errors that users are meant to read."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class ApiError(Exception):
     """What `fsnerf_plugin.api` raises in place of `FsnerfError`, which would end a notebook's cell or a thread."""
@@ -22,3 +25,21 @@ def is_out_of_memory(error: BaseException) -> bool:
     words = ("out of memory", "allocate memory", "not enough memory", "insufficient memory", "bad_alloc", "bad alloc")
     is_foreign = isinstance(error, Exception) and not isinstance(error, FsnerfError)
     return isinstance(error, MemoryError) or (is_foreign and any(word in str(error).lower() for word in words))
+
+
+@contextmanager
+def explaining_system_faults() -> Iterator[None]:
+    """For a path that is refused, or memory that runs out, where nothing nearer has a better message."""
+    try:
+        yield
+    except (FsnerfError, ApiError):
+        raise
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise FsnerfError(
+                "memory ran out. Close other programs, or use fewer photos or --quality draft."
+            ) from error
+        if isinstance(error, OSError) and error.filename:
+            cure = "Check the path and its permissions, or give another."
+            raise FsnerfError(f"{error.filename} cannot be used ({error.strerror}). {cure}") from error
+        raise

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import tyro
 
+from fsnerf_plugin import api
 from fsnerf_plugin.console import say
-from fsnerf_plugin.prepare.capture import prepare_capture
 
 
 @dataclass
@@ -25,5 +25,7 @@ class Prepare:
     """How many frames to take from a video. By default, that follows from how far the camera moved."""
 
     def main(self) -> None:
-        prepared = prepare_capture(self.photos, self.out, num_frames=self.num_frames, overwrite=self.overwrite)
+        prepared = api.prepare(
+            self.photos, self.out, num_frames=self.num_frames, overwrite=self.overwrite, verbose=True
+        )
         say(f"train with: ns-train fsnerf-splat --data {shlex.quote(str(prepared.folder))}")

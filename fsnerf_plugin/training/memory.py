@@ -37,6 +37,6 @@ def explaining_lack_of_memory(doing: str, method: str, what_is_kept: Callable[[]
             raise
         memory = "GPU memory" if "CUDA" in str(error) else "memory"
         raise FsnerfError(
-            f"{memory} ran out while {doing}. Close other programs, or train with a lower "
-            f"{_SMALLER_MODEL[method]}, or with a larger --downscale-factor after fsnerf-data.{what_is_kept()}"
+            f"{memory} ran out while {doing}. Close other programs, or train with --quality draft, a lower "
+            f"{_SMALLER_MODEL[method]}, or a larger --downscale-factor after fsnerf-data.{what_is_kept()}"
         ) from error

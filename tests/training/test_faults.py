@@ -199,7 +199,7 @@ SHORTAGES = {
 def test_lack_of_memory_in_a_step_names_the_flags_and_the_last_checkpoint(resumed, library):
     trainer = resumed("--steps-per-save", "201")
     at_step(trainer, 203, SHORTAGES[library])
-    with pytest.raises(FsnerfError, match=r"memory ran out while training.*max-gaussians.*step-000000201\.ckpt"):
+    with pytest.raises(FsnerfError, match=r"memory ran out while training.*draft.*max-gaussians.*step-000000201\.ckpt"):
         trainer.train()
 
 

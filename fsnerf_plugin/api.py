@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 from nerfstudio.utils.rich_utils import CONSOLE
 
 from fsnerf_plugin.console import kept_warnings, muted, progress, say, warn
-from fsnerf_plugin.errors import ApiError, FsnerfError, is_out_of_memory
+from fsnerf_plugin.errors import ApiError, FsnerfError, explaining_system_faults
 from fsnerf_plugin.export.options import ExportOptions
 from fsnerf_plugin.prepare.capture import Prepared, prepare_capture
 from fsnerf_plugin.workspace import Workspace, scene_name
@@ -153,15 +153,16 @@ def train(
     """Train as ns-train does, without its viewer, and leave the run in the folder `out`.
 
     `num_views`, `train_on_all` and `up` are the flags of fsnerf-data, and `name` is the scene's. Ctrl-C saves a
-    checkpoint. With `resume`, a run that is in `out` already is carried on, or just opened if it is finished.
+    checkpoint. With `resume`, a run that is in `out` already is carried on, or just opened if it is finished. It must
+    be of this capture and method, and it keeps the arguments that it had: only `steps` and `name` may change.
     """
     with _calling(verbose) as heard:
         from fsnerf_plugin import methods
         from fsnerf_plugin.export.config_file import read_config
         from fsnerf_plugin.training.checkpoints import saved_steps
-        from fsnerf_plugin.training.embedded import train_embedded
+        from fsnerf_plugin.training.embedded import check_same_run, train_embedded
 
-        _check_choices(method, quality, up)
+        _check_choices(method, quality, steps, up)
         capture, out = Path(capture).expanduser(), Path(out).expanduser()
         config = copy.deepcopy((methods.fsnerf if method == "fsnerf" else methods.fsnerf_splat).config)
         config.folder, config.experiment_name = out, name or scene_name(capture, out)
@@ -173,22 +174,20 @@ def train(
                 raise FsnerfError(f"{out} already holds a run. Give another folder, or resume=True to carry it on.")
             config.load_dir = out
         # Reading it also keeps another program's config.yml from being replaced.
-        planned = read_config(out / "config.yml").max_num_iterations if (out / "config.yml").exists() else None
-        if not saved or saved[-1] + 1 < (steps or planned or math.inf):
+        earlier = read_config(out / "config.yml") if (out / "config.yml").exists() else None
+        if saved and earlier:
+            check_same_run(config, earlier)
+            config.experiment_name, steps = name or earlier.experiment_name, steps or earlier.max_num_iterations
+        if not saved or saved[-1] + 1 < (steps or math.inf):
             train_embedded(config)
-        return replace(open_run(out, verbose=verbose), warnings=tuple(heard))
+        finished = _opened(out, capture)
+        return Run(replace(finished, name=name or finished.name), tuple(heard), verbose)
 
 
 def open_run(path: AnyPath, *, verbose: bool = False) -> Run:
     """`path` is a run's folder or its config.yml. No code that the run's files name is run."""
     with _calling(verbose) as heard:
-        import torch
-
-        from fsnerf_plugin.export import run
-
-        # An empty NeRF draws its weights.
-        with torch.random.fork_rng(devices=[]):
-            return Run(run.open_run(Path(path).expanduser()), tuple(heard), verbose)
+        return Run(_opened(Path(path).expanduser()), tuple(heard), verbose)
 
 
 def make(
@@ -209,9 +208,7 @@ def make(
     """
     source, out = Path(source).expanduser(), Path(out).expanduser()
     with _calling(verbose):
-        _check_choices("fsnerf-splat", quality, up)
-        if steps is not None and steps < 1:
-            raise FsnerfError(f"--steps is {steps}. Give 1 or more.")
+        _check_choices("fsnerf-splat", quality, steps, up)
         training = {"quality": quality, "steps": steps, "up": up}
         with Workspace.claimed(out, source, {"num_frames": num_frames}, training) as workspace:
             say("step 1 of 3: finding the cameras")
@@ -224,13 +221,28 @@ def make(
                 options: dict[str, Any] = training | {"train_on_all": True, "resume": True, "verbose": verbose}
                 run = train(workspace.capture, out / "run", name=name, **options)
             say("step 3 of 3: writing the files")
-            run = Run(replace(run._finished, name=name), workspace.warnings(), verbose)
             for file in workspace.outdated_files(title=name, subject=subject):
-                run.report(file) if file.name == "report.html" else run.export(file, subject=subject)
-            return run
+                if file.name == "report.html":
+                    replace(run, warnings=workspace.warnings()).report(file)
+                else:
+                    with workspace.stage("files"):
+                        run.export(file, subject=subject)
+            return replace(run, warnings=workspace.warnings())
 
 
-def _check_choices(method: str, quality: str, up: str | None) -> None:
+def _opened(path: Path, capture: Path | None = None) -> FinishedRun:
+    import torch
+
+    from fsnerf_plugin.export import run
+
+    # An empty NeRF draws its weights.
+    with torch.random.fork_rng(devices=[]):
+        return run.open_run(path, capture)
+
+
+def _check_choices(method: str, quality: str, steps: int | None, up: str | None) -> None:
+    if steps is not None and steps < 1:
+        raise FsnerfError(f"--steps is {steps}. Give 1 or more.")
     _require("method", method, get_args(Method))
     _require("quality", quality, get_args(Quality))
     _require("up", up or "+z", get_args(Up))
@@ -247,15 +259,11 @@ def _calling(verbose: bool) -> Iterator[list[str]]:
     silence = muted() if verbose else muted("notes", "warnings", "progress")
     was_quiet, CONSOLE.quiet = CONSOLE.quiet, True
     try:
-        with silence, kept_warnings() as heard, warnings.catch_warnings():
+        with silence, kept_warnings() as heard, warnings.catch_warnings(), explaining_system_faults():
             # They are about nerfstudio's use of torch, which a user can do nothing about.
             warnings.simplefilter("ignore", FutureWarning)
             yield heard
     except FsnerfError as error:
         raise ApiError(str(error)) from None
-    except Exception as error:
-        if isinstance(error, ApiError) or not is_out_of_memory(error):
-            raise
-        raise ApiError("memory ran out. Close other programs, or use fewer photos or --quality draft.") from error
     finally:
         CONSOLE.quiet = was_quiet

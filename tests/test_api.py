@@ -1,4 +1,6 @@
+import json
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -71,6 +73,7 @@ def test_errors_do_not_end_a_notebook(trained, capture, tmp_path):
         (lambda: api.train(tmp_path / "nowhere", tmp_path / "out"), "nowhere does not exist"),
         (lambda: api.train(capture, tmp_path / "out", quality="good"), "Give one of draft, standard, best"),
         (lambda: api.train(capture, tmp_path), r"config\.yml cannot be read"),
+        (lambda: api.train(capture, tmp_path / ("a" * 300)), "too long"),
         (lambda: api.open_run(tmp_path / "nowhere"), "there is no"),
         (lambda: run.render(next(iter(run.cameras.values())), "colour"), "Give one of rgb, depth"),
         (lambda: run.export(tmp_path / "scene.txt"), "chooses the format"),
@@ -79,3 +82,28 @@ def test_errors_do_not_end_a_notebook(trained, capture, tmp_path):
             call()
         assert not isinstance(raised.value, SystemExit)
     assert (tmp_path / "config.yml").read_text() == "another: program"
+
+
+def test_resume_never_hands_back_another_run_than_was_asked_for(capture, tmp_path):
+    out, other = tmp_path / "run", shutil.copytree(capture, tmp_path / "other")
+    transforms = json.loads((other / "transforms.json").read_text())
+    for frame in transforms["frames"]:
+        frame["transform_matrix"][0][3] += 1
+    (other / "transforms.json").write_text(json.dumps(transforms))
+    api.train(capture, out, steps=2, num_views=2, name="Fruit")
+    for data, flags, message in [
+        (other, {}, "was trained on other poses"),
+        (capture, {"method": "fsnerf"}, "has method='fsnerf-splat'"),
+        (capture, {"quality": "best"}, "has quality='standard'"),
+        (capture, {"num_views": 3}, "has num_views=2"),
+        (capture, {"steps": 0}, "steps is 0"),
+    ]:
+        with pytest.raises(api.ApiError, match=message):
+            api.train(data, out, resume=True, **flags)
+    assert len(api.train(capture, out, resume=True).cameras) == 2
+
+
+def test_a_resumed_run_keeps_its_name(capture, tmp_path):
+    api.train(capture, tmp_path / "run", steps=2, num_views=2, name="Fruit")
+    page = api.train(capture, tmp_path / "run", steps=3, resume=True).export(tmp_path / "a.html").file
+    assert "<title>Fruit</title>" in page.read_text()

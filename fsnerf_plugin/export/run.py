@@ -14,7 +14,9 @@ from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.export.config_file import read_config
 from fsnerf_plugin.scene.model import SceneModel
 from fsnerf_plugin.training import checkpoints
+from fsnerf_plugin.training.migrations import RECORD
 from fsnerf_plugin.training.pipeline import FsnerfPipeline
+from fsnerf_plugin.training.record import other_views
 
 
 @dataclass(frozen=True)
@@ -37,19 +39,26 @@ class FinishedRun:
         return (255 * rgb).round().byte().cpu().numpy()
 
 
-def open_run(path: Path) -> FinishedRun:
-    """`path` is a run's folder or its config.yml."""
+def open_run(path: Path, capture: Path | None = None) -> FinishedRun:
+    """`path` is a run's folder or its config.yml. `capture` is where its capture must be, whatever that file says."""
     config_path = path / "config.yml" if os.path.isdir(path) else path
     if not os.path.isfile(config_path):
         inside = [*path.glob("*/config.yml"), *path.glob("*/*/config.yml")] if os.path.isdir(path) else []
         example = max(inside, key=os.path.getmtime).parent if inside else "outputs/SCENE/fsnerf-splat/TIMESTAMP"
         raise FsnerfError(f"there is no {config_path}. Give a run's folder, such as {example}, or its config.yml.")
     config = read_config(config_path)
+    if capture is not None:
+        config.data = config.pipeline.datamanager.data = capture.absolute()
     config._open(config_path.absolute().parent)
     models = config.get_checkpoint_dir()
     latest = checkpoints.checkpoint_path(models, checkpoints.latest_step(models))
     checkpoint = checkpoints.read_checkpoint(latest, config.pipeline.model._target, mapped=True)
     pipeline = config.pipeline.setup(device="cuda" if torch.cuda.is_available() else "cpu", test_mode="test")
+    if capture is not None and (difference := other_views(pipeline.record(), checkpoint["pipeline"][RECORD])):
+        raise FsnerfError(
+            f"the run in {config_path.parent} was trained on {difference} than {capture} has. Give its own capture, or "
+            "another folder."
+        )
     pipeline.eval()
     pipeline.load_pipeline(checkpoint["pipeline"], checkpoint["step"])
     data = Path(config.pipeline.datamanager.data)

@@ -3,15 +3,33 @@
 import signal
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from typing import Any
 
 import torch
 from nerfstudio.engine.callbacks import TrainingCallback, TrainingCallbackLocation
 from nerfstudio.utils import writer
 
 from fsnerf_plugin.console import muted, progress
+from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.training.run_config import FsnerfTrainerConfig
 
 _STEPS_PER_SAVE = 250
+
+
+def check_same_run(asked: FsnerfTrainerConfig, earlier: FsnerfTrainerConfig) -> None:
+    """As in ns-train, a flag at its default cannot be told from one that was not given."""
+
+    def arguments(config: FsnerfTrainerConfig) -> dict[str, Any]:
+        parser = config.pipeline.datamanager.dataparser
+        views = {name: getattr(parser, name, None) for name in ("num_views", "train_on_all", "up")}
+        return {"method": config.pipeline.model._target.method_name, "quality": config.quality} | views
+
+    stored = arguments(earlier)
+    for name, value in arguments(asked).items():
+        if value not in (stored[name], None, False, "standard"):
+            raise FsnerfError(
+                f"the run in {asked.folder} has {name}={stored[name]!r}. Give the same to resume it, or another folder."
+            )
 
 
 def train_embedded(config: FsnerfTrainerConfig) -> None:

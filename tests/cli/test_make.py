@@ -1,7 +1,9 @@
+import json
 import os
 import shutil
 import signal
 import subprocess
+from dataclasses import replace
 
 import av
 import pytest
@@ -16,6 +18,7 @@ from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.export import files
 from fsnerf_plugin.export.config_file import read_config
 from fsnerf_plugin.training.trainer import FsnerfTrainer
+from fsnerf_plugin.workspace import Workspace
 from tests.export.readers import read_spz
 from tests.runs import checkpoints_of, differing, model_state
 
@@ -121,3 +124,47 @@ def test_bad_requests_name_their_cure(capture, tmp_path):
         make(capture, tmp_path, "--num-frames", "9")
     with FileLock(tmp_path / ".lock"), pytest.raises(FsnerfError, match="another `fsnerf make` is at work"):
         make(capture, tmp_path)
+
+
+@pytest.mark.parametrize("inside", ["", "out"])
+def test_photos_in_subfolders_are_the_input_too_and_what_is_made_among_them_is_not(tmp_path, inside):
+    def claim():
+        with Workspace.claimed(tmp_path / inside, tmp_path, {"num_frames": None}, {}):
+            pass
+
+    def write(name, text=""):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+
+    write("DCIM/100/a.jpg", "a statue")
+    claim()
+    for name in ("capture/transforms.json", "capture/images/a.jpg", "run/config.yml", "run/verdict.png"):
+        write(os.path.join(inside, name), "made")
+    claim()
+    write("DCIM/100/a.jpg", "a vase")
+    with pytest.raises(FsnerfError, match="made from other input"):
+        claim()
+
+
+@pytest.mark.parametrize("edit", [{"flags": None}, {"files": []}, {"warnings": None}, {"warnings": {"run": "text"}}])
+def test_a_damaged_record_is_named(capture, tmp_path, edit):
+    with Workspace.claimed(tmp_path, capture, {"num_frames": None}, {}):
+        record = json.loads((tmp_path / "make.json").read_text())
+    (tmp_path / "make.json").write_text(json.dumps(record | edit))
+    with pytest.raises(FsnerfError, match=r"make\.json is damaged"):
+        make(capture, tmp_path)
+
+
+def test_a_finished_scene_follows_its_moved_capture_and_keeps_the_warnings_of_its_files(capture, tmp_path, monkeypatch):
+    source, out, export = shutil.copytree(capture, tmp_path / "here"), tmp_path / "out", files.export
+    monkeypatch.setattr(files, "export", lambda *given: replace(export(*given), warnings=("too large",)))
+    assert api.make(source, out, quality="draft", steps=2).warnings.count("too large") == 1
+    assert "too large" in (out / "report.html").read_text()
+    api.make(source.rename(tmp_path / "there"), out, quality="draft", steps=2)
+    assert "<title>there</title>" in (out / "index.html").read_text()
+
+
+def test_a_path_that_the_system_refuses_is_named_by_any_command(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(FsnerfError, match="file/capture-160/images cannot be used"):
+        main(["demo", "--output-dir", str(tmp_path / "file")])

@@ -12,9 +12,10 @@ from scipy.spatial.transform import Rotation
 
 from fsnerf_plugin import ops
 from fsnerf_plugin.export.selection import rows_of
+from fsnerf_plugin.export.shape.ground import heights_above
 from fsnerf_plugin.export.shape.mesh import Mesh
 from fsnerf_plugin.export.shape.painter import Painter
-from fsnerf_plugin.export.shape.region import heights_above, share_of_photos
+from fsnerf_plugin.export.shape.region import share_of_photos
 from fsnerf_plugin.export.shape.sightings import Track, pinhole_of
 from fsnerf_plugin.export.shape.subject import Subject
 from fsnerf_plugin.ops.contracts import Splats

@@ -12,7 +12,8 @@ from numpy import ndarray
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from fsnerf_plugin.export.shape.region import Region, heights_above
+from fsnerf_plugin.export.shape.ground import heights_above
+from fsnerf_plugin.export.shape.region import Region
 from fsnerf_plugin.export.shape.sightings import Sighting, resampled
 from fsnerf_plugin.geometry.records import View
 

@@ -10,6 +10,7 @@ from scipy import ndimage
 
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.export.shape.box import Box
+from fsnerf_plugin.export.shape.ground import find_ground, heights_above, plane_through
 from fsnerf_plugin.export.shape.outlines import are_cut_out
 from fsnerf_plugin.export.shape.sightings import Sighting
 from fsnerf_plugin.geometry.records import DepthMap, View
@@ -23,10 +24,8 @@ _REACH = 1.5
 _CELLS = 96
 # A lesser part belongs to the subject if it has this share of the main part's surface.
 _LEAST_PART = 0.08
-_STEEPEST_GROUND = np.radians(30)
 # As a share of the reach.
 _GROUND_THICKNESS = 0.012
-_GROUND_TRIALS, _GROUND_POINTS = 1500, 4000
 _FEWEST_POINTS = 100
 _CURE = "Leave out --subject, or export with a --box around what you want."
 
@@ -62,7 +61,7 @@ class Region:
         for share in (1, 0.5, 0.25):
             if len(near := points[np.abs(heights_above(plane, points)) < share * self.clearance]) < 500:
                 return self
-            plane = _plane_through(near)
+            plane = plane_through(near)
         # A strip of ground, such as the subject's own lowest edge, would leave the plane free to tip.
         return replace(self, ground=plane) if plane[:3] @ self.ground[:3] > np.cos(np.radians(5)) else self
 
@@ -81,7 +80,7 @@ def find_region(sightings: Sequence[Sighting], crop: Box | None = None) -> Regio
     focus, reach = _circled(views)
     points = thinned_to_cells(points[np.linalg.norm(points - focus, axis=1) < reach], reach / _CELLS)
     framed = share_of_photos(points, sightings, of_those_in_view=False)
-    ground = _ground(points, framed, focus, _GROUND_THICKNESS * reach, views)
+    ground = find_ground(points, framed, focus, _GROUND_THICKNESS * reach, views)
     kept, clearance = framed >= 0.4, 3 * _GROUND_THICKNESS * reach
     if ground is not None:
         kept &= heights_above(ground, points) > clearance
@@ -94,10 +93,6 @@ def confirmed_points(maps: Sequence[DepthMap]) -> Positions:
     return np.concatenate(
         [own.view.unproject(own.view.pixel_centres()[own.confirmed], own.depths[own.confirmed]) for own in maps]
     )
-
-
-def heights_above(plane: Float[ndarray, "4"], points: Float[ndarray, "*batch 3"]) -> Float[ndarray, "*batch"]:
-    return points @ plane[:3] + plane[3]
 
 
 def _circled(views: Sequence[View]) -> tuple[Float[ndarray, "3"], float]:
@@ -133,43 +128,6 @@ def share_of_photos(points: Positions, sightings: Sequence[Sighting], of_those_i
         in_view += seen.inside
         showing += seen.inside if one.clear is None else seen.inside & ~seen.look_up(one.clear)
     return showing / (in_view.clip(min=1) if of_those_in_view else len(sightings))
-
-
-def _ground(
-    points: Positions, framed: Float[ndarray, " n"], focus: Float[ndarray, "3"], thickness: float, views: Sequence[View]
-) -> Float[ndarray, "4"] | None:
-    """The largest plane under the focus that is about level, and goes on beyond what the photos frame."""
-    if len(points) < _FEWEST_POINTS:
-        return None
-    rng = np.random.default_rng(0)
-    rows = rng.permutation(len(points))[:_GROUND_POINTS]
-    sample, is_outer = points[rows], framed[rows] < 0.8
-    first, second, third = sample[rng.integers(len(sample), size=(3, _GROUND_TRIALS))]
-    normals = np.cross(second - first, third - first)
-    normals *= (np.sign(normals[:, 2]) / (np.linalg.norm(normals, axis=1) + 1e-30))[:, None]
-    planes = np.column_stack([normals, -(normals * first).sum(axis=1)])[normals[:, 2] > np.cos(_STEEPEST_GROUND)]
-    above = np.array([focus, *(view.position for view in views)])
-    clearances = planes[:, :3] @ above.T + planes[:, 3:]
-    planes = planes[(clearances[:, 0] > -4 * thickness) & ((clearances[:, 1:] > 0).mean(axis=1) > 0.7)]
-    if not len(planes):
-        return None
-    heights = planes[:, :3] @ sample.T + planes[:, 3:]
-    # What all photos frame is not under the ground: a plane through the subject would have some of it there.
-    scores = (np.abs(heights) < thickness).sum(axis=1) - (heights[:, ~is_outer] < -3 * thickness).sum(axis=1)
-    plane = planes[scores.argmax()]
-    on_it = np.abs(heights_above(plane, sample)) < thickness
-    if scores.max() < 0.05 * len(sample) or is_outer[on_it].mean() < 0.15:
-        return None
-    for _ in range(3):
-        plane = _plane_through(points[np.abs(heights_above(plane, points)) < thickness])
-    return plane
-
-
-def _plane_through(points: Positions) -> Float[ndarray, "4"]:
-    middle = points.mean(axis=0)
-    normal = np.linalg.eigh(np.cov((points - middle).T))[1][:, 0]
-    normal *= 1 if normal[2] > 0 else -1
-    return np.append(normal, -normal @ middle)
 
 
 def _central_parts(points: Positions, framed: Float[ndarray, " n"], cell: float) -> Positions:

@@ -12,8 +12,9 @@ from skimage.measure import marching_cubes
 
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.export.shape.fusion import Depths, Grid, fuse_everywhere
+from fsnerf_plugin.export.shape.ground import heights_above
 from fsnerf_plugin.export.shape.mesh import Mesh
-from fsnerf_plugin.export.shape.region import Region, confirmed_points, heights_above
+from fsnerf_plugin.export.shape.region import Region, confirmed_points
 from fsnerf_plugin.export.shape.sightings import Sighting, resampled
 from fsnerf_plugin.geometry.records import DepthMap
 

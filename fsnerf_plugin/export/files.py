@@ -17,7 +17,7 @@ from fsnerf_plugin.export.ply import encode_ply
 from fsnerf_plugin.export.run import FinishedRun
 from fsnerf_plugin.export.selection import contributions
 from fsnerf_plugin.export.shape.sightings import Track
-from fsnerf_plugin.export.showing import Showing, is_antialiased, showing_of
+from fsnerf_plugin.export.showing import Showing, showing_of
 from fsnerf_plugin.export.spz import encode_spz
 from fsnerf_plugin.export.video import FRAMES_PER_SECOND, write_video
 from fsnerf_plugin.export.viewpoints import Viewpoint
@@ -85,7 +85,7 @@ def _export_mesh(run: FinishedRun, file: Path, options: ExportOptions, track: Tr
 
 
 def _export_splats(run: FinishedRun, splats: Splats, file: Path, options: ExportOptions) -> Exported:
-    is_ply, antialiased = file.suffix.lower() == ".ply", is_antialiased(run)
+    is_ply, antialiased = file.suffix.lower() == ".ply", run.is_antialiased
     frame = RIGHT_DOWN_FORWARD if is_ply else RIGHT_UP_BACK
     if options.frame == "capture":
         frame = capture_frame(run.pipeline.datamanager.train_dataparser_outputs)
@@ -98,7 +98,7 @@ def _export_splats(run: FinishedRun, splats: Splats, file: Path, options: Export
 
 
 def _export_page(showing: Showing, splats: Splats, file: Path, options: ExportOptions, track: Track) -> Exported:
-    run, tour, antialiased = showing.run, showing.tour, is_antialiased(showing.run)
+    run, tour, antialiased = showing.run, showing.tour, showing.run.is_antialiased
 
     def importance() -> Float[Tensor, " n"]:
         # Twice as wide as the photos, since a window shows what lies beyond their borders too.

@@ -34,6 +34,11 @@ class FinishedRun:
     def model(self) -> SceneModel:
         return self.pipeline.model
 
+    @property
+    def is_antialiased(self) -> bool:
+        """Only for splats."""
+        return self.model.config.rasterize_mode == "antialiased"
+
     def picture(self, camera: Cameras) -> UInt8[np.ndarray, "height width 3"]:
         rgb = self.model.get_outputs_for_camera(camera.to(self.model.device))["rgb"]
         return (255 * rgb).round().byte().cpu().numpy()

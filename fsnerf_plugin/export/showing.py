@@ -49,10 +49,6 @@ class Showing:
         return replace(tour, viewpoints=[_framing(view, centre, radius) for view in tour.viewpoints])
 
 
-def is_antialiased(run: FinishedRun) -> bool:
-    return run.model.config.rasterize_mode == "antialiased"
-
-
 def showing_of(run: FinishedRun, options: ExportOptions, track: Track) -> Showing:
     model, splats = run.model, None
     if model.method_name == "fsnerf-splat":
@@ -76,7 +72,7 @@ def showing_of(run: FinishedRun, options: ExportOptions, track: Track) -> Showin
         picture = partial(NerfCutout(model, subject).picture, background=background)
         return Showing(run, picture, background, None, subject.mesh.vertices)
     if "subject's splats" not in run.findings:
-        run.findings["subject's splats"] = subject_splats(splats, subject, is_antialiased(run), track)
+        run.findings["subject's splats"] = subject_splats(splats, subject, run.is_antialiased, track)
     splats = run.findings["subject's splats"]
     return Showing(run, partial(_draw_splats, run, splats, background), background, splats, subject.mesh.vertices)
 
@@ -94,7 +90,7 @@ def _boxed(run: FinishedRun, splats: Splats | None, box: Box, background: list[f
 def _draw_splats(run: FinishedRun, splats: Splats, background: list[float], camera: Cameras) -> Picture:
     device = run.model.device
     splats, behind = Splats(*(values.to(device) for values in splats)), torch.tensor(background, device=device)
-    rgb = ops.backend_for(behind).rasterize(splats, to_pinhole(camera, device), behind, is_antialiased(run), False).rgb
+    rgb = ops.backend_for(behind).rasterize(splats, to_pinhole(camera, device), behind, run.is_antialiased, False).rgb
     return (255 * rgb.clamp(0, 1)).round().byte().cpu().numpy()
 
 

@@ -101,18 +101,27 @@ def viewpoint_of(camera: Cameras, name: str) -> Viewpoint:
 def plan_tour(viewpoints: Sequence[Viewpoint], surface_depth: Callable[[Viewpoint], float]) -> Tour:
     """Pivots go to the middle of a subject that was walked around, and otherwise onto what each photo shows."""
     positions, forwards = np.array([v.position for v in viewpoints]), np.array([v.forward for v in viewpoints])
-    across = np.eye(3) - forwards[:, :, None] * forwards[:, None, :]
-    crossing = np.linalg.lstsq(across.sum(axis=0), np.einsum("nij,nj->i", across, positions), rcond=None)[0]
+    crossing = where_axes_cross(positions, forwards)
     depths = ((crossing - positions) * forwards).sum(axis=1)
     aimed = depths > math.cos(_AIMED_WITHIN) * np.linalg.norm(crossing - positions, axis=1) + 1e-3
-    yaws = np.sort([v.yaw for v in viewpoints])
-    widest_gap = np.diff(yaws, append=yaws[0] + 2 * math.pi).max()
-    walks_around = bool(aimed.mean() >= 0.7 and widest_gap < _WIDEST_GAP_IN_A_TURN)
+    gap = widest_gap(np.array([v.yaw for v in viewpoints]))
+    walks_around = bool(aimed.mean() >= 0.7 and gap < _WIDEST_GAP_IN_A_TURN)
     placed = [
         viewpoint.with_distance(float(depth) if walks_around and is_aimed else surface_depth(viewpoint))
         for viewpoint, depth, is_aimed in zip(viewpoints, depths, aimed)
     ]
     return Tour([_stood_up(viewpoint) for viewpoint in placed], _best_supported(placed), walks_around)
+
+
+def where_axes_cross(positions: Float[np.ndarray, "n 3"], forwards: Float[np.ndarray, "n 3"]) -> Vector:
+    """The point nearest to all the cameras' axes, by least squares."""
+    across = np.eye(3) - forwards[:, :, None] * forwards[:, None, :]
+    return np.linalg.lstsq(across.sum(axis=0), np.einsum("nij,nj->i", across, positions), rcond=None)[0]
+
+
+def widest_gap(angles: Float[np.ndarray, " n"]) -> float:
+    """Between neighbours around a circle."""
+    return float(np.diff(np.sort(angles), append=angles.min() + 2 * math.pi).max())
 
 
 def _level_axes(forward: Vector, yaw: float) -> tuple[Vector, Vector]:

@@ -13,6 +13,7 @@ from fsnerf_plugin.export.shape.box import Box
 from fsnerf_plugin.export.shape.ground import find_ground, heights_above, plane_through
 from fsnerf_plugin.export.shape.outlines import are_cut_out
 from fsnerf_plugin.export.shape.sightings import Sighting
+from fsnerf_plugin.export.viewpoints import where_axes_cross, widest_gap
 from fsnerf_plugin.geometry.records import DepthMap, View
 
 Positions = Float[ndarray, "n 3"]
@@ -98,14 +99,12 @@ def confirmed_points(maps: Sequence[DepthMap]) -> Positions:
 def _circled(views: Sequence[View]) -> tuple[Float[ndarray, "3"], float]:
     """Where the cameras' axes cross, and how far around that they show."""
     positions, axes = np.array([view.position for view in views]), np.array([view.viewmat[2, :3] for view in views])
-    across = np.eye(3) - axes[:, :, None] * axes[:, None, :]
-    focus = np.linalg.lstsq(across.sum(axis=0), np.einsum("nij,nj->i", across, positions), rcond=None)[0]
+    focus = where_axes_cross(positions, axes)
     aimed = np.array([view.project(focus).inside for view in views])
     if aimed.mean() < 0.7:
         raise FsnerfError(f"the photos circle nothing: they do not look at one place. {_CURE}")
     offsets = (positions - focus)[aimed]
-    bearings = np.sort(np.arctan2(offsets[:, 1], offsets[:, 0]))
-    if (gap := np.diff(bearings, append=bearings[0] + 2 * np.pi).max()) > _WIDEST_GAP:
+    if (gap := widest_gap(np.arctan2(offsets[:, 1], offsets[:, 0]))) > _WIDEST_GAP:
         covered = 360 - np.degrees(gap)
         raise FsnerfError(
             f"the photos circle nothing: they go {covered:.0f} degrees round, and 170 are needed. {_CURE}"

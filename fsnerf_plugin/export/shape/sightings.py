@@ -95,7 +95,7 @@ def _spread_photos(run: FinishedRun) -> list[View]:
 def _depth_renderer(run: FinishedRun) -> Callable[[View], Float[ndarray, "h w"]]:
     model = run.model
     if model.method_name == "fsnerf-splat":
-        splats, antialiased = drawable(activated(model.all_gaussians())), model.config.rasterize_mode == "antialiased"
+        splats, antialiased = drawable(activated(model.all_gaussians())), run.is_antialiased
         return lambda view: cv2.medianBlur(splat_depth(splats, view, antialiased), 3)
 
     def nerf_depth(view: View) -> Float[ndarray, "h w"]:

@@ -55,5 +55,5 @@ def _sway(tour: Tour, phases: Phases) -> Orbits:
     spread = shortened * in_radians[near]
     spread -= spread.mean(axis=0)
     along, across = (spread @ np.linalg.svd(spread)[2][:2].T).T
-    pull = 1.5 * np.sin(phases)[:, None] * along + np.cos(phases)[:, None] * across
-    return photos[tour.opening] + softmax(pull / max(along.std(), 1e-9), axis=1) @ (shortened * offsets[near])
+    logits = 1.5 * np.sin(phases)[:, None] * along + np.cos(phases)[:, None] * across
+    return photos[tour.opening] + softmax(logits / max(along.std(), 1e-9), axis=1) @ (shortened * offsets[near])

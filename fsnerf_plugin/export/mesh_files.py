@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import trimesh
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from PIL import Image
 from trimesh.exchange.gltf import export_glb
 from trimesh.exchange.stl import export_stl
@@ -67,5 +67,5 @@ def _in_frame(mesh: Mesh, frame: FileFrame) -> Mesh:
     return Mesh(vertices, _facing_out(mesh.faces, frame))
 
 
-def _facing_out(faces: np.ndarray, frame: FileFrame) -> np.ndarray:
+def _facing_out(faces: Int[np.ndarray, "faces 3"], frame: FileFrame) -> Int[np.ndarray, "faces 3"]:
     return faces if np.linalg.det(frame.axes) > 0 else faces[:, ::-1]

@@ -79,7 +79,7 @@ def with_tilted_copies(features: PhotoFeatures, grey: Grey) -> PhotoFeatures:
 
 
 def _detect(
-    grey: ndarray, most: int, mask: ndarray | None = None
+    grey: UInt8[ndarray, "h w"], most: int, mask: UInt8[ndarray, "h w"] | None = None
 ) -> tuple[Float[ndarray, "features 2"], Float[ndarray, "features 2 2"], UInt8[ndarray, "features 128"]]:
     sift = cv2.SIFT.create(nfeatures=3 * most // 2, contrastThreshold=_MIN_CONTRAST, enable_precise_upscale=True)
     found, descriptors = sift.detectAndCompute(grey, mask)  # type: ignore[arg-type]

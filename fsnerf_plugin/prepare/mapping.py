@@ -119,7 +119,7 @@ def _adjustment(free_focal: bool, free_distortion: bool, iterations: int) -> pyc
     options = pycolmap.BundleAdjustmentOptions(
         refine_focal_length=free_focal, refine_extra_params=free_distortion, print_summary=False
     )
-    # Features are located to about a third of a pixel, and a false match must not pull as hard as its error is large.
+    # Features are located to about a third of a pixel, and a robust loss keeps false matches from deciding.
     options.ceres.loss_function_type, options.ceres.loss_function_scale = pycolmap.LossFunctionType.CAUCHY, 0.7
     options.ceres.solver_options.max_num_iterations = iterations
     options.ceres.solver_options.function_tolerance = 1e-3 / iterations

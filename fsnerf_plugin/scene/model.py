@@ -177,7 +177,9 @@ class SceneModel(Model):
             photo = evened if photo.shape[-1] == 3 else torch.cat([evened, photo[..., 3:]], dim=-1)
         return on_background(photo, outputs["background"])
 
-    def mean_depth(self, summed: Float[Tensor, "*batch 1"], accumulation: Float[Tensor, "*batch 1"]) -> Tensor:
+    def mean_depth(
+        self, summed: Float[Tensor, "*batch 1"], accumulation: Float[Tensor, "*batch 1"]
+    ) -> Float[Tensor, "*batch 1"]:
         return depth_or_far(summed, accumulation, _LEAST_OPACITY_FOR_DEPTH, float(self.far_distance))
 
     def get_training_callbacks(self, training_callback_attributes: Any) -> list:

@@ -20,7 +20,7 @@ def all_finite(tensors: Iterable[Float[Tensor, "..."]]) -> bool:
 
 
 def examine(
-    loss: Float[Tensor, ""], parameters: Iterable[Tensor], seen: Float[Tensor, ""] | float
+    loss: Float[Tensor, ""], parameters: Iterable[Float[Tensor, "..."]], seen: Float[Tensor, ""] | float
 ) -> tuple[bool, bool]:
     """Whether the loss or a gradient is not finite, and whether anything was seen. It waits for the device once."""
     gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fsnerf_plugin.ops.contracts import Raster, Samples, Splats
-from tests.ops.parity import BACKGROUND, moved, pull_on
+from tests.ops.parity import BACKGROUND, backpropagated, moved
 from tests.reference.splatting import random_splats, tilted_camera
 from tests.reference.volume import random_field, random_rays, random_samples
 
@@ -48,7 +48,7 @@ def draw(backend, device, splats, camera, antialiased) -> tuple[Raster, Splats]:
     leaves = Splats(*leaves_on(device, *splats))
     raster = backend.rasterize(leaves, *moved((camera, BACKGROUND), device), antialiased, True)
     raster.means2d.retain_grad()
-    pull_on(raster[:3])
+    backpropagated(raster[:3])
     return raster, Splats(*(leaf.grad for leaf in leaves))
 
 
@@ -99,7 +99,7 @@ class DegenerateClaims:
         features = backend.hash_encode(backend.locate(origins, directions, samples), tables, resolutions)
         result = backend.composite(features[:, 0].exp(), features[:, 1:4], samples)
         assert [output.shape for output in result] == [(num_rays, 3), (num_rays,), (num_rays,), (0,)]
-        assert all(output.grad_fn is not None for output in result) and not pull_on(result).any()
+        assert all(output.grad_fn is not None for output in result) and not backpropagated(result).any()
         assert not any(leaf.grad.any() for leaf in (origins, directions, tables))
 
     def test_any_density_up_to_infinity_gives_finite_values_and_gradients(self, backend, device, seed):
@@ -109,7 +109,7 @@ class DegenerateClaims:
         extremes = [value for value in EXTREME if value >= 0]
         densities, colors = leaves_on(device, spoiled(torch.rand(count) * 9, extremes, 0.3), torch.rand(count, 3))
         result = backend.composite(densities, colors, moved(samples, device))
-        assert_finite(outputs=pull_on(result), g_densities=densities.grad, g_colors=colors.grad)
+        assert_finite(outputs=backpropagated(result), g_densities=densities.grad, g_colors=colors.grad)
         assert result.weights.min() >= 0 and result.accumulation.max() <= 1 + 1e-5
 
     @pytest.mark.parametrize("density", NOT_FINITE)
@@ -119,7 +119,7 @@ class DegenerateClaims:
         def other_rays(densities):
             leaves = leaves_on(device, densities, colors)
             outputs = backend.composite(*leaves, samples)
-            pull_on(outputs)
+            backpropagated(outputs)
             return [tensor.reshape(3, -1)[::2] for tensor in (*outputs, *(leaf.grad for leaf in leaves))]
 
         torch.testing.assert_close(other_rays(healthy.index_fill(0, torch.tensor(5), density)), other_rays(healthy))
@@ -129,7 +129,7 @@ class DegenerateClaims:
         points = spoiled(torch.rand(count, 3), [*EXTREME, 1.0], 0.5)
         points, tables = leaves_on(device, points, torch.randn(3, entries, 4))
         features = backend.hash_encode(points, tables, torch.tensor([1.0, 16.0, 65536.0], device=device))
-        assert_finite(features=pull_on(features), g_points=points.grad, g_tables=tables.grad)
+        assert_finite(features=backpropagated(features), g_points=points.grad, g_tables=tables.grad)
         assert features.abs().max() <= tables.abs().max() + 1e-5
 
     @pytest.mark.parametrize("count", [0, 3])
@@ -149,7 +149,9 @@ class DegenerateClaims:
     def test_a_flat_image_of_any_size_is_similar_to_itself(self, backend, device, size):
         for shade in (0.0, 0.5):
             (image,) = leaves_on(device, torch.full((*size, 3), shade))
-            assert pull_on(backend.l1_and_ssim(image, image.detach())).tolist() == pytest.approx([0, 1], abs=1e-3)
+            assert backpropagated(backend.l1_and_ssim(image, image.detach())).tolist() == pytest.approx(
+                [0, 1], abs=1e-3
+            )
             assert_finite(g_image=image.grad)
 
     def test_broken_gaussians_give_a_finite_picture_and_gradients(self, backend, device, seed):
@@ -216,7 +218,7 @@ class DegenerateClaims:
             with torch.autocast(device, dtype, enabled=autocast):
                 outputs = tree_leaves(getattr(backend, op)(*inputs, *moved(constants, device)))[:3]
             assert {output.dtype for output in outputs} == {torch.float32}
-            return pull_on(outputs), [leaf.grad.float() for leaf in tree_leaves(inputs)]
+            return backpropagated(outputs), [leaf.grad.float() for leaf in tree_leaves(inputs)]
 
         (values, gradients), (expected, expected_gradients) = run(dtype, True), run(torch.float32, False)
         torch.testing.assert_close(values, expected)

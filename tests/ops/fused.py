@@ -11,7 +11,7 @@ import torch
 import fsnerf_plugin
 from fsnerf_plugin.ops import cuda, plain
 from fsnerf_plugin.ops.cuda import examples, fusion
-from tests.ops.parity import assert_near, moved, pull_on
+from tests.ops.parity import assert_near, backpropagated, moved
 from tests.reference import similarity, volume
 
 ROOT = Path(fsnerf_plugin.__file__).parent
@@ -33,7 +33,7 @@ def twins(name):
 def assert_matches_reference(device, ours, reference, inputs, *constants, tolerance=1e-4):
     def run(function, device):
         leaves = [tensor.to(device, copy=True).requires_grad_() for tensor in inputs]
-        return [pull_on(function(*leaves, *moved(constants, device))).float(), *(leaf.grad for leaf in leaves)]
+        return [backpropagated(function(*leaves, *moved(constants, device))).float(), *(leaf.grad for leaf in leaves)]
 
     for got, expected in zip(run(ours, device), run(reference, "cpu"), strict=True):
         assert_near(got, expected, tolerance)

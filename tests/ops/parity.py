@@ -21,7 +21,7 @@ def moved(tree: Any, device: str) -> Any:
     return tree_map_only(Tensor, lambda tensor: tensor.to(device), tree)
 
 
-def pull_on(outputs: Any) -> Tensor:
+def backpropagated(outputs: Any) -> Tensor:
     """Run backward from fixed random weights on all the outputs, and return those as one vector."""
     flat = torch.cat([output.flatten() for output in tree_leaves(outputs)])
     flat.backward(torch.randn(flat.shape, generator=torch.Generator().manual_seed(0)).to(flat.device))
@@ -43,7 +43,7 @@ def assert_back_ends_agree(
 
     def run(backend: Backend, device: str) -> list[Tensor]:
         leaves = [tensor.to(device, copy=True).requires_grad_() for tensor in inputs]
-        return [pull_on(op(backend, *leaves, *moved(constants, device))), *(leaf.grad for leaf in leaves)]
+        return [backpropagated(op(backend, *leaves, *moved(constants, device))), *(leaf.grad for leaf in leaves)]
 
     for got, expected in zip(run(cuda, device), run(cpu, "cpu"), strict=True):
         assert_near(got, expected, tolerance)
@@ -126,7 +126,7 @@ class ParityClaims:
             splats.means.requires_grad_()
             raster = ops.rasterize(splats, camera, background, False, True)
             raster.means2d.retain_grad()
-            pull_on(raster.rgb)
+            backpropagated(raster.rgb)
             seen = raster.means2d.detach()[0, raster.radii > 0]
             return raster.radii, seen, raster.means2d.grad, raster.means2d.absgrad
 

@@ -167,9 +167,9 @@ def rasterize_to_pixels_bwd(
     for window, pixels, listed in _tiles(width, height, tile_size, offsets, gaussians):
         with torch.enable_grad():
             leaves = _leaves(means2d[0, listed] - pixels, *(field[0, listed] for field in (conics, colors, opacities)))
-            pulls, *rest = torch.autograd.grad(
+            gradients, *rest = torch.autograd.grad(
                 _blend(*leaves, background), leaves, (v_image[window], v_coverage[window])
             )
-        for total, part in zip(sums, (pulls.abs().sum((0, 1)), pulls.sum((0, 1)), *rest)):
+        for total, part in zip(sums, (gradients.abs().sum((0, 1)), gradients.sum((0, 1)), *rest)):
             total[0, listed] += part
     return sums[0] if absgrad else None, *sums[1:]

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import open3d as o3d
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Shaped
 from numpy import ndarray
 from scipy.sparse import coo_matrix
 from scipy.sparse.csgraph import connected_components
@@ -16,7 +16,7 @@ from fsnerf_plugin.geometry.records import View
 _LEAST_PIECE = 0.02
 
 
-def open3d_tensor(values: ndarray, kind: type) -> o3d.core.Tensor:
+def open3d_tensor(values: Shaped[ndarray, "*shape"], kind: type) -> o3d.core.Tensor:
     return o3d.core.Tensor.from_numpy(np.ascontiguousarray(values, kind))
 
 

@@ -20,7 +20,7 @@ _KINDS: dict[Any, tuple[type, str]] = {
 
 
 def settle_types(config: Any, prefix: str = "") -> None:
-    """Turns text into a path where one belongs, and refuses any other plain value of the wrong kind."""
+    """Turns text into a path and 2.0 into 2 where those belong, and refuses other values of the wrong kind."""
     if isinstance(config, dict):
         for name, part in config.items():
             settle_types(part, f"{prefix}{name}.")
@@ -29,8 +29,11 @@ def settle_types(config: Any, prefix: str = "") -> None:
             value, kinds = getattr(config, field.name, None), _kinds_of_fields(type(config)).get(field.name, ())
             if isinstance(value, str) and Path in kinds and str not in kinds:
                 setattr(config, field.name, Path(value).expanduser())
+            # ns-render gives a stock dataparser its downscale factor as a float.
+            elif isinstance(value, float) and value.is_integer() and int in kinds and float not in kinds:
+                setattr(config, field.name, int(value))
             # Some of nerfstudio's defaults are not of their field's type.
-            elif kinds and not any(_fits(value, kind) for kind in kinds) and value is not field.default:
+            elif kinds and not any(_fits(value, kind) for kind in kinds) and value != field.default:
                 wanted = ", or ".join(map(_wording, kinds))
                 raise FsnerfError(f"config.yml has {prefix}{field.name}: {value!r:.60}. Write {wanted}.")
             settle_types(value, f"{prefix}{field.name}.")

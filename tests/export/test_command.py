@@ -14,6 +14,7 @@ from fsnerf_plugin.cli.main import main
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.export.config_file import read_config
 from fsnerf_plugin.export.run import FinishedRun
+from fsnerf_plugin.training.config_types import settle_types
 from tests.export.readers import read_spz
 
 
@@ -162,10 +163,11 @@ def edit_config(run, pattern, typed):
     (run / "config.yml").write_text(text)
 
 
-def test_a_path_typed_into_a_config_is_followed(run, stored, tmp_path):
+def test_a_path_and_a_whole_number_typed_into_a_config_mean_what_they_say(run, stored, tmp_path):
     fsnerf_export(run, tmp_path / "a.ply")
     moved = (stored / "capture").rename(tmp_path / "my photos")
     edit_config(run, r"!!python/object/apply:pathlib.PosixPath\n- /\n- elsewhere\n- capture", str(moved))
+    edit_config(run, "sh_degree: 1", "sh_degree: 1.0")
     fsnerf_export(run, tmp_path / "b.ply")
     assert (tmp_path / "a.ply").read_bytes() == (tmp_path / "b.ply").read_bytes()
 
@@ -181,7 +183,7 @@ def test_a_run_from_windows_finds_its_capture(run, tmp_path):
         ("mode", "off", "one of 'off', 'SO3xR3'"),
         ("mode", "so3xr3", "one of 'off', 'SO3xR3'"),
         ("sh_degree", "", "a whole number"),
-        ("sh_degree", "1.0", "a whole number"),
+        ("sh_degree", "1.5", "a whole number"),
         ("size_weight", "[0, 002]", "a number"),
     ],
 )
@@ -189,6 +191,10 @@ def test_a_value_of_the_wrong_kind_in_a_config_is_named(run, tmp_path, key, type
     edit_config(run, f" {key}: .*", f" {key}: {typed}")
     with pytest.raises(FsnerfError, match=rf"config\.yml has pipeline\.model\S*\.{key}: .*Write {cure}"):
         fsnerf_export(run, tmp_path / "a.ply")
+
+
+def test_no_stock_dataparser_has_a_default_of_the_wrong_kind():
+    settle_types(yaml.load(yaml.dump(dict(dataparsers)), yaml.Loader))
 
 
 def test_a_run_without_checkpoints_is_named_where_it_is(run, tmp_path):

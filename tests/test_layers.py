@@ -15,6 +15,7 @@ ROOT = Path(fsnerf_plugin.__file__).parent
 MAY_IMPORT = {
     "ops": set(),
     "capture": set(),
+    "prepare": {"capture"},
     "geometry": {"ops"},
     "scene": {"geometry", "ops"},
     "nerf": {"scene", "geometry", "ops"},

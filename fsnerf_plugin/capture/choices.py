@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import cache
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,13 @@ Choices = dict[str, Any]
 
 _MIN_PARALLAX_IN_PIXELS = 4.0
 _MAX_PIXELS_WITHOUT_BUDGET = 200_000
+_KINDS: dict[type, tuple[str, ...]] = {
+    str: ("layout", "pose_file"),
+    list: ("train", "held_out", "upright", "rotation", "centre"),
+    Real: ("downscale_factor", "scale"),
+    bool: ("shipped_points", "depth_bounds"),
+    dict: ("reading",),
+}
 
 
 def choose(capture: Capture, config: CaptureFlags) -> tuple[Choices, ShippedCloud | None]:
@@ -74,6 +82,17 @@ def choose(capture: Capture, config: CaptureFlags) -> tuple[Choices, ShippedClou
         "scale": world.scale,
     }
     return choices, points
+
+
+def check_stored(choices: Choices) -> None:
+    # Format 1 has neither of these.
+    choices = {"depth_bounds": True, "reading": {}} | choices
+    for kind, names in _KINDS.items():
+        if damaged := [name for name in names if not isinstance(choices.get(name), kind)]:
+            raise FsnerfError(
+                f"config.yml has a damaged choices.{damaged[0]}. The choices are not for editing: restore the file, "
+                "or train a new run."
+            )
 
 
 def _chosen_reading(sources: list[PhotoSource], config: CaptureFlags) -> Reading:

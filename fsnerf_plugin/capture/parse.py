@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from nerfstudio.data.scene_box import SceneBox
 
-from fsnerf_plugin.capture.choices import Choices, choose, finite_points, shots_named
+from fsnerf_plugin.capture.choices import Choices, check_stored, choose, finite_points, shots_named
 from fsnerf_plugin.capture.flags import CaptureFlags
 from fsnerf_plugin.capture.images import Header, read_header
 from fsnerf_plugin.capture.layouts.detect import read_capture, read_capture_again
@@ -38,6 +38,7 @@ def parse(config: CaptureFlags) -> Parsed:
         capture = read_capture(data, config.num_views is not None, more_mask_names)
         choices, points = choose(capture, config)
     else:
+        check_stored(choices)
         capture = read_capture_again(data, choices["layout"], choices["pose_file"], _reading(choices).more_mask_names)
     factor = config.downscale_factor or choices["downscale_factor"]
     train = _outputs(capture, choices, choices["train"], factor, points)

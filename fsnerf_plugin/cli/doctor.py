@@ -114,7 +114,7 @@ def _exporter_libraries() -> Finding:
     if not missing:
         return Finding("exporter libraries", "all found")
     cure = f"sudo apt-get install {' '.join(EXPORTER_LIBRARIES[library] for library in missing)}"
-    return Finding("exporter libraries", f"ns-export lacks {', '.join(missing)}", cure)
+    return Finding("exporter libraries", f"meshes, --subject and ns-export lack {', '.join(missing)}", cure)
 
 
 def _pymeshlab() -> Finding:

@@ -84,9 +84,12 @@ def for_each(
 ) -> dict[int, Result]:
     with ThreadPoolExecutor(min(torch.get_num_threads(), _MAX_THREADS)) as pool:
         jobs = [pool.submit(work, index) for index in indices]
-        return {
-            index: job.result() for job, index in zip(progress(jobs, description) if description else jobs, indices)
-        }
+        try:
+            shown = progress(jobs, description) if description else jobs
+            return {index: job.result() for job, index in zip(shown, indices)}
+        finally:
+            # Or Ctrl-C would wait for every job that has not begun.
+            pool.shutdown(cancel_futures=True)
 
 
 def _patch_matched(

@@ -31,8 +31,8 @@ from fsnerf_plugin.scene.model import Batch, Outputs, SceneModel, SceneModelConf
 from fsnerf_plugin.scene.schedule import Progress
 from fsnerf_plugin.scene.strengths import Strengths, few_view_strength
 
-# Stereo fattens thin things, so its pull falls to this share of itself by the end.
-FINAL_DEPTH_PULL = 0.0005
+# Stereo fattens thin things, so its loss's weight falls to this share of itself by the end.
+FINAL_DEPTH_SHARE = 0.0005
 # A shorter run lets go no sooner: its surfaces would still be haze.
 MIN_STEPS_TO_FADE = 1000
 # A hull has no stereo to say where its surface is, and decay clears what the photos do not keep asking for.
@@ -70,11 +70,11 @@ class FsnerfModelConfig(SceneModelConfig):
     eval_num_rays_per_chunk: int = 32768
     """Rays marched at a time in a picture."""
     depth_weight: float = 0.15
-    """The pull towards stereo depth at the start of a three-photo run. Less later, and with more photos."""
+    """Of the loss towards stereo depth at the start of a three-photo run. Less later, and with more photos."""
     frequency_mask_end: float = 0.0
     """As in FreeNeRF, open the hash levels from coarse to fine over this share of the run. 0 opens all at once."""
     occlusion_weight: float = 0.0
-    """As in FreeNeRF, a penalty on density near the cameras, against floaters. Try 0.01."""
+    """As in FreeNeRF, a penalty on density near the cameras. It has made no measurable difference."""
     occlusion_reach: float = 0.7
     """How far that penalty reaches, as a share of the distance to the nearest surfaces."""
 
@@ -219,7 +219,7 @@ class FsnerfModel(SceneModel):
         losses = {"rgb_loss": self._squared_error(outputs, batch)}
         if config.depth_weight and "prior_distance" in batch:
             loss = depth_loss(shading.weights, samples, batch["prior_distance"] / self.frame.unit, batch["prior_trust"])
-            fading = FINAL_DEPTH_PULL ** (self.progress.step / max(self.progress.total, MIN_STEPS_TO_FADE))
+            fading = FINAL_DEPTH_SHARE ** (self.progress.step / max(self.progress.total, MIN_STEPS_TO_FADE))
             losses["depth_loss"] = config.depth_weight * self.strengths["depth"] * fading * loss
         if config.occlusion_weight:
             reach = config.occlusion_reach * self.near_distance / self.frame.unit

@@ -1,4 +1,4 @@
-"""Adds Gaussians where the photos pull hardest, within a budget, and removes those that have faded."""
+"""Adds Gaussians where screen-space gradients are largest, within a budget, and removes those that have faded."""
 
 import torch
 from gsplat.strategy import ops
@@ -14,14 +14,14 @@ from fsnerf_plugin.splat.gaussians import finite_rows, spatial_order
 
 MIN_OPACITY = 0.01
 # Of the loss, per width of the image that a Gaussian moves.
-MIN_PULL = 4e-4
+MIN_GRADIENT = 4e-4
 SPLIT_RADIUS_IN_PIXELS = 4
 _FEWEST_KEPT = 100
 
 
 @fusable
 def add_sighting(
-    pulls: Float[Tensor, " n"],
+    gradient_norms: Float[Tensor, " n"],
     sightings: Float[Tensor, " n"],
     radius_sums: Float[Tensor, " n"],
     gradients: Float[Tensor, "n 2"],
@@ -30,7 +30,7 @@ def add_sighting(
     stride: int,
 ) -> None:
     visible, (x, y) = radii > 0, gradients.unbind(dim=1)
-    pulls.add_(torch.where(visible, (x * x).addcmul_(y, y).sqrt_(), 0.0), alpha=half_width)
+    gradient_norms.add_(torch.where(visible, (x * x).addcmul_(y, y).sqrt_(), 0.0), alpha=half_width)
     sightings += visible
     radius_sums.add_(radii, alpha=stride)
 
@@ -38,17 +38,17 @@ def add_sighting(
 class Densifier(nn.Module):
     """Its statistics are buffers, so that a resumed run carries on with them."""
 
-    pulls: Float[Tensor, " n"]
+    gradient_norms: Float[Tensor, " n"]
     sightings: Float[Tensor, " n"]
     radii: Float[Tensor, " n"]
 
     def __init__(self) -> None:
         super().__init__()
-        for name in ("pulls", "sightings", "radii"):
+        for name in ("gradient_norms", "sightings", "radii"):
             self.register_buffer(name, torch.zeros(0))
 
     def reset(self, means: Float[Tensor, "n 3"]) -> None:
-        self.pulls, self.sightings, self.radii = (means.new_zeros(len(means)) for _ in range(3))
+        self.gradient_norms, self.sightings, self.radii = (means.new_zeros(len(means)) for _ in range(3))
 
     @torch.no_grad()
     def record(self, raster: Raster, stride: int = 1) -> None:
@@ -57,22 +57,22 @@ class Densifier(nn.Module):
         if gradients is None or not raster.means2d.retains_grad:
             return
         half_width = max(raster.rgb.shape[:2]) / 2
-        add_sighting(self.pulls, self.sightings, self.radii, gradients[0], raster.radii, half_width, stride)
+        add_sighting(self.gradient_norms, self.sightings, self.radii, gradients[0], raster.radii, half_width, stride)
 
     @torch.no_grad()
     def refine(self, gaussians: nn.ParameterDict, optimizers: Optimizers, budget: int) -> nn.ParameterDict:
         """New parameters, with the optimisers moved over to them. The old ones stay whole for whoever is reading."""
         params, adams = dict(gaussians.items()), optimizers.optimizers
-        for statistic in (self.pulls, self.sightings, self.radii):
+        for statistic in (self.gradient_norms, self.sightings, self.radii):
             merge(statistic)
         sightings = self.sightings.clamp(min=1)
-        state = {"pulls": self.pulls / sightings, "radii": self.radii / sightings}
+        state = {"gradient_norms": self.gradient_norms / sightings, "radii": self.radii / sightings}
         ops.remove(params, adams, state, ~self._survivors(params))
 
         count = len(params["means"])
-        room = max(0, min(budget - count, int((state["pulls"] > MIN_PULL).sum())))
-        chosen = torch.zeros_like(state["pulls"], dtype=torch.bool)
-        chosen[state["pulls"].topk(room).indices] = True
+        room = max(0, min(budget - count, int((state["gradient_norms"] > MIN_GRADIENT).sum())))
+        chosen = torch.zeros_like(state["gradient_norms"], dtype=torch.bool)
+        chosen[state["gradient_norms"].topk(room).indices] = True
         state = {"large": chosen & (state["radii"] > SPLIT_RADIUS_IN_PIXELS)}
         if room:
             ops.duplicate(params, adams, state, chosen & ~state["large"])

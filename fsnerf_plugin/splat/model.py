@@ -80,9 +80,9 @@ class FsnerfSplatModelConfig(SceneModelConfig):
     opacity_decay: float = 0.012
     """The share of their opacity that Gaussians in view lose at each step of a three-photo run. Less with more."""
     smoothness_weight: float = 0.2
-    """The pull towards smooth depth where a photo's colour is even. More for cut-outs, less with more photos."""
+    """Of the loss on rough depth where a photo's colour is even. More for cut-outs, less with more photos."""
     size_weight: float = 0.002
-    """The pull towards small Gaussians, which are quicker to draw. Not used for cut-outs, where it does harm."""
+    """Of the loss on large Gaussians, which are slow to draw. Not used for cut-outs, where it does harm."""
 
     eval_num_rays_per_chunk: tyro.conf.Suppress[int] = 4096
 

@@ -52,7 +52,7 @@ def write_whole(path: Path, write: Callable[[IO[bytes]], object], scratch: Path)
             raise
         raise FsnerfError(
             f"{path} could not be written ({error.__context__ or error}). What was saved before is intact. "
-            "Free some space or give another --output-dir, and resume with --load-dir."
+            "Free some space and resume: ns-train takes --load-dir, and also another --output-dir."
         ) from error
 
 

@@ -79,6 +79,7 @@ def _splats_from_1(model: State, few_views: float) -> State:
         rows = model[f"gauss_params.{group}"]
         model[f"borders.{group}"], model[f"gauss_params.{group}"] = rows[:count], rows[count:]
     model |= {name: rows[count:] for name, rows in model.items() if name.startswith("densifier.")}
+    model["densifier.gradient_norms"] = model.pop("densifier.pulls")
     model["growth"] = torch.ones((), dtype=torch.float64)
     smoothness = few_views**0.5 * (9 if from_hull else 1)
     return model | _strengths(

@@ -193,6 +193,13 @@ def test_a_value_of_the_wrong_kind_in_a_config_is_named(run, tmp_path, key, type
         fsnerf_export(run, tmp_path / "a.ply")
 
 
+@pytest.mark.parametrize(("key", "typed"), [("scale", ""), ("layout", ""), ("shipped_points", "maybe")])
+def test_a_damaged_choice_in_a_config_is_named(run, tmp_path, key, typed):
+    edit_config(run, f" {key}: .*", f" {key}: {typed}")
+    with pytest.raises(FsnerfError, match=rf"config\.yml has a damaged choices\.{key}"):
+        fsnerf_export(run, tmp_path / "a.ply")
+
+
 def test_no_stock_dataparser_has_a_default_of_the_wrong_kind():
     settle_types(yaml.load(yaml.dump(dict(dataparsers)), yaml.Loader))
 

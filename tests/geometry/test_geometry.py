@@ -1,3 +1,4 @@
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from fsnerf_plugin.geometry.borders import border_points
 from fsnerf_plugin.geometry.estimate import estimate_geometry
 from fsnerf_plugin.geometry.planning import choose_sources, depth_range
 from fsnerf_plugin.geometry.records import DepthMap, View
+from fsnerf_plugin.geometry.stereo import for_each
 
 NO_POINTS = np.zeros((0, 3))
 
@@ -160,3 +162,17 @@ def test_borders_keep_clear_of_where_other_photos_were_taken():
     beside[:3, 3] = view.unproject(np.array([160.0, 48.0]), np.array(2.1))
     borders = border_points({0: flat_map(view, 2.0)}, [view, view_from(beside, view.rgb)])
     assert np.linalg.norm(borders.positions - beside[:3, 3], axis=1).min() > 0.25
+
+
+def test_an_interrupt_does_not_wait_for_the_other_depth_maps():
+    begun = []
+
+    def work(index):
+        begun.append(index)
+        if index == 0:
+            raise KeyboardInterrupt
+        time.sleep(0.2)
+
+    with pytest.raises(KeyboardInterrupt):
+        for_each(work, range(24))
+    assert len(begun) < 24

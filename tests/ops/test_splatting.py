@@ -35,7 +35,7 @@ def test_images_and_gradients_match_the_reference(count, degree, size, antialias
         assert (gradient - expected).norm() <= 1e-3 * expected.norm()
 
 
-def test_absgrad_sums_each_pixels_absolute_pull():
+def test_absgrad_sums_each_pixels_absolute_gradient():
     splats, camera = reference.random_splats(20, seed=3), reference.tilted_camera()
     splats.means.requires_grad_()
     weights = torch.randn(camera.height, camera.width, 3, generator=torch.Generator().manual_seed(1))

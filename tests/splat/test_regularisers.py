@@ -27,12 +27,12 @@ def test_roughness_of_any_picture_is_zero_where_nothing_is_solid(size):
     assert loss == 0 and not torch.autograd.grad(loss, depth)[0].any()
 
 
-def test_only_gaussians_centred_in_the_picture_are_pulled_smaller():
+def test_only_gaussians_centred_in_the_picture_are_made_smaller():
     splats, camera = random_splats(200, seed=3, size=0.3), tilted_camera()
     raster = ops.backend_for(splats.means).rasterize(splats, camera, torch.zeros(3), False, False)
     log_scales = splats.scales.log().requires_grad_()
-    (pulls,) = torch.autograd.grad(size_on_screen(log_scales, raster), log_scales)
+    (gradients,) = torch.autograd.grad(size_on_screen(log_scales, raster), log_scales)
     x, y, z = camera.intrinsics @ (camera.viewmat[:3, :3] @ splats.means.T + camera.viewmat[:3, 3:])
     centred = (z > 0.01) & (x > 0) & (x < z * camera.width) & (y > 0) & (y < z * camera.height)
     assert (~centred & (raster.radii > 0)).any()
-    assert torch.equal((pulls > 0).all(dim=1), centred) and not pulls[~centred].any()
+    assert torch.equal((gradients > 0).all(dim=1), centred) and not gradients[~centred].any()

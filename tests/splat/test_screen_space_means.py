@@ -43,7 +43,7 @@ def test_retain_grad_and_statistics_happen_only_where_they_are_valid(start, mode
         model.densifier.record(outputs["raster"])
         valid = training and grad_mode and frozen == "nothing"
         assert outputs["raster"].means2d.retains_grad == valid
-        assert bool(model.densifier.pulls.any()) == (valid and visible)
+        assert bool(model.densifier.gradient_norms.any()) == (valid and visible)
         assert outputs["depth"].shape == (48, 64, 1)
 
 

@@ -123,7 +123,7 @@ def evidence_in_cells(
 @kernel
 def _add_sighting(
     count: tl.int32,
-    pulls: tl.tensor,
+    gradient_norms: tl.tensor,
     sightings: tl.tensor,
     radius_sums: tl.tensor,
     gradients: tl.tensor,
@@ -135,13 +135,15 @@ def _add_sighting(
     radius = tl.load(radii + rows, live, 0)
     seen = radius > 0
     x, y = tl.load(gradients + 2 * rows, seen, 0.0), tl.load(gradients + 2 * rows + 1, seen, 0.0)
-    tl.store(pulls + rows, tl.load(pulls + rows, seen, 0.0) + tl.sqrt(x * x + y * y) * half_width, seen)
+    tl.store(
+        gradient_norms + rows, tl.load(gradient_norms + rows, seen, 0.0) + tl.sqrt(x * x + y * y) * half_width, seen
+    )
     tl.store(sightings + rows, tl.load(sightings + rows, seen, 0.0) + 1, seen)
     tl.store(radius_sums + rows, tl.load(radius_sums + rows, seen, 0.0) + radius.to(tl.float32) * stride, seen)
 
 
 def add_sighting(
-    pulls: Float[Tensor, " n"],
+    gradient_norms: Float[Tensor, " n"],
     sightings: Float[Tensor, " n"],
     radius_sums: Float[Tensor, " n"],
     gradients: Float[Tensor, "n 2"],
@@ -149,5 +151,5 @@ def add_sighting(
     half_width: float,
     stride: int,
 ) -> None:
-    sums = pulls, sightings, radius_sums
-    launch(_add_sighting, len(pulls), *sums, floats(gradients), radii.contiguous(), half_width, stride)
+    sums = gradient_norms, sightings, radius_sums
+    launch(_add_sighting, len(gradient_norms), *sums, floats(gradients), radii.contiguous(), half_width, stride)

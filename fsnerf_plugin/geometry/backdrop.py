@@ -14,6 +14,8 @@ MAX_PLANES = 4
 MIN_SHARE_ON_PLANE, MAX_SHARE_BEHIND = 0.04, 0.04
 # As a share of a point's distance from the cameras.
 PLANE_THICKNESS = 0.012
+# Photos whose directions all lie within this angle of each other show the scene from one side.
+ONE_SIDE_DEGREES = 40
 _POINTS, _TRIALS = 4000, 600
 
 
@@ -23,6 +25,8 @@ class Backdrop:
     """A normal towards the cameras, and an offset: positive in front."""
     centre: Float[ndarray, "3"]
     radius: float
+    draws_guesses: bool
+    """A ball alone only keeps guesses out of views from other sides. With no such views, it does harm."""
 
     def depths(self, view: View, pixels: Float[ndarray, "*batch 2"]) -> Float[ndarray, "*batch"]:
         rays, offset = view.unproject(pixels, np.ones(pixels.shape[:-1])) - view.position, view.position - self.centre
@@ -53,7 +57,9 @@ def fit_backdrop(surface: Float[ndarray, "n 3"], views: Sequence[View]) -> Backd
             break
         planes.append(_plane_through(points[on_plane[shares.argmax()]], centre))
         unexplained &= points @ planes[-1][:3] + planes[-1][3] > 4 * thickness
-    return Backdrop(np.array(planes).reshape(-1, 4), centre, float(radius))
+    headings = np.stack([view.viewmat[2, :3] for view in views])
+    one_sided = (headings @ headings.T).min() > np.cos(np.radians(ONE_SIDE_DEGREES))
+    return Backdrop(np.array(planes).reshape(-1, 4), centre, float(radius), bool(planes) or not one_sided)
 
 
 def _trial_planes(

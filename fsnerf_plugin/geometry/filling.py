@@ -27,7 +27,9 @@ def filled(own: DepthMap, backdrop: Backdrop, free_space: FreeSpace) -> DepthMap
         cv2.resize(image, small.size, interpolation=cv2.INTER_NEAREST_EXACT)
         for image in (1 / own.depths - farthest, anchors)
     )
-    nearness = cv2.resize(_spread(nearness, anchors > 0, small.rgb), view.size)
+    # Never endless, or a map with nothing known would have no solution.
+    length = SINKING_LENGTH if backdrop.draws_guesses else 100
+    nearness = cv2.resize(_spread(nearness, anchors > 0, small.rgb, length), view.size)
     guesses = 1 / np.maximum(farthest + nearness, 0.5 * farthest)
     depths = own.depths.astype(np.float32)
     depths[unknown] = free_space.beyond(view, view.pixel_centres()[unknown], guesses[unknown])
@@ -35,7 +37,7 @@ def filled(own: DepthMap, backdrop: Backdrop, free_space: FreeSpace) -> DepthMap
 
 
 def _spread(
-    values: Float[ndarray, "h w"], known: Bool[ndarray, "h w"], rgb: UInt8[ndarray, "h w 3"]
+    values: Float[ndarray, "h w"], known: Bool[ndarray, "h w"], rgb: UInt8[ndarray, "h w 3"], sinking_length: float
 ) -> Float[ndarray, "h w"]:
     """Each unknown value becomes a little less than the mean of its neighbours of like colour."""
     if known.all():
@@ -47,7 +49,7 @@ def _spread(
     likeness = np.exp(-np.linalg.norm(colors[first] - colors[second], axis=1) / COLOR_EDGE) + 1e-3
     links = scipy.sparse.csr_matrix((likeness, (first, second)), shape=(values.size, values.size))
     links = links + links.T
-    unknown, sinking = ~known.ravel(), (SINKING_LENGTH * max(values.shape)) ** -2
+    unknown, sinking = ~known.ravel(), (sinking_length * max(values.shape)) ** -2
     laplacian = (scipy.sparse.diags(np.ravel(links.sum(axis=1)) + sinking) - links).tocsr()[unknown]
     result = values.ravel().astype(np.float64)
     given = -laplacian[:, ~unknown] @ result[~unknown]

@@ -9,6 +9,8 @@ from fsnerf_plugin.geometry import patchmatch, sweep
 from fsnerf_plugin.geometry.backdrop import fit_backdrop
 from fsnerf_plugin.geometry.estimate import estimate_geometry
 from fsnerf_plugin.geometry.exposure import abrupt_part, log_gains
+from fsnerf_plugin.geometry.filling import filled
+from fsnerf_plugin.geometry.free_space import find_free_space
 from fsnerf_plugin.geometry.records import DepthMap
 from tests.geometry.test_geometry import view_from
 from tests.walk_around import HELD_OUT, TRAINING, depth_at, photo_at, pose_at, ring
@@ -99,3 +101,16 @@ def test_jumps_in_exposure_are_told_from_light_that_turns_with_the_viewpoint():
 def test_gains_of_very_few_photos_from_one_place_stay_finite(views, count):
     gains = np.linspace(-0.1, 0.1, count)[:, None] * np.ones(3)
     assert np.isfinite(abrupt_part(gains, [views[0]] * count)).all()
+
+
+@pytest.mark.parametrize(("degrees", "sinks"), [(15, False), (90, True)])
+def test_without_a_wall_guesses_sink_only_if_the_scene_is_seen_from_another_side(degrees, sinks):
+    grey = np.full((48, 64, 3), 128, np.uint8)
+    views = [view_from(pose_at(angle, 25, 2.6), grey) for angle in (0, degrees)]
+    # A cloud with no plane in it, and a map whose upper half nothing confirms.
+    surface, confirmed = np.random.default_rng(0).normal(size=(2000, 3)) * 2, np.indices((48, 64))[0] >= 24
+    backdrop = fit_backdrop(surface, views)
+    assert len(backdrop.planes) == 0
+    own = DepthMap(views[0], np.full((48, 64), 2.6), confirmed)
+    guesses = filled(own, backdrop, find_free_space(surface, 0.1, views)).depths[0]
+    assert (guesses > 3.5).all() if sinks else guesses == pytest.approx(2.6, rel=0.05)

@@ -138,7 +138,7 @@ class FsnerfTrainer(Trainer):
             self._seed(step, -1)  # densification draws random numbers, and must draw the same on all ranks
         model.end_step(outputs, self.optimizers, applied=self._fault is None)
         self._last_step, self._mid_step = step, False
-        if step % _STEPS_BETWEEN_RELEASES == 0:
+        if (step + 1) % _STEPS_BETWEEN_RELEASES == 0:
             release_freed_memory()
         self.health.note(step, self._fault)
         if self.health.streak >= min(self.config.max_bad_steps, max(self.total_steps, _SUSPECT_STREAK)):

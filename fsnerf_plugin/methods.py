@@ -31,8 +31,8 @@ fsnerf = MethodSpecification(
     config=_run(
         FsnerfModelConfig(),
         RayDataManager,
-        tables=DecayingAdamConfig(lr=0.02, weight_decay=0.1, final_lr_factor=0.1),
-        network=DecayingAdamConfig(lr=0.01, final_lr_factor=0.1),
+        tables=DecayingAdamConfig(lr=0.04, weight_decay=0.08, cooling=0.7),
+        network=DecayingAdamConfig(lr=0.01, cooling=0.7),
     ),
     description="A NeRF from a handful of photos, in minutes, with or without a GPU.",
 )

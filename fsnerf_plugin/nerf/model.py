@@ -69,7 +69,7 @@ class FsnerfModelConfig(SceneModelConfig):
     """Render this many rays at a time with gradient checkpointing: the same gradients in less memory and more time."""
     eval_num_rays_per_chunk: int = 32768
     """Rays marched at a time in a picture."""
-    depth_weight: float = 0.15
+    depth_weight: float = 0.05
     """Of the loss towards stereo depth at the start of a three-photo run. Less later, and with more photos."""
     frequency_mask_end: float = 0.0
     """As in FreeNeRF, open the hash levels from coarse to fine over this share of the run. 0 opens all at once."""

@@ -63,8 +63,8 @@ class FsnerfSplatModelConfig(SceneModelConfig):
     """Gaussian splatting that starts from stereo depth."""
 
     _target: type = field(default_factory=lambda: FsnerfSplatModel)
-    sh_degree: int = 1
-    """How much colour may change with the direction of view: spherical harmonics of degree 0 to 3."""
+    sh_degree: int | None = None
+    """How much colour may change with the view: harmonics of degree 0 to 3. By default it suits --quality."""
     rasterize_mode: Literal["classic", "antialiased"] = "classic"
     """antialiased looks better at other sizes than the photos', but many PLY viewers only know classic."""
     max_gaussians: int | None = None
@@ -73,11 +73,11 @@ class FsnerfSplatModelConfig(SceneModelConfig):
     """The most pixels that the first steps draw, as an even grid that shifts. The last steps draw whole photos."""
     densify: bool = True
     """Split and copy Gaussians where the picture needs detail, and remove those that have faded."""
-    ssim_weight: float = 0.2
+    ssim_weight: float = 0.3
     """The share of the loss that is 1 - SSIM. The rest is L1."""
-    dropout: float = 0.3
+    dropout: float = 0.2
     """The share of Gaussians hidden at each step by the end of a three-photo run. Less with more photos."""
-    opacity_decay: float = 0.012
+    opacity_decay: float = 0.007
     """The share of their opacity that Gaussians in view lose at each step of a three-photo run. Less with more."""
     smoothness_weight: float = 0.2
     """Of the loss on rough depth where a photo's colour is even. More for cut-outs, less with more photos."""
@@ -110,7 +110,10 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
     """Of the pictures that the steps draw. It is stored, so that it does not fall when a run is extended."""
 
     def populate_modules(self) -> None:
+        if self.config.sh_degree is None:
+            self.config.sh_degree = self.kwargs.get("default_sh_degree", 1)
         self.config.require("sh_degree", 0, 3)
+        self.sh_degree: int = self.config.sh_degree
         self.config.require("max_gaussians", 1)
         self.config.require("pixels_per_step", 1)
         self.config.require("ssim_weight", 0, 1)
@@ -119,9 +122,9 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         self.config.require("smoothness_weight", 0)
         self.config.require("size_weight", 0)
         super().populate_modules()
-        self.gauss_params = gaussians_at(Points(), self.config.sh_degree)
+        self.gauss_params = gaussians_at(Points(), self.sh_degree)
         self.densifier = Densifier()
-        self.borders = FrozenGaussians(gaussians_at(Points(), self.config.sh_degree))
+        self.borders = FrozenGaussians(gaussians_at(Points(), self.sh_degree))
         self.strengths = Strengths("dropout", "opacity_decay", "smoothness", "size", "scales_swing")
         self.register_buffer("growth", torch.zeros((), dtype=torch.float64))
 
@@ -129,14 +132,14 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         super().start_from(geometry)
         budget = self.config.max_gaussians or sys.maxsize
         borders = thinned(geometry.borders, int(MOST_IN_BORDERS * budget))
-        self.borders = FrozenGaussians(gaussians_at(borders, self.config.sh_degree))
+        self.borders = FrozenGaussians(gaussians_at(borders, self.sh_degree))
         few_views, in_hull = few_view_strength(len(geometry.views)), geometry.hull is not None
         room = budget - len(borders)
         if self.config.densify and not in_hull and self.config.max_gaussians:
             room = int(max(few_views * room, min(SHARE_AT_START * room, ENOUGH_AT_START)))
         surface = thinned(geometry.surface, room)
         surface = surface[spatial_order(torch.from_numpy(surface.positions)).numpy()]
-        self.gauss_params = gaussians_at(surface, self.config.sh_degree)
+        self.gauss_params = gaussians_at(surface, self.sh_degree)
         self.densifier.reset(self.gauss_params["means"])
         if self.empty_cells:
             clear_veils(dict(self.borders.named_buffers()), self.empty_cells)
@@ -150,7 +153,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
 
     def warm_up(self) -> None:
         one = Points(np.array([[0.0, 0.0, 1.0]]), np.ones((1, 3)), np.ones(1), np.zeros(1, int))
-        splats = activated(gaussians_at(one, self.config.sh_degree).to(self.device))
+        splats = activated(gaussians_at(one, self.sh_degree).to(self.device))
         camera = Pinhole(torch.eye(4, device=self.device), torch.eye(3, device=self.device), 16, 16)
         rgb, depth, accumulation, *_ = self._rasterize(splats, camera, self.default_background)
         self.mean_depth(depth.detach(), accumulation.detach())
@@ -225,7 +228,8 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
 
     def _rasterize(self, splats: Splats, camera: Pinhole, background: Float[Tensor, "3"]) -> Raster:
         antialiased = self.config.rasterize_mode == "antialiased"
-        return ops.backend_for(splats.means).rasterize(splats, camera, background, antialiased, self.config.densify)
+        growing = self.config.densify and self.progress.fraction < GROWTH_ENDS
+        return ops.backend_for(splats.means).rasterize(splats, camera, background, antialiased, absgrad=growing)
 
     def get_outputs(self, camera: Cameras) -> Outputs:
         """The differentiable render of a training step."""

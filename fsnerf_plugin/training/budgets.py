@@ -28,6 +28,8 @@ class Budget(NamedTuple):
     step_pixels: ByPhotos
     """In each of the splats' first steps. The more photos there are, the more it pays to see each often."""
     gaussians: ByPhotos
+    sh_degree: ByPhotos
+    """Higher degrees need many photos, and make a shared file two to three times as large."""
     nerf_steps: ByPhotos
     samples: int
     """In one step of the NeRF."""
@@ -37,6 +39,9 @@ class Budget(NamedTuple):
 
     def steps(self, method: str, photos: int) -> int:
         return int(np.interp(photos, PHOTO_COUNTS, self.nerf_steps if method == "fsnerf" else self.splat_steps))
+
+    def harmonics(self, photos: int) -> int:
+        return int(np.interp(photos, PHOTO_COUNTS, self.sh_degree))
 
     def model_flags(self, method: str, geometry: Geometry) -> dict[str, int]:
         if method == "fsnerf":
@@ -57,9 +62,10 @@ _CPU = Budget(
     total_pixels=300_000_000,
     splat_steps=(1700, 2000, 2600, 5000),
     step_pixels=(200_000, 200_000, 70_000, 70_000),
-    gaussians=(150_000, 150_000, 300_000, 300_000),
-    nerf_steps=(4000, 4500, 6000, 6000),
-    samples=2**15,
+    gaussians=(150_000, 150_000, 330_000, 330_000),
+    sh_degree=(1, 1, 1, 1),
+    nerf_steps=(1700, 2200, 3000, 3000),
+    samples=2**16,
 )
 # Estimates. A step should take a GPU a few milliseconds, about what the host needs to launch it. With many photos,
 # "best" has the steps of splatfacto and instant-ngp and "standard" half; a few photos are soon fitted on any device.
@@ -70,6 +76,7 @@ _CUDA = Budget(
     splat_steps=(2500, 4000, 7000, 15_000),
     step_pixels=(550_000,) * 4,
     gaussians=(600_000, 1_000_000, 1_500_000, 2_000_000),
+    sh_degree=(1, 1, 3, 3),
     nerf_steps=(4000, 6000, 10_000, 15_000),
     samples=2**18,
 )
@@ -77,16 +84,18 @@ _CUDA = Budget(
 BUDGETS: dict[Quality, dict[str, Budget]] = {
     "draft": {
         "cpu": _CPU._replace(
-            splat_steps=(500, 600, 700, 1000),
-            step_pixels=(200_000, 70_000, 50_000, 50_000),
-            gaussians=(60_000, 60_000, 80_000, 80_000),
+            splat_steps=(600, 600, 700, 1000),
+            step_pixels=(50_000,) * 4,
+            gaussians=(100_000, 80_000, 80_000, 80_000),
             nerf_steps=(1000, 1100, 1200, 1200),
+            samples=2**15,
         ),
         "cuda": _CUDA._replace(
             nerf_pixels=600_000,
             splat_steps=(1000, 1500, 2000, 3000),
             step_pixels=(250_000,) * 4,
             gaussians=(200_000, 300_000, 400_000, 500_000),
+            sh_degree=(1, 1, 1, 1),
             nerf_steps=(1500, 2000, 2500, 3000),
             samples=2**17,
         ),
@@ -95,11 +104,11 @@ BUDGETS: dict[Quality, dict[str, Budget]] = {
     "best": {
         "cpu": _CPU._replace(
             nerf_pixels=600_000,
-            splat_steps=(4000, 6000, 8000, 12_000),
-            step_pixels=(600_000, 600_000, 300_000, 300_000),
-            gaussians=(500_000, 500_000, 1_000_000, 1_000_000),
-            nerf_steps=(12_000, 16_000, 20_000, 24_000),
-            samples=2**16,
+            splat_steps=(3000, 4500, 7000, 16_000),
+            step_pixels=(600_000, 400_000, 200_000, 200_000),
+            gaussians=(400_000, 500_000, 600_000, 600_000),
+            sh_degree=(1, 1, 3, 3),
+            nerf_steps=(5000, 8000, 14_000, 14_000),
         ),
         "cuda": _CUDA._replace(
             splat_pixels=4_200_000,

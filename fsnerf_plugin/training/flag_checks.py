@@ -38,7 +38,7 @@ def check_ranges(config: TrainerConfig) -> None:
     for flag, low in lowest.items():
         _require(flag, attrgetter(flag)(config), low)
     for group, parts in config.optimizers.items():
-        for name in ("lr", "eps", "weight_decay", "final_lr_factor"):
+        for name in ("lr", "eps", "weight_decay", "final_lr_factor", "cooling"):
             _require(f"optimizers.{group}.optimizer.{name}", getattr(parts["optimizer"], name), 0)
 
 

@@ -106,6 +106,7 @@ def _training_from_1(checkpoint: State) -> State:
     return {
         "flags": checkpoint["flags"]
         | {"pipeline.datamanager.reads_as_format": 1}
+        | {f"optimizers.{group}.optimizer.cooling": 0.0 for group in optimizers}
         | {"quality": "standard", "pipeline.auto_exposure": False, "pipeline.model.pixels_per_step": _EVERY_PIXEL},
         "optimizers": optimizers,
     }

@@ -73,7 +73,11 @@ class FsnerfPipeline(VanillaPipeline):
         dataset = self.datamanager.train_dataset
         self.first_view = FirstView(dataset.cameras.camera_to_worlds.numpy())
         self.viewer_port = ViewerPort()
-        self._model = config.model.setup(scene_box=dataset.scene_box, num_train_data=len(dataset)).to(device)
+        self._model = config.model.setup(
+            scene_box=dataset.scene_box,
+            num_train_data=len(dataset),
+            default_sh_degree=self.budget.harmonics(len(dataset)),
+        ).to(device)
 
     def start(self) -> None:
         """Give a fresh run its geometry."""

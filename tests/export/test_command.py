@@ -182,7 +182,7 @@ def test_a_run_from_windows_finds_its_capture(run, tmp_path):
     [
         ("mode", "off", "one of 'off', 'SO3xR3'"),
         ("mode", "so3xr3", "one of 'off', 'SO3xR3'"),
-        ("sh_degree", "", "a whole number"),
+        ("dropout", "", "a number"),
         ("sh_degree", "1.5", "a whole number"),
         ("size_weight", "[0, 002]", "a number"),
     ],

@@ -77,4 +77,4 @@ def test_hidden_pixels_do_not_thin_out_the_loss(start):
     model.config.smoothness_weight = model.config.size_weight = 0
     outputs = {"rgb": torch.full((40, 40, 3), 0.5), "background": torch.zeros(3)}
     batch = {"image": torch.full((40, 40, 3), 0.25), "mask": torch.arange(40).view(40, 1, 1).expand(40, 40, 1) < 4}
-    assert float(model.get_loss_dict(outputs, batch)["l1_loss"]) == pytest.approx(0.8 * 0.25)
+    assert float(model.get_loss_dict(outputs, batch)["l1_loss"]) == pytest.approx((1 - model.config.ssim_weight) * 0.25)

@@ -62,5 +62,7 @@ def test_an_old_run_resumes_with_the_new_mechanisms_off_and_its_own_rates(tmp_pa
     assert not model.exposure.is_learned and not model.empty_cells
     assert model.batch_wanted().get("pixels", 10**9) >= 10**9
     for group, parts in trainer.config.optimizers.items():
-        stored = load_checkpoint(run)["flags"][f"optimizers.{group}.optimizer.lr"]
-        assert parts["optimizer"].lr == pytest.approx(stored)
+        rate, factor = (
+            load_checkpoint(run)["flags"][f"optimizers.{group}.optimizer.{name}"] for name in ("lr", "final_lr_factor")
+        )
+        assert parts["optimizer"].lr_at(0.9) == pytest.approx(rate * factor**0.9)

@@ -9,6 +9,7 @@ import yaml
 from nerfstudio.scripts import train as ns_train_script
 
 from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.training import budgets
 from fsnerf_plugin.training import start as start_module
 from fsnerf_plugin.training.datamanagers import PhotoDataManager
 from tests.runs import checkpoints_of, differing, load_checkpoint, model_state, ns_eval, ns_train, open_run, parse
@@ -54,9 +55,22 @@ def test_ctrl_c_saves_and_resuming_ends_with_the_uninterrupted_runs_bits(
     assert not differing(model_state(resumed), uninterrupted)
 
 
+def test_best_takes_higher_harmonics_from_many_photos_and_a_flag_wins(start, monkeypatch):
+    def degree(*flags):
+        trainer = start("fsnerf-splat", *flags)
+        rows = trainer.pipeline.model.features_rest.shape[1]
+        assert rows == (stored_config(trainer.base_dir).pipeline.model.sh_degree + 1) ** 2 - 1
+        return trainer.pipeline.model.config.sh_degree
+
+    assert degree("--quality", "best") == 1
+    monkeypatch.setattr(budgets, "PHOTO_COUNTS", (1, 2, 3, 4))
+    assert [degree(), degree("--quality", "best")] == [1, 3]
+    assert degree("--quality", "best", "--pipeline.model.sh-degree", "1") == 1
+
+
 def test_quality_sets_what_no_flag_gives_and_a_resumed_run_keeps_it(start):
     draft, best = (start("fsnerf-splat", "--quality", quality) for quality in ("draft", "best"))
-    assert draft.total_steps < 1000 < 4000 < best.total_steps
+    assert draft.total_steps < 1000 < 3000 < best.total_steps
     assert draft.config.pipeline.model.max_gaussians == best.config.pipeline.model.max_gaussians == 4000
     draft.train_iteration(0)
     draft.save_checkpoint(0)

@@ -21,6 +21,7 @@ from fsnerf_plugin.ops.cpu.simd import (
     load,
     load16,
     lowest_bit,
+    minimum,
     prefetch,
     store,
     where,
@@ -111,7 +112,7 @@ def draw(
 
 @subroutine
 def _draw_pairs_backward(
-    bins: Bins, first: int, end: int, state: Tile, visits: Visits, g_pairs: Float[np.ndarray, "pairs 16"]
+    bins: Bins, first: int, end: int, state: Tile, visits: Visits, g_pairs: Float[np.ndarray, "pairs 16"], absgrad: bool
 ) -> None:
     """The pairs' visits are in the list."""
     visit = 0
@@ -126,6 +127,8 @@ def _draw_pairs_backward(
         i = np.uint64(bins.gaussians[pair])
         (x, y, a, b, c), (red, green, blue, z) = shape_of(bins, i), _colors_and_depth(bins, i)
         s_red = s_green = s_blue = s_z = s_one = s_x = s_y = s_abs_x = s_abs_y = s_xx = s_xy = s_yy = full(0.0)
+        # The conic is negative.
+        shear_x, shear_y = b / minimum(a, -1e-30), b / minimum(c, -1e-30)
         while blocks:
             block, blocks = lowest_bit(blocks), blocks & blocks - 1
             alpha, visit = load(visits.alphas, visit * LANES), visit + 1
@@ -144,8 +147,9 @@ def _draw_pairs_backward(
             by_x, by_y = g_log * dx, g_log * dy
             s_one, s_x, s_y = s_one + g_log, s_x + by_x, s_y + by_y
             s_xx, s_xy, s_yy = s_xx + by_x * dx, s_xy + by_x * dy, s_yy + by_y * dy
-            s_abs_x, s_abs_y = s_abs_x + abs(a * by_x + b * by_y), s_abs_y + abs(b * by_x + c * by_y)
-        s_x, s_y = a * s_x + b * s_y, b * s_x + c * s_y
+            if absgrad:
+                s_abs_x, s_abs_y = s_abs_x + abs(by_x + shear_x * by_y), s_abs_y + abs(by_y + shear_y * by_x)
+        s_x, s_y, s_abs_x, s_abs_y = a * s_x + b * s_y, b * s_x + c * s_y, abs(a) * s_abs_x, abs(c) * s_abs_y
         store(g_pairs, row, totals((s_x, s_y, s_abs_x, s_abs_y, s_xx, s_xy, s_yy, s_one, s_red, s_green, s_blue, s_z)))
 
 
@@ -155,6 +159,7 @@ def draw_backward(
     images: Images,
     g_images: Images,
     g_pairs: Float[np.ndarray, "pairs 16"],
+    absgrad: bool,
     next_tile: Int[np.ndarray, " 1"],
     part: int,
     parts: int,
@@ -171,7 +176,7 @@ def draw_backward(
             read_gradients(state, left, top, images, g_images)
         while first < end:
             last, _ = list_visits(bins, first, end, state, visits)
-            _draw_pairs_backward(bins, first, last, state, visits, g_pairs)
+            _draw_pairs_backward(bins, first, last, state, visits, g_pairs, absgrad)
             first = last
 
 

@@ -57,7 +57,7 @@ class Blend(torch.autograd.Function):
         bins, count = Bins(*(tensor.numpy() for tensor in stored_bins)), means2d.shape[1]
         g_pairs = array(empty(len(bins.gaussians), blending.GRADIENT_SIZE))
         images = Images(*map(array, (rgb, depth, accumulation))), Images(*map(array, (g_rgb, g_depth, g_accumulation)))
-        run_parallel(blending.draw_backward, ctx.parts, bins, *images, g_pairs, np.zeros(1, np.int64))
+        run_parallel(blending.draw_backward, ctx.parts, bins, *images, g_pairs, ctx.absgrad, np.zeros(1, np.int64))
 
         g_means2d, absgrad = empty(1, count, 2), empty(1, count, 2)
         others = empty(count, 3), empty(count), empty(count, 3), empty(count, 1)

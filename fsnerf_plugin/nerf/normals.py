@@ -10,7 +10,7 @@ from fsnerf_plugin.nerf.rays import Rays
 
 _ANGLE = 0.006
 # Depth is noisy from pixel to pixel, so a picture's normals come from a grid of at most this many cells a side.
-_GRID_SIDE = 96
+_GRID_SIDE = 72
 # A step between cells that is this many times their width is taken for the gap between two surfaces.
 _GAP = 8
 

@@ -109,7 +109,7 @@ def test_a_hull_raises_the_nerfs_weight_decay(capture, cut_outs, start):
         trainer = start("fsnerf", data=data)
         trainer.train_iteration(0)
         decays.append(trainer.optimizers.optimizers["tables"].param_groups[0]["weight_decay"])
-    assert decays == pytest.approx([0.1, 0.1 * (1 + 10 * 3 / 4)])
+    assert decays == pytest.approx([0.08, 0.08 * (1 + 10 * 3 / 4)])
 
 
 def test_a_hull_shortens_the_nerfs_steps(cut_outs, start):

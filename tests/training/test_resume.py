@@ -166,16 +166,16 @@ def test_a_resumed_run_keeps_the_flags_that_are_not_given_anew(capture, tmp_path
     flags = "--pipeline.model.rasterize-mode antialiased --pipeline.model.sh-degree 0 --pipeline.model.dropout 0.1"
     flags += " --pipeline.model.camera-optimizer.mode SO3xR3 --optimizers.means.optimizer.lr 1e-5 --machine.seed 7"
     run = ns_train("fsnerf-splat", capture, tmp_path, "--max-num-iterations", "2", *flags.split())
-    flags = "--load-dir", run, "--max-num-iterations", "4", "--pipeline.model.dropout", "0.2"
+    flags = "--load-dir", run, "--max-num-iterations", "4", "--pipeline.model.dropout", "0.25"
     config = stored_config(ns_train("fsnerf-splat", capture, tmp_path, *flags))
     model = config.pipeline.model
     assert (model.rasterize_mode, model.sh_degree, model.camera_optimizer.mode) == ("antialiased", 0, "SO3xR3")
-    assert (model.dropout, config.optimizers["means"]["optimizer"].lr, config.machine.seed) == (0.2, 1e-5, 7)
+    assert (model.dropout, config.optimizers["means"]["optimizer"].lr, config.machine.seed) == (0.25, 1e-5, 7)
 
 
 def test_the_size_of_a_batch_is_chosen_once(capture, tmp_path):
     run = ns_train("fsnerf", capture, tmp_path, "--max-num-iterations", "1", "--pipeline.model.samples-per-batch", None)
-    assert stored_config(run).pipeline.model.samples_per_batch == 32768
+    assert stored_config(run).pipeline.model.samples_per_batch == 65536
 
 
 def test_resuming_without_a_capture_asks_for_it(trained, capture, tmp_path):

@@ -52,6 +52,7 @@ optimizers:
   camera_opt:
     optimizer: !!python/object:fsnerf_plugin.training.optimizer.DecayingAdamConfig
       _target: &id001 !!python/name:torch.optim.adamw.AdamW ''
+      cooling: 0.0
       eps: 1.0e-15
       final_lr_factor: 0.03
       lr: 0.001
@@ -60,6 +61,7 @@ optimizers:
   features_dc:
     optimizer: !!python/object:fsnerf_plugin.training.optimizer.DecayingAdamConfig
       _target: *id001
+      cooling: 0.0
       eps: 1.0e-15
       final_lr_factor: 1.0
       lr: 0.005
@@ -68,6 +70,7 @@ optimizers:
   features_rest:
     optimizer: !!python/object:fsnerf_plugin.training.optimizer.DecayingAdamConfig
       _target: *id001
+      cooling: 0.0
       eps: 1.0e-15
       final_lr_factor: 1.0
       lr: 0.001
@@ -76,6 +79,7 @@ optimizers:
   means:
     optimizer: !!python/object:fsnerf_plugin.training.optimizer.DecayingAdamConfig
       _target: *id001
+      cooling: 0.0
       eps: 1.0e-15
       final_lr_factor: 0.05
       lr: 0.0016
@@ -84,6 +88,7 @@ optimizers:
   opacities:
     optimizer: !!python/object:fsnerf_plugin.training.optimizer.DecayingAdamConfig
       _target: *id001
+      cooling: 0.0
       eps: 1.0e-15
       final_lr_factor: 1.0
       lr: 0.05
@@ -92,6 +97,7 @@ optimizers:
   quats:
     optimizer: !!python/object:fsnerf_plugin.training.optimizer.DecayingAdamConfig
       _target: *id001
+      cooling: 0.0
       eps: 1.0e-15
       final_lr_factor: 1.0
       lr: 0.005
@@ -100,6 +106,7 @@ optimizers:
   scales:
     optimizer: !!python/object:fsnerf_plugin.training.optimizer.DecayingAdamConfig
       _target: *id001
+      cooling: 0.0
       eps: 1.0e-15
       final_lr_factor: 1.0
       lr: 0.015
@@ -197,19 +204,19 @@ pipeline: !!python/object:fsnerf_plugin.training.pipeline.FsnerfPipelineConfig
       trans_l2_penalty: 0.01
     collider_params: null
     densify: true
-    dropout: 0.3
+    dropout: 0.2
     enable_collider: false
     eval_num_rays_per_chunk: 4096
     loss_coefficients: {}
     max_gaussians: 250
-    opacity_decay: 0.012
+    opacity_decay: 0.007
     pixels_per_step: 800
     prompt: null
     rasterize_mode: classic
     sh_degree: 1
     size_weight: 0.002
     smoothness_weight: 0.2
-    ssim_weight: 0.2
+    ssim_weight: 0.3
   quality: standard
   start: photos
 project_name: nerfstudio-project

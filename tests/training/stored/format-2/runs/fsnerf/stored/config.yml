@@ -52,6 +52,7 @@ optimizers:
   camera_opt:
     optimizer: !!python/object:fsnerf_plugin.training.optimizer.DecayingAdamConfig
       _target: &id001 !!python/name:torch.optim.adamw.AdamW ''
+      cooling: 0.0
       eps: 1.0e-15
       final_lr_factor: 0.03
       lr: 0.001
@@ -60,19 +61,21 @@ optimizers:
   network:
     optimizer: !!python/object:fsnerf_plugin.training.optimizer.DecayingAdamConfig
       _target: *id001
+      cooling: 0.7
       eps: 1.0e-15
-      final_lr_factor: 0.1
+      final_lr_factor: 1.0
       lr: 0.01
       max_norm: null
       weight_decay: 0.0
   tables:
     optimizer: !!python/object:fsnerf_plugin.training.optimizer.DecayingAdamConfig
       _target: *id001
+      cooling: 0.7
       eps: 1.0e-15
-      final_lr_factor: 0.1
-      lr: 0.02
+      final_lr_factor: 1.0
+      lr: 0.04
       max_norm: null
-      weight_decay: 0.1
+      weight_decay: 0.08
 output_dir: !!python/object/apply:pathlib.PosixPath
 - /
 - elsewhere
@@ -164,7 +167,7 @@ pipeline: !!python/object:fsnerf_plugin.training.pipeline.FsnerfPipelineConfig
       scheduler: null
       trans_l2_penalty: 0.01
     collider_params: null
-    depth_weight: 0.15
+    depth_weight: 0.05
     enable_collider: false
     eval_num_rays_per_chunk: 32768
     frequency_mask_end: 0.0
@@ -176,7 +179,7 @@ pipeline: !!python/object:fsnerf_plugin.training.pipeline.FsnerfPipelineConfig
     occlusion_reach: 0.7
     occlusion_weight: 0.0
     prompt: null
-    samples_per_batch: 32768
+    samples_per_batch: 65536
     step_size: 0.02
     train_rays_per_chunk: null
   quality: standard

@@ -1,5 +1,4 @@
 import multiprocessing
-import os
 import subprocess
 import sys
 import threading
@@ -167,22 +166,3 @@ def test_more_threads_than_levels_share_the_tables_gradient_and_change_no_bit():
             cpu.hash_encode(points, tables, torch.tensor([5.0, 90.0])).square().sum(), tables
         )
     assert torch.equal(*gradients)
-
-
-COUNT_SLEEPS = """
-import resource, time, torch
-from fsnerf_plugin.ops.cpu.threads import run_parallel
-torch.set_num_threads(2)
-run_parallel(lambda part, parts: None, 2)
-values, before = torch.zeros(100_000), resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
-for _ in range(300):
-    values += 1
-    sum(range(10_000))
-print(resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw - before)
-"""
-
-
-@pytest.mark.skipif(threads._start_openmp_team is None, reason="torch has no GNU OpenMP here")
-def test_torchs_workers_sleep_between_jobs_once_a_kernel_has_run():
-    environment = {name: value for name, value in os.environ.items() if "OMP_" not in name}
-    assert int(subprocess.check_output([sys.executable, "-c", COUNT_SLEEPS], env=environment)) > 150

@@ -15,6 +15,7 @@ from fsnerf_plugin.ops.cpu.locating import locate
 from fsnerf_plugin.ops.cpu.marching import march
 from fsnerf_plugin.ops.cpu.pixelwise import depth_or_far, undo_gains
 from fsnerf_plugin.ops.cpu.priors import axes_in_pixels, lower_odds, steps_in_depth
+from fsnerf_plugin.ops.cpu.samplewise import evidence_in_cells, in_cells, surfaces_shown
 from fsnerf_plugin.ops.cpu.similarity import l1_and_ssim
 from fsnerf_plugin.ops.cpu.splatting import rasterize
 
@@ -36,7 +37,13 @@ def checksums(tensors: Sequence[Float[Tensor, "..."]]) -> list[Float[Tensor, ""]
     return [tensor.detach().sum() for tensor in tensors]
 
 
-TWINS = {twin.__name__: twin for twin in (axes_in_pixels, depth_or_far, lower_odds, steps_in_depth, undo_gains)}
+TWINS = {
+    twin.__name__: twin
+    for twin in (
+        *(axes_in_pixels, depth_or_far, lower_odds, steps_in_depth, undo_gains),
+        *(evidence_in_cells, in_cells, surfaces_shown),
+    )
+}
 
 
 def fused(formula: Formula) -> Formula:

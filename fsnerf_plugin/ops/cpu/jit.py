@@ -34,9 +34,9 @@ def cache_folder() -> Path:
     return Path(root) / f"kernels-{digest.hexdigest()[:16]}"
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Compile on first call, without the GIL, and cache on disk."""
-    compiled = numba.njit(**_OPTIONS)(function)
+    compiled = numba.njit(**_OPTIONS | options)(function)
     # numba reads its cache folder from a global, once, when caching is turned on.
     config: Any = numba.config
     previous, config.CACHE_DIR = config.CACHE_DIR, str(cache_folder())
@@ -44,6 +44,11 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         compiled.enable_caching()
     config.CACHE_DIR = previous
     return compiled
+
+
+def exact_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A kernel without fused multiply-adds, which rounds after each operation as torch does."""
+    return kernel(function, fastmath=False)
 
 
 def _helper(**options: bool) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

@@ -15,6 +15,8 @@ from typing import Any
 
 import torch
 
+from fsnerf_plugin.ops.cpu.waiting import spin_only_on_spare_cores
+
 _TeamBody = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 # Below this many items, waking a thread costs more than it saves.
 _ITEMS_PER_THREAD = 256
@@ -35,23 +37,10 @@ _importing_process = os.getpid()
 
 
 @functools.cache
-def _stop_spinning() -> None:
-    """Have OpenMP's workers sleep between jobs. Beside a busy program, one that spins keeps another from its core.
-
-    OMP_WAIT_POLICY is read when torch loads, before any plugin does. But GNU OpenMP also stops spinning when it has
-    more threads than there are cores, so a thread of ours keeps a team of that size asleep.
-    """
-    if _start_openmp_team is None or os.environ.keys() & {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"}:
-        return
-    started = threading.Event()
-
-    def keep_team(start_team: Callable[..., None] = _start_openmp_team) -> None:
-        start_team(_TeamBody(lambda _: None), None, (os.cpu_count() or 1) + 1, 0)
-        started.set()
-        threading.Event().wait()
-
-    threading.Thread(target=keep_team, daemon=True).start()
-    started.wait()
+def _watch_the_load() -> None:
+    if (start_team := _start_openmp_team) is not None:
+        nothing = _TeamBody(lambda _: None)
+        spin_only_on_spare_cores(lambda size: start_team(nothing, None, size, 0), torch.get_num_threads())
 
 
 def thread_count(items: int) -> int:
@@ -78,7 +67,7 @@ def run_parallel(kernel: Callable[..., Any], parts: int, *arguments: Any) -> lis
     try:
         # A forked child inherits the team's bookkeeping but not its threads.
         if _start_openmp_team is not None and os.getpid() == _importing_process:
-            _stop_spinning()
+            _watch_the_load()
             _start_openmp_team(_TeamBody(work), None, parts, 0)
         else:
             _run_on_new_threads(work, parts)

@@ -84,7 +84,7 @@ _CUDA = Budget(
 BUDGETS: dict[Quality, dict[str, Budget]] = {
     "draft": {
         "cpu": _CPU._replace(
-            splat_steps=(750, 700, 700, 1000),
+            splat_steps=(720, 700, 700, 1000),
             step_pixels=(50_000,) * 4,
             gaussians=(100_000, 80_000, 80_000, 80_000),
             nerf_steps=(1000, 1100, 1200, 1200),

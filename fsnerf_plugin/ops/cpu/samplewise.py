@@ -16,14 +16,14 @@ _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 
 
 @inline
-def _clamped(value: float, most: float) -> float:
+def _clamped(value: np.float32, most: np.float32) -> np.float32:
     """NaN gives 0."""
     value = value if value > _ZERO else _ZERO
     return value if value < most else most
 
 
 @inline
-def _number(value: float) -> float:
+def _number(value: np.float32) -> np.float32:
     return _ZERO if math.isnan(value) else value
 
 

@@ -29,7 +29,7 @@ class Budget(NamedTuple):
     """In each of the splats' first steps. The more photos there are, the more it pays to see each often."""
     gaussians: ByPhotos
     sh_degree: ByPhotos
-    """Higher degrees need many photos, and make a shared file two to three times as large."""
+    """Higher degrees need many photos, and cost time and memory."""
     nerf_steps: ByPhotos
     samples: int
     """In one step of the NeRF."""

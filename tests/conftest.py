@@ -1,6 +1,14 @@
 """Fixtures import the plugin late, so that the tests of the ops run without nerfstudio."""
 
+import os
+
 import pytest
+
+
+def pytest_configure(config):
+    """Runs choose a GPU where there is one, and only the `cuda` tests are written for that."""
+    if config.getoption("markexpr") != "cuda":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @pytest.fixture(scope="session")

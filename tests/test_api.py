@@ -3,6 +3,7 @@ import re
 import shutil
 from pathlib import Path
 
+import nerfstudio.configs.base_config  # noqa: F401 (nerfstudio's writer fails if it is imported first)
 import numpy as np
 import pytest
 import torch

@@ -1,5 +1,6 @@
 """A step draws an even grid of a large photo's pixels, and the grid gets denser over the run."""
 
+import nerfstudio.configs.base_config  # noqa: F401 (nerfstudio's writer fails if it is imported first)
 import pytest
 import torch
 from nerfstudio.utils import writer

@@ -16,6 +16,8 @@ PIXELS_PER_GAUSSIAN = 5
 FEWEST_GAUSSIANS = 10_000
 # A cut-out's samples lie closer together, so it needs more of them for as many rays.
 MORE_SAMPLES_IN_HULL = 2
+# With fewer photos for each coefficient of a colour, the harmonics fit each photo and spoil the views between them.
+PHOTOS_PER_HARMONIC = 6
 
 
 class Budget(NamedTuple):
@@ -28,8 +30,8 @@ class Budget(NamedTuple):
     step_pixels: ByPhotos
     """In each of the splats' first steps. The more photos there are, the more it pays to see each often."""
     gaussians: ByPhotos
-    sh_degree: ByPhotos
-    """Higher degrees need many photos, and cost time and memory."""
+    sh_degree: int
+    """The highest. It costs time and memory."""
     nerf_steps: ByPhotos
     samples: int
     """In one step of the NeRF."""
@@ -41,7 +43,7 @@ class Budget(NamedTuple):
         return int(np.interp(photos, PHOTO_COUNTS, self.nerf_steps if method == "fsnerf" else self.splat_steps))
 
     def harmonics(self, photos: int) -> int:
-        return int(np.interp(photos, PHOTO_COUNTS, self.sh_degree))
+        return int(np.clip(math.sqrt(photos / PHOTOS_PER_HARMONIC) - 1, 1, self.sh_degree))
 
     def model_flags(self, method: str, geometry: Geometry) -> dict[str, int]:
         if method == "fsnerf":
@@ -63,7 +65,7 @@ _CPU = Budget(
     splat_steps=(1700, 2000, 2600, 5000),
     step_pixels=(200_000, 200_000, 70_000, 70_000),
     gaussians=(150_000, 150_000, 330_000, 330_000),
-    sh_degree=(1, 1, 1, 1),
+    sh_degree=1,
     nerf_steps=(1700, 2200, 3000, 3000),
     samples=2**16,
 )
@@ -76,7 +78,7 @@ _CUDA = Budget(
     splat_steps=(2500, 4000, 7000, 15_000),
     step_pixels=(550_000,) * 4,
     gaussians=(600_000, 1_000_000, 1_500_000, 2_000_000),
-    sh_degree=(1, 1, 3, 3),
+    sh_degree=3,
     nerf_steps=(4000, 6000, 10_000, 15_000),
     samples=2**18,
 )
@@ -95,7 +97,7 @@ BUDGETS: dict[Quality, dict[str, Budget]] = {
             splat_steps=(1000, 1500, 2000, 3000),
             step_pixels=(250_000,) * 4,
             gaussians=(200_000, 300_000, 400_000, 500_000),
-            sh_degree=(1, 1, 1, 1),
+            sh_degree=1,
             nerf_steps=(1500, 2000, 2500, 3000),
             samples=2**17,
         ),
@@ -107,7 +109,7 @@ BUDGETS: dict[Quality, dict[str, Budget]] = {
             splat_steps=(3000, 4500, 7000, 16_000),
             step_pixels=(600_000, 400_000, 200_000, 200_000),
             gaussians=(400_000, 500_000, 600_000, 600_000),
-            sh_degree=(1, 1, 3, 3),
+            sh_degree=3,
             nerf_steps=(5000, 8000, 14_000, 14_000),
         ),
         "cuda": _CUDA._replace(

@@ -114,3 +114,9 @@ def test_a_gpus_budget_is_never_below_the_cpus_and_grows_with_the_quality(field)
     cpu, cuda = (np.array([getattr(row[name], field) for row in BUDGETS.values()]) for name in ("cpu", "cuda"))
     assert list(BUDGETS) == ["draft", "standard", "best"]
     assert (cuda >= cpu).all() and (np.diff(cuda, axis=0) >= 0).all()
+
+
+@pytest.mark.parametrize(("quality", "device"), [("best", "cpu"), ("standard", "cuda"), ("best", "cuda")])
+def test_twenty_photos_are_too_few_for_higher_harmonics(quality, device):
+    degrees = [BUDGETS[quality][device].harmonics(photos) for photos in (1, 21, 53, 54, 95, 96, 5000)]
+    assert degrees == [1, 1, 1, 2, 2, 3, 3]

@@ -63,7 +63,7 @@ def test_best_takes_higher_harmonics_from_many_photos_and_a_flag_wins(start, mon
         return trainer.pipeline.model.config.sh_degree
 
     assert degree("--quality", "best") == 1
-    monkeypatch.setattr(budgets, "PHOTO_COUNTS", (1, 2, 3, 4))
+    monkeypatch.setattr(budgets, "PHOTOS_PER_HARMONIC", 0.25)
     assert [degree(), degree("--quality", "best")] == [1, 3]
     assert degree("--quality", "best", "--pipeline.model.sh-degree", "1") == 1
 

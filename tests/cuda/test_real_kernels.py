@@ -1,4 +1,4 @@
-"""The claims of tests/upstream, on a GPU. The first run builds nerfacc's and gsplat's extensions."""
+"""The claims of tests/upstream, on a GPU."""
 
 import importlib.util
 
@@ -7,19 +7,11 @@ import torch
 
 from fsnerf_plugin.ops import backend_for
 from fsnerf_plugin.ops.cuda import fusion
-from fsnerf_plugin.ops.cuda.extensions import EXTENSIONS, load_extension
 from tests.ops.degenerate import DegenerateClaims
 from tests.ops.fused import FORMULAS, FusedClaims, twins
 from tests.ops.parity import ParityClaims
 
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no NVIDIA GPU")]
-
-
-@pytest.fixture(scope="module")
-def device():
-    for extension in EXTENSIONS:
-        load_extension(extension)
-    return "cuda"
 
 
 @pytest.fixture

@@ -37,6 +37,8 @@ FINAL_DEPTH_SHARE = 0.0005
 MIN_STEPS_TO_FADE = 1000
 # A hull has no stereo to say where its surface is, and decay clears what the photos do not keep asking for.
 EXTRA_DECAY_IN_HULL = 10
+# A longer run decays more slowly: at the full rate it would lose detail as fast as it gains it.
+MOST_STEPS_OF_DECAY = 3000
 # An object is seen from all sides, where its thin parts fall between the steps that suit a scene seen from one.
 FINER_STEPS_IN_HULL = 3
 GRID_UPDATES = 24
@@ -147,7 +149,7 @@ class FsnerfModel(SceneModel):
         return groups
 
     def weight_decay_factor(self) -> float:
-        return self.strengths["weight_decay"]
+        return self.strengths["weight_decay"] * min(MOST_STEPS_OF_DECAY / self.progress.total, 1)
 
     @property
     def _step(self) -> float:

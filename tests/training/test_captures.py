@@ -112,6 +112,13 @@ def test_a_hull_raises_the_nerfs_weight_decay(capture, cut_outs, start):
     assert decays == pytest.approx([0.08, 0.08 * (1 + 10 * 3 / 4)])
 
 
+@pytest.mark.parametrize(("steps", "expected"), [(300, 0.08), (3000, 0.08), (12_000, 0.02)])
+def test_a_long_run_of_the_nerf_decays_no_more_in_all(start, steps, expected):
+    trainer = start("fsnerf", "--max-num-iterations", str(steps))
+    trainer.train_iteration(0)
+    assert trainer.optimizers.optimizers["tables"].param_groups[0]["weight_decay"] == pytest.approx(expected)
+
+
 def test_a_hull_shortens_the_nerfs_steps(cut_outs, start):
     pipeline = start("fsnerf", "--pipeline.model.step-size", "0.06", data=cut_outs).pipeline
     samples = pipeline.get_train_loss_dict(0)[0]["samples"]

@@ -106,7 +106,7 @@ BUDGETS: dict[Quality, dict[str, Budget]] = {
     "best": {
         "cpu": _CPU._replace(
             nerf_pixels=600_000,
-            splat_steps=(3000, 4500, 7000, 16_000),
+            splat_steps=(3000, 4500, 7000, 28_000),
             step_pixels=(600_000, 400_000, 200_000, 200_000),
             gaussians=(400_000, 500_000, 600_000, 600_000),
             sh_degree=3,

@@ -24,7 +24,7 @@ from benchmarks.quality import METHODS
 from benchmarks.viewer_client import ViewerClient
 from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
 from fsnerf_plugin.cli.demo_scene import write_demo_capture
-from fsnerf_plugin.training.checkpoints import saved_steps
+from fsnerf_plugin.runs.checkpoints import saved_steps
 
 VIEWS = "fsnerf-data", "--num-views", "4"
 # nerfstudio holds training back while the camera moves, so the clients must leave it gaps.

@@ -91,7 +91,8 @@ def nerf_kernels(bench: Bench) -> dict[str, float]:
     """On a training batch, beside a loop that only reads a table of the same size at random."""
     pipeline = bench.trained("fsnerf")[0].pipeline
     model, step = pipeline.model, pipeline.model.config.step_size
-    rays = rays_in(model.frame, pipeline.datamanager.next_train(0)[0])
+    bundle = pipeline.datamanager.next_train(0)[0]
+    rays = rays_in(model.frame, bundle.origins, bundle.directions)
     samples, tables = march(rays, model.grid.occupied, step, step), model.field.tables
     points = cpu.locate(rays.origins, rays.directions, samples)
     densities, colors = (values.contiguous() for values in model.field(points, points))

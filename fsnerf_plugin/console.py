@@ -1,100 +1,83 @@
-"""What the plugin prints. Text is never read as markup, so file names come out as they are."""
+"""How work reports its events, and who hears them. Unless a caller has chosen listeners, the terminal does."""
 
 import threading
-import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
 from itertools import accumulate
-from typing import Literal, TypeVar
+from typing import TypeVar
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from fsnerf_plugin.events import Event, Listener, NoteEvent, ProgressEvent, WarningEvent
+from fsnerf_plugin.terminal import Terminal
 
 Item = TypeVar("Item")
-Kind = Literal["notes", "warnings", "progress"]
 
-_SECONDS_BETWEEN_LOG_LINES = 30
-
-_console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
-_muted: list[Kind] = []
-_listeners: list[list[str]] = []
+terminal = Terminal()
+_listeners: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=(terminal,))
 
 
-def say(text: str) -> None:
-    if "notes" not in _muted:
-        _console.print(f"fsnerf: {text}")
-
-
-def warn(text: str) -> None:
-    for heard in _listeners:
-        heard.append(text)
-    if "warnings" not in _muted:
-        _console.print(f"fsnerf: warning: {text}", style="yellow")
+def hearing() -> tuple[Listener, ...]:
+    return _listeners.get()
 
 
 @contextmanager
-def muted(*kinds: Kind) -> Iterator[None]:
-    _muted.extend(kinds)
+def heard_by(*chosen: Listener) -> Iterator[None]:
+    """Send this thread's events to these listeners, and to no others."""
+    token = _listeners.set(chosen)
     try:
         yield
     finally:
-        del _muted[len(_muted) - len(kinds) :]
+        _listeners.reset(token)
 
 
 @contextmanager
 def kept_warnings() -> Iterator[list[str]]:
-    """The list gets each warning, printed or not."""
-    _listeners.append([])
+    """Yield a list that gets each warning as well."""
+    kept: list[str] = []
+    with heard_by(*hearing(), lambda event: kept.append(event.text) if isinstance(event, WarningEvent) else None):
+        yield kept
+
+
+def emit(event: Event, to: Sequence[Listener] | None = None) -> None:
+    for listener in hearing() if to is None else to:
+        listener(event)
+
+
+def say(text: str) -> None:
+    emit(NoteEvent(text))
+
+
+def warn(text: str) -> None:
+    emit(WarningEvent(text))
+
+
+def progress(items: Sequence[Item], task: str, costs: Sequence[float] | None = None) -> Generator[Item, None, None]:
+    """Yield the items, and report how far the task has come. `costs` say how long each takes beside the others."""
+    work, done = [0.0, *accumulate([1.0] * len(items) if costs is None else costs)], 0
+    # An abandoned generator is closed later, when others may be listening.
+    audience, whole = hearing(), work[-1] or 1.0
     try:
-        yield _listeners[-1]
+        emit(ProgressEvent(task, 0, len(items), 0.0), audience)
+        for item in items:
+            yield item
+            done += 1
+            emit(ProgressEvent(task, done, len(items), work[done] / whole), audience)
     finally:
-        _listeners.pop()
-
-
-def progress(
-    items: Sequence[Item], description: str, costs: Sequence[float] | None = None
-) -> Generator[Item, None, None]:
-    """Yield the items under a progress bar with the time left. A log file gets a line now and then instead.
-
-    `costs` say how long each item takes beside the others.
-    """
-    work = [0.0, *accumulate([1.0] * len(items) if costs is None else costs)]
-    if "progress" in _muted:
-        yield from items
-    elif _console.is_terminal or _console.is_jupyter:
-        label, left = TextColumn("{task.description}", markup=False), TimeRemainingColumn(elapsed_when_finished=True)
-        with Progress(label, BarColumn(), TaskProgressColumn(), left, console=_console) as bar:
-            task = bar.add_task(f"fsnerf: {description}", total=work[-1])
-            for item, done in zip(items, work[1:]):
-                yield item
-                bar.update(task, completed=done)
-    else:
-        yield from _logged(items, description, work)
-
-
-def _logged(items: Sequence[Item], description: str, work: Sequence[float]) -> Iterator[Item]:
-    _console.print(f"fsnerf: {description} ...")
-    since, done_then = time.monotonic(), 0
-    for done, item in enumerate(items):
-        if done > done_then and (seconds := time.monotonic() - since) >= _SECONDS_BETWEEN_LOG_LINES:
-            left = round(seconds / (work[done] - work[done_then]) * (work[-1] - work[done]))
-            _console.print(f"fsnerf: {description}: {done:,} of {len(items):,}, {left // 60}:{left % 60:02d} left")
-            since, done_then = time.monotonic(), done
-        yield item
+        emit(ProgressEvent(task, done, len(items), work[done] / whole, ended=True), audience)
 
 
 @contextmanager
-def while_slow(description: str) -> Iterator[None]:
-    """Says nothing if the work is quick. Otherwise reports every few seconds that it goes on."""
+def while_slow(task: str) -> Iterator[None]:
+    """Say every few seconds that the task goes on, and nothing if it is quick."""
     done = threading.Event()
 
     def report() -> None:
         seconds = 0
         while not done.wait(5):
             seconds += 5
-            say(f"{description} ({seconds} s)")
+            say(f"{task} ({seconds} s)")
 
-    threading.Thread(target=report, daemon=True).start()
+    threading.Thread(target=copy_context().run, args=(report,), daemon=True).start()
     try:
         yield
     finally:

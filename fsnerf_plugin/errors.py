@@ -1,7 +1,13 @@
 """The errors that users are meant to read."""
 
+import errno
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from fsnerf_plugin.terminal import as_text
+
+MOST_STEPS = 1_000_000
 
 
 class ApiError(Exception):
@@ -17,7 +23,14 @@ class FsnerfError(SystemExit, Exception):
 
     def __init__(self, message: str) -> None:
         super().__init__(message)
-        self.code = f"fsnerf: error: {message}"
+        self.code = f"fsnerf: error: {as_text(message)}"
+
+
+def require_range(flag: str, value: float | None, low: float, high: float = math.inf) -> None:
+    """Refuse a flag that is given and out of range."""
+    if value is not None and not (low <= value <= high and value < math.inf):
+        allowed = f"{low:.10g} or more" if high == math.inf else f"{low:.10g} to {high:.10g}"
+        raise FsnerfError(f"--{flag.replace('_', '-')} is {value:.10g}. Give {allowed}.")
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -28,8 +41,8 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 @contextmanager
-def explaining_system_faults() -> Iterator[None]:
-    """For a path that is refused, or memory that runs out, where nothing nearer has a better message."""
+def explaining_system_faults(place: object = None) -> Iterator[None]:
+    """Explain a refused path, a full disk or lack of memory. `place` is where the work writes."""
     try:
         yield
     except (FsnerfError, ApiError):
@@ -39,6 +52,8 @@ def explaining_system_faults() -> Iterator[None]:
             raise FsnerfError(
                 "memory ran out. Close other programs, or use fewer photos or --quality draft."
             ) from error
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT) and (error.filename or place):
+            raise FsnerfError(f"the disk under {error.filename or place} is full. Free some space.") from error
         if isinstance(error, OSError) and error.filename:
             cure = "Check the path and its permissions, or give another."
             raise FsnerfError(f"{error.filename} cannot be used ({error.strerror}). {cure}") from error

@@ -50,3 +50,5 @@ fsnerf_splat = MethodSpecification(
     ),
     description="Gaussian splats from a handful of photos, in minutes, with or without a GPU.",
 )
+
+BY_NAME = {method.config.method_name: method for method in (fsnerf, fsnerf_splat)}

@@ -3,50 +3,52 @@
 import hashlib
 import json
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
 from fsnerf_plugin.console import kept_warnings
+from fsnerf_plugin.disk import check_writable, written_whole
 from fsnerf_plugin.errors import FsnerfError
-from fsnerf_plugin.export.destination import check_destination, written_whole
+from fsnerf_plugin.export.destination import check_destination, lacks_checksum, set_aside
+from fsnerf_plugin.prepare.capture import check_source, prepare_capture
+from fsnerf_plugin.prepare.destination import first_file_in
 from fsnerf_plugin.prepare.folder import list_originals
+from fsnerf_plugin.results import Made
+
+if TYPE_CHECKING:
+    from fsnerf_plugin.runs.opening import OpenedRun
 
 # The page comes first, since it is what people wait for.
 FILES = ("index.html", "scene.spz", "turntable.mp4", "report.html")
 _RECORD = "make.json"
-_NAMES_THAT_SAY_NOTHING = ("", "images", "photos", "pictures", "input", "frames", "video", "capture", "transforms")
-
 Flags = dict[str, Any]
 
 
-def scene_name(source: Path, out: Path) -> str:
-    source = Path(os.path.abspath(source))
-    name = source.stem if source.is_file() else source.name
-    return Path(os.path.abspath(out)).name if name.lower() in _NAMES_THAT_SAY_NOTHING else name
-
-
 class Workspace:
-    def __init__(self, out: Path, source: Path) -> None:
+    def __init__(self, out: Path, source: Path, look: Flags) -> None:
         from fsnerf_plugin.capture.layouts.detect import holds_poses
 
-        self.out, self.source, self._is_posed = out, source, holds_poses(source)
+        self.out, self.source, self._look, self._is_posed = out, source, look, holds_poses(source)
         self.capture = source if self._is_posed else out / "capture"
         self._record: dict[str, Any] = {"input": None, "flags": {}, "warnings": {}, "files": {}}
+        self._record |= {"placed": [], "left_out": {}, "seconds": {}}
 
     @classmethod
     @contextmanager
-    def claimed(cls, out: Path, source: Path, preparing: Flags, training: Flags) -> Iterator["Workspace"]:
-        """`preparing` and `training` are the flags that shape the capture and the run."""
+    def claimed(cls, out: Path, source: Path, preparing: Flags, training: Flags, look: Flags) -> Iterator["Workspace"]:
+        """Take the folder for this input. The three sets of flags shape the capture, the run and the files."""
         if not os.path.exists(source):
             raise FsnerfError(f"{source} does not exist. Give a folder of photos, a video or a capture.")
-        for name in FILES:
-            check_destination(out / name)
+        check_writable(out, "Give another OUT.")
         try:
-            workspace = cls(out, source)
+            workspace = cls(out, source, look)
+            if not workspace._is_posed:
+                check_source(source, preparing["num_frames"])
             out.mkdir(parents=True, exist_ok=True)
             with FileLock(out / ".lock", timeout=0):
                 workspace._claim(preparing, training)
@@ -56,31 +58,74 @@ class Workspace:
         except OSError as error:
             raise FsnerfError(f"{error}. Put that right, and run the same command to carry on.") from error
 
-    def has_capture(self) -> bool:
-        return self._is_posed or (self.capture / "transforms.json").exists()
+    def prepare(self, num_frames: int | None) -> None:
+        if self._is_posed or (self.capture / "transforms.json").exists():
+            return
+        if foreign := first_file_in(self.capture):
+            raise FsnerfError(f"{foreign} is not from `fsnerf make`. Move it away: photos belong in {self.source}.")
+        prepared = prepare_capture(self.source, self.capture, num_frames=num_frames)
+        self._record |= {"placed": list(prepared.placed), "left_out": prepared.left_out}
+
+    def train(self, name: str) -> "OpenedRun":
+        """Train on every photo, unless flags choose some. A run that has begun keeps its flags, which are the same."""
+        from fsnerf_plugin.ns.callers import flag_names
+        from fsnerf_plugin.training.embedded import train_or_open
+
+        keywords: Flags = {"experiment_name": name}
+        flags, words = self._record["flags"], self._record["flags"]["flags"] or []
+        if not self._checkpoints():
+            on_all = None if flag_names(words) & {"num_views", "train_photos"} else True
+            keywords |= {
+                "quality": flags["quality"],
+                "max_num_iterations": flags["steps"],
+                "up": flags["up"],
+                "train_on_all": on_all,
+            }
+        opened = train_or_open(None, self.capture, self.out / "run", keywords, words, resume=True)
+        self._record["placed"] = self._record["placed"] or opened.scene.photo_names
+        return opened
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
-        """Keeps the stage's warnings for the report, which a later call may be the one to write."""
+        """Keep the stage's time and its warnings. A later call may be the one to write the report."""
+        started, record = time.monotonic(), self._record
         with kept_warnings() as heard:
             try:
                 yield
             finally:
-                self._record["warnings"][name] = list(dict.fromkeys([*self._record["warnings"].get(name, []), *heard]))
+                record["warnings"][name] = list(dict.fromkeys([*record["warnings"].get(name, []), *heard]))
+                record["seconds"][name] = round(record["seconds"].get(name, 0) + time.monotonic() - started, 2)
                 self._save()
 
     def warnings(self) -> tuple[str, ...]:
         return tuple(warning for stage in self._record["warnings"].values() for warning in stage)
 
-    def outdated_files(self, **flags: Any) -> Iterator[Path]:
-        """Each file that is not of this run and these flags. It counts as written once the next is asked for."""
-        wanted = flags | {"checkpoints": [path.stat().st_mtime_ns for path in self._checkpoints()]}
-        for name in FILES:
-            if self._record["files"].pop(name, None) != wanted or not (self.out / name).exists():
-                self._save()
-                yield self.out / name
-            self._record["files"][name] = wanted
+    def made(self) -> Made:
+        return Made(tuple(self._record["placed"]), self._record["left_out"], self._record["seconds"])
+
+    def outdated_files(self) -> Iterator[Path]:
+        """Yield each file that is not of this run and these flags. It counts as written once the next is asked for."""
+        wanted = self._wanted()
+        for file in self._outdated():
+            self._record["files"].pop(file.name, None)
+            self._save()
+            set_aside(file)
+            yield file
+            self._record["files"][file.name] = wanted
         self._save()
+
+    def _outdated(self) -> list[Path]:
+        """List them, and refuse now if one has been edited. One that cannot tell will be set aside."""
+        wanted, files = self._wanted(), self._record["files"]
+        outdated = [self.out / name for name in FILES if files.get(name) != wanted or not (self.out / name).exists()]
+        for file in outdated:
+            if not (file.is_file() and lacks_checksum(file)):
+                check_destination(file, cure="Move it away to have it made anew, or give another OUT.")
+        return outdated
+
+    def _wanted(self) -> Flags:
+        """Describe the files. It holds no time, since a copy of the folder has other times."""
+        return self._look | {"checkpoints": [[path.name, _digest([path])] for path in self._checkpoints()]}
 
     def _checkpoints(self) -> list[Path]:
         return sorted((self.out / "run").glob("*/step-*.ckpt"))
@@ -89,7 +134,7 @@ class Workspace:
         self._read_record()
         if self._is_posed and preparing["num_frames"] is not None:
             raise FsnerfError(f"--num-frames is for a video, and {self.source} is a capture. Leave it out.")
-        record, fingerprint, link = self._record, self._fingerprint(), self.out / "capture"
+        record, fingerprint, link = self._record, _digest(self._input_files()), self.out / "capture"
         trained = bool(self._checkpoints())
         prepared = not link.is_symlink() and (link / "transforms.json").exists()
         if (trained or prepared) and record["input"] != fingerprint:
@@ -108,6 +153,8 @@ class Workspace:
         kept = [stage for stage, is_done in (("capture", prepared), ("run", trained)) if is_done]
         warnings = {stage: record["warnings"].get(stage, []) for stage in kept}
         record |= {"input": fingerprint, "flags": preparing | training, "warnings": warnings}
+        record |= {} if kept else {"placed": [], "left_out": {}, "seconds": {}}
+        self._outdated()
         self._save()
         if link.is_symlink():
             link.unlink()
@@ -125,22 +172,20 @@ class Workspace:
                 raise FsnerfError(f"{self.out / taken[0]} exists, and is not from `fsnerf make`. Give another OUT.")
             return
         try:
-            stored = json.loads(path.read_bytes())
-            self._record = {key: stored[key] for key in self._record}
-            tables = [self._record[key] for key in ("flags", "warnings", "files")]
-            if any(type(table) is not dict for table in tables) or {*map(type, stored["warnings"].values())} - {list}:
+            stored = self._migrated(json.loads(path.read_bytes() if path.is_file() else b""))
+            kinds, self._record = [*map(type, self._record.values())][1:], {key: stored[key] for key in self._record}
+            if [*map(type, self._record.values())][1:] != kinds or {*map(type, stored["warnings"].values())} - {list}:
                 raise TypeError("a part is of another kind")
-        except (ValueError, TypeError, KeyError) as error:
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise FsnerfError(f"{path} is damaged, or is not from `fsnerf make`. Give another OUT.") from error
 
-    def _fingerprint(self) -> str:
-        """Of the contents, so that input which was moved or copied is still the same."""
-        digest = hashlib.sha256()
-        for path in self._input_files():
-            with path.open("rb") as file:
-                while block := file.read(2**20):
-                    digest.update(block)
-        return digest.hexdigest()
+    def _migrated(self, stored: Any) -> Any:
+        """Convert a record from format 2's time, which knew a checkpoint by its time and held no results."""
+        if "seconds" in stored:
+            return stored
+        checkpoints = {"checkpoints": self._wanted()["checkpoints"]}
+        files = {name: flags | checkpoints for name, flags in stored["files"].items()}
+        return stored | {"files": files, "placed": [], "left_out": {}, "seconds": {}}
 
     def _input_files(self) -> list[Path]:
         from fsnerf_plugin.capture.layouts.detect import read_capture
@@ -154,3 +199,13 @@ class Workspace:
     def _save(self) -> None:
         with written_whole(self.out / _RECORD) as unfinished:
             unfinished.write_text(json.dumps(self._record, indent=2), encoding="utf-8")
+
+
+def _digest(paths: list[Path]) -> str:
+    """Hash the contents, so that what was moved or copied is still the same."""
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            while block := file.read(2**20):
+                digest.update(block)
+    return digest.hexdigest()

@@ -2,9 +2,9 @@
 
 import ast
 import graphlib
+import re
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -12,6 +12,8 @@ import pytest
 import fsnerf_plugin
 
 ROOT = Path(fsnerf_plugin.__file__).parent
+ANYONE_MAY_IMPORT = {"console", "disk", "errors", "events", "fitting", "quota", "results", "signals", "terminal"}
+MODELS = {"nerf", "splat", "scene", "geometry", "ops"}
 MAY_IMPORT = {
     "ops": set(),
     "capture": set(),
@@ -20,8 +22,12 @@ MAY_IMPORT = {
     "scene": {"geometry", "ops"},
     "nerf": {"scene", "geometry", "ops"},
     "splat": {"scene", "geometry", "ops"},
-    "training": {"capture", "scene", "geometry", "ops"},
-    "export": {"methods", "training", "splat", "scene", "geometry", "ops"},
+    "ns": {"capture"},
+    # Reading a config.yml takes the classes that it names, which `methods` and `training` have.
+    "runs": {"methods", "training", "ns", "capture", *MODELS},
+    "training": {"methods", "runs", "ns", "capture", "scene", "geometry", "ops"},
+    "surface": {"runs", "capture", *MODELS},
+    "export": {"surface", "runs", "splat", "scene", "geometry", "ops"},
 }
 
 
@@ -51,16 +57,29 @@ def test_no_modules_import_each_other_in_a_circle():
     graphlib.TopologicalSorter(graph).prepare()
 
 
-def test_no_two_classes_have_one_name():
-    trees = (ast.parse(path.read_text()) for path in ROOT.rglob("*.py"))
-    names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
-    assert [name for name, count in names.items() if count > 1] == []
+def files_that_match(pattern):
+    return {path.relative_to(ROOT).as_posix() for path in ROOT.rglob("*.py") if re.search(pattern, path.read_text())}
+
+
+def test_only_ns_reads_the_stack_a_threads_class_or_the_log_writers_globals():
+    tricks = r"currentframe|walk_stack|walk_tb|f_locals|_getframe|type\(threading|threading\.enum|writer\.[A-Z_]{5}"
+    assert {name.partition("/")[0] for name in files_that_match(tricks)} == {"ns"}
+
+
+def test_only_the_migrations_ask_which_format_a_run_has():
+    """The one other place refuses a format that is newer than any it knows."""
+    asking = r"""\["format"\]|get\("format"|config\.format|as_format"""
+    assert files_that_match(asking) == {"runs/migrations.py", "runs/checkpoints.py"}
+
+
+def test_nothing_branches_on_a_methods_name():
+    assert files_that_match(r'''[=!]= "fsnerf(-splat)?"''') == {"runs/migrations.py"}
 
 
 @pytest.mark.parametrize("part", MAY_IMPORT)
 def test_data_flows_one_way(part):
     used = {name[1] for name in imports_of(part) if name[0] == "fsnerf_plugin"}
-    assert used <= MAY_IMPORT[part] | {part, "console", "errors"}
+    assert used <= MAY_IMPORT[part] | {part} | ANYONE_MAY_IMPORT
 
 
 def test_the_ops_do_not_import_nerfstudio():

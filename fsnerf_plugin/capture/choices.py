@@ -85,8 +85,6 @@ def choose(capture: Capture, config: CaptureFlags) -> tuple[Choices, ShippedClou
 
 
 def check_stored(choices: Choices) -> None:
-    # Format 1 has neither of these.
-    choices = {"depth_bounds": True, "reading": {}} | choices
     for kind, names in _KINDS.items():
         if damaged := [name for name in names if not isinstance(choices.get(name), kind)]:
             raise FsnerfError(

@@ -4,12 +4,14 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import Any, Literal
 
+import cv2
 import numpy as np
 import torch
-from jaxtyping import UInt8
+from jaxtyping import Float, UInt8
 from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.data.datasets.base_dataset import InputDataset
+from torch import Tensor
 
 from fsnerf_plugin.capture.limits import MIN_SIDE
 from fsnerf_plugin.capture.outputs import CaptureOutputs, sources_of, to_cameras
@@ -17,6 +19,14 @@ from fsnerf_plugin.capture.photos import Photo, Reading, read_photo
 from fsnerf_plugin.errors import FsnerfError
 
 __all__ = ["Photo", "PhotoDataset"]
+
+# In levels of 255. Scaling or saving a photo again changes its thumbnail by less, and retouching a part of it too.
+_SAME_PHOTO = 4
+
+
+def _thumbnail(photo: Photo) -> UInt8[Tensor, "side side 3"]:
+    rgb = photo.rgb.numpy() if photo.alpha is None else (photo.rgb * (photo.alpha[..., None] / 255)).byte().numpy()
+    return torch.from_numpy(cv2.resize(rgb, (MIN_SIDE, MIN_SIDE), interpolation=cv2.INTER_AREA))
 
 
 class PhotoDataset(InputDataset):
@@ -48,6 +58,7 @@ class PhotoDataset(InputDataset):
         self.cameras.times = given.times
         self.cameras.metadata = deepcopy(given.metadata) or {}
         self._photos: dict[int, Photo] = {}
+        self._expected: UInt8[Tensor, "photos side side 3"] | None = None
 
     def starting_points(self) -> dict[str, Any]:
         """Holds `points3D_xyz` and `points3D_rgb` if the capture has points that this run may start from."""
@@ -59,8 +70,35 @@ class PhotoDataset(InputDataset):
         """The cached photo itself: do not write to its tensors."""
         index = range(len(self))[index]
         if index not in self._photos:
-            self._photos[index] = read_photo(self.sources[index])
+            self._photos[index] = self._checked(index, read_photo(self.sources[index]))
         return self._photos[index]
+
+    def thumbnails(self) -> UInt8[Tensor, "photos side side 3"]:
+        """Return a few pixels of each photo: enough to know it by, also after it has been saved again or scaled."""
+        if self._expected is None:
+            self._expected = torch.stack([_thumbnail(self.photo(index)) for index in range(len(self))])
+        return self._expected
+
+    def expect(self, thumbnails: UInt8[Tensor, "photos side side 3"]) -> None:
+        """From now on, refuse a photo that does not look like its thumbnail."""
+        self._expected = thumbnails
+        for index, photo in self._photos.items():
+            self._checked(index, photo)
+
+    def _checked(self, index: int, photo: Photo) -> Photo:
+        if (
+            self._expected is not None
+            and (_thumbnail(photo).float() - self._expected[index]).abs().mean() > _SAME_PHOTO
+        ):
+            raise FsnerfError(
+                f"{self.sources[index].path} is not the photo that this run was trained on. Put the run's own capture "
+                "back in that place, or train a new run."
+            )
+        return photo
+
+    def from_capture(self) -> Float[Tensor, "3 4"]:
+        """Return the map from the capture's coordinates and unit to the run's."""
+        return self._dataparser_outputs.dataparser_scale * self._dataparser_outputs.dataparser_transform[:3].double()
 
     def get_numpy_image(self, image_idx: int) -> UInt8[np.ndarray, "height width channels"]:
         photo = self.photo(image_idx)

@@ -7,7 +7,7 @@ from typing import Literal
 import tyro
 from nerfstudio.data.dataparsers.base_dataparser import DataParserConfig
 
-Axis = Literal["+x", "-x", "+y", "-y", "+z", "-z", "x", "y", "z"]
+Axis = Literal["+x", "-x", "+y", "-y", "+z", "-z"]
 
 
 @dataclass

@@ -51,7 +51,7 @@ def parse(config: CaptureFlags) -> Parsed:
 
 
 def _reading(choices: Choices) -> Reading:
-    return Reading(**choices.get("reading", {}))
+    return Reading(**choices["reading"])
 
 
 def _require_plain(sources: list[PhotoSource]) -> None:
@@ -91,7 +91,7 @@ def _outputs(
     sources = [_source(view, read_header(view.path), view.name in upright, factor) for view in views]
     sources = [replace(source, reading=_reading(choices)) for source in sources]
     metadata: dict[str, Any] = _points_in(world, points)
-    if choices.get("depth_bounds", True) and all(view.depth_bounds for view in views):
+    if choices["depth_bounds"] and all(view.depth_bounds for view in views):
         metadata["depth_bounds"] = torch.from_numpy(np.array([v.depth_bounds for v in views]) * world.scale).float()
     poses = torch.from_numpy(np.stack([world.pose(view.pose) for view in views]))
     # nerfstudio wants `scale * (transform @ x)`, from the world as it was before the pose file's own transform.

@@ -1,6 +1,6 @@
 """The rules by which a run reads its photos, and how they are chosen.
 
-A run reads its capture again whenever it opens, so it stores them. The defaults are the rules of format 1.
+A run reads its capture again whenever it opens, so it stores them.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,6 +11,7 @@ from jaxtyping import Bool
 
 from fsnerf_plugin.capture.images import read_header
 from fsnerf_plugin.capture.photos import OPAQUE, Photo, PhotoSource, Reading, black_rim, reaching_the_frame, read_photo
+from fsnerf_plugin.fitting import evenly_spread
 
 _MAX_PHOTOS, _LONG_SIDE = 12, 240
 # Shares of a photo. Undistorting leaves a rim that looks the same upside down, which the sky or a cut-out's ground
@@ -37,7 +38,7 @@ def choose_reading(train: Sequence[PhotoSource]) -> Reading:
 
 
 def _small_sample(sources: Sequence[PhotoSource]) -> Iterator[Photo]:
-    for index in np.linspace(0, len(sources) - 1, min(len(sources), _MAX_PHOTOS)).round().astype(int):
+    for index in evenly_spread(len(sources), _MAX_PHOTOS):
         lens = sources[index].lens
         small = lens.shrunk(max(max(lens.size) / _LONG_SIDE, 1))
         yield read_photo(replace(sources[index], lens=small, mask=None, reading=Reading()))

@@ -15,6 +15,7 @@ from fsnerf_plugin.errors import FsnerfError
 Pose = Float[ndarray, "3 4"]
 """Camera to world in float64, with OpenGL's camera axes: x right, y up, z backwards."""
 
+NEAR_TIE = 1e-4
 FLIP_Y_AND_Z = np.array([1.0, -1.0, -1.0])
 """Turns OpenGL's camera axes into OpenCV's, and back."""
 
@@ -146,7 +147,7 @@ def rigid_pose(matrix: Float[ndarray, "3 4"], origin: str) -> Pose:
 
 def first_least(costs: Float[ndarray, "*rows options"]) -> Int[ndarray, "*rows"]:
     """`argmin`, with near ties going to the first, so that rounding in a pose file does not decide them."""
-    return np.argmax(costs <= costs.min(axis=-1, keepdims=True) + 1e-4, axis=-1)
+    return np.argmax(costs <= costs.min(axis=-1, keepdims=True) + NEAR_TIE, axis=-1)
 
 
 def some_of(names: list[str]) -> str:

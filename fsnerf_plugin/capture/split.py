@@ -8,8 +8,9 @@ from jaxtyping import Float
 from scipy.spatial.distance import cdist
 
 from fsnerf_plugin.capture.layouts.finder import fold
-from fsnerf_plugin.capture.records import Capture, Shot, first_least, some_of
+from fsnerf_plugin.capture.records import NEAR_TIE, Capture, Shot, first_least, some_of
 from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.fitting import farthest_points
 
 HOLD_OUT_EVERY = 8
 MIN_PHOTOS_TO_HOLD_OUT = 10
@@ -65,23 +66,13 @@ def _spread(views: list[Shot], count: int) -> list[int]:
     offsets = poses[:, :, 3] - poses[:, :, 3].mean(axis=0)
     radius = np.sqrt((offsets**2).sum(axis=1).mean())
     places = np.hstack([offsets / (radius or 1), poses[:, :, 2]])
-    chosen = _farthest_points(places, count)
+    outermost = int(first_least(-np.linalg.norm(places - places.mean(axis=0), axis=1)))
+    chosen = farthest_points(places, count, outermost, NEAR_TIE)
     # The outermost views enclose the rest, which is best as long as they still have much in common.
     cosines = poses[chosen, :, 2] @ poses[chosen, :, 2].T - 2 * np.eye(count)
     if cosines.max(axis=1).min() < np.cos(_MAX_ANGLE_TO_NEIGHBOUR):
         chosen = _cluster_centres(places, chosen)
     return sorted(chosen)
-
-
-def _farthest_points(places: Places, count: int) -> list[int]:
-    distances = np.linalg.norm(places - places.mean(axis=0), axis=1)
-    chosen: list[int] = []
-    while len(chosen) < count:
-        chosen.append(int(first_least(-distances)))
-        to_newest = np.linalg.norm(places - places[chosen[-1]], axis=1)
-        distances = to_newest if len(chosen) == 1 else np.minimum(distances, to_newest)
-        distances[chosen] = -1
-    return chosen
 
 
 def _cluster_centres(places: Places, chosen: list[int]) -> list[int]:

@@ -10,6 +10,7 @@ from numpy import ndarray
 from fsnerf_plugin.capture.features import MIN_MATCHES
 from fsnerf_plugin.capture.lens import Lens
 from fsnerf_plugin.capture.records import FLIP_Y_AND_Z, Pose
+from fsnerf_plugin.fitting import where_lines_cross
 
 Positions = Float[ndarray, "points 3"]
 Poses = Float[ndarray, "views 3 4"]
@@ -72,11 +73,9 @@ def frustum_points(pose: Pose, lens: Lens, depths: Float[ndarray, "depths"]) -> 
 
 def common_focus(poses: Poses, lenses: Sequence[Lens]) -> Vector | None:
     """The point where the cameras' axes cross, if they do so in view."""
-    axes, offsets = -poses[:, :, 2], poses[:, :, 3] - poses[0, :, 3]
-    across = np.eye(3) - axes[:, :, None] * axes[:, None, :]
-    if np.linalg.eigvalsh(across.mean(axis=0))[0] < np.sin(_MIN_CONVERGENCE) ** 2:
+    focus, scatter = where_lines_cross(poses[:, :, 3], -poses[:, :, 2])
+    if scatter < np.sin(_MIN_CONVERGENCE) ** 2:
         return None
-    focus = poses[0, :, 3] + np.linalg.solve(across.sum(axis=0), np.einsum("nij,nj->i", across, offsets))
     return focus if np.mean([sees(pose, lens, focus[None]) for pose, lens in zip(poses, lenses)]) >= 0.8 else None
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from fsnerf_plugin import api
 from fsnerf_plugin.console import say
-from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.errors import MOST_STEPS, require_range
+from fsnerf_plugin.export.destination import SIGNATURE, exported_to, set_aside
 
 TRAINING_VIEWS = 4
 
@@ -23,8 +24,8 @@ class Demo:
     """Of the photos, in pixels."""
 
     def main(self) -> None:
-        if self.steps < 1 or not 32 <= self.width <= 2000:
-            raise FsnerfError("--steps must be 1 or more, and --width from 32 to 2000.")
+        require_range("steps", self.steps, 1, MOST_STEPS)
+        require_range("width", self.width, 32, 2000)
         say("loading nerfstudio ...")
         from fsnerf_plugin.cli.demo_scene import write_demo_capture
 
@@ -54,7 +55,11 @@ class Demo:
         depth = apply_depth_colormap(torch.from_numpy(splats.render(camera, "depth"))).numpy()
         panels = [np.array(Image.open(photo)) / 255, nerf.render(camera), splats.render(camera), depth]
         picture = self.output_dir / "demo.png"
-        Image.fromarray((255 * np.hstack(panels)).round().astype(np.uint8)).save(picture)
+        for earlier in (picture, self.output_dir / "index.html"):
+            set_aside(earlier)
+        with exported_to(picture) as unfinished, unfinished.open("wb") as file:
+            Image.fromarray((255 * np.hstack(panels)).round().astype(np.uint8)).save(file, "PNG")
+            file.write(SIGNATURE.encode())
         say(f"{picture} shows a held-out photo, the NeRF, the splats and their depth. For nerfstudio's viewer:")
         print(*(viewer_command(run.folder) for run in (nerf, splats)), sep="\n")
         page = splats.export(self.output_dir / "index.html").file

@@ -11,9 +11,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fsnerf_plugin.console import say
+from fsnerf_plugin.prepare.capture import PACKAGES as PHOTOS_PACKAGES
+from fsnerf_plugin.prepare.capture import how_to_get
 
 REQUIRED_PACKAGES = ("fsnerf", "nerfstudio", "torch", "nerfacc", "gsplat", "numba", "numpy")
-PHOTOS_PACKAGES = ("pycolmap", "pillow-heif")
 # What ns-export's open3d and pymeshlab link, with the Debian package of each.
 EXPORTER_LIBRARIES = {
     "libEGL.so.1": "libegl1",
@@ -53,8 +54,7 @@ def _versions() -> Iterator[Finding]:
             yield Finding(package, importlib.metadata.version(package))
         except importlib.metadata.PackageNotFoundError:
             if package in PHOTOS_PACKAGES:
-                cure = f"{_PYTHON} -m pip install {package}"
-                yield Finding(package, "not installed; `fsnerf prepare` needs it", cure)
+                yield Finding(package, "not installed; `fsnerf prepare` needs it", how_to_get(package))
             else:
                 yield Finding(package, "not installed", "Run scripts/setup, or `pip install .`, in fsnerf's checkout.")
 

@@ -7,7 +7,6 @@ from typing import Annotated
 import tyro
 
 from fsnerf_plugin import api
-from fsnerf_plugin.console import say
 from fsnerf_plugin.export.destination import check_destination
 from fsnerf_plugin.export.options import ExportOptions
 
@@ -24,6 +23,5 @@ class Export:
 
     def main(self) -> None:
         self.options.check(self.file)
-        check_destination(self.file)
-        say("loading nerfstudio ...")
+        check_destination(self.file, self.options.overwrite)
         api.open_run(self.run, verbose=True).export(self.file, **asdict(self.options))

@@ -12,6 +12,7 @@ from fsnerf_plugin.cli.make import Make
 from fsnerf_plugin.cli.prepare import Prepare
 from fsnerf_plugin.console import say
 from fsnerf_plugin.errors import ApiError, FsnerfError, explaining_system_faults
+from fsnerf_plugin.signals import Interrupted
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -28,6 +29,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         except KeyboardInterrupt:
             say("interrupted")
             raise SystemExit(130) from None
+        except Interrupted:
+            say("interrupted")
+            raise
 
 
 if __name__ == "__main__":

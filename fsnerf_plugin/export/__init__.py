@@ -1,1 +1,1 @@
-"""A finished run to files that others can open. `run.open_run` reads it, and `files.export` writes them."""
+"""From a `Scene` to files that others can open. `files.export` writes them."""

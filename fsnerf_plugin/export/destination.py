@@ -1,58 +1,73 @@
-"""Exports are written whole or not at all, and replace nothing but earlier exports."""
+"""Exports replace only files that are exactly as they were exported. Each carries a checksum of itself to show that."""
 
+import hashlib
+import mmap
 import os
-import tempfile
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
+from fsnerf_plugin.console import say
+from fsnerf_plugin.disk import check_writable, written_whole
 from fsnerf_plugin.errors import FsnerfError
 
-# Every format has this near its start. A run does not know all its inputs, such as the video that its photos are from.
-SIGNATURE = "made by fsnerf export"
-_SIGNED_WITHIN = 1_000_000
+_PHRASE, _BLANK = b"made by fsnerf export", b"0" * 32
+# Every format holds this as plain text, in a place that no checksum of its own covers.
+SIGNATURE = (_PHRASE + b" " + _BLANK).decode()
 
 
-def check_destination(file: Path, capture: Path | None = None) -> None:
-    """Fails now, and not after the slow part."""
-    with _explained(file):
-        target = Path(os.path.realpath(file))
-        folder = next(parent for parent in target.parents if parent.exists())
-        if not folder.is_dir() or not os.access(folder, os.W_OK):
-            raise FsnerfError(f"{folder} is not a folder that you can write to. Give another place for {file.name}.")
-        if not target.exists():
-            return
-        if not target.is_file() or not _is_empty_or_signed(target):
-            raise FsnerfError(f"{file} exists and is not an earlier export. Give another name, or remove it first.")
-        if capture is not None and target.suffix.lower() == ".ply" and target.is_relative_to(capture.resolve()):
-            raise FsnerfError(f"{file} is in the run's capture, and may be its points. Give another name.")
-
-
-@contextmanager
-def written_whole(file: Path) -> Iterator[Path]:
-    """Yields a path to write to, which becomes `file` if all goes well."""
+def check_destination(file: Path, overwrite: bool = False, cure: str = "Give another name, or --overwrite.") -> None:
+    """Fail now, and not after the slow part."""
     target = Path(os.path.realpath(file))
-    with _explained(file):
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".unfinished-") as folder:
-            unfinished = Path(folder) / "export"
-            yield unfinished
-            with unfinished.open("r+b") as written:
-                os.fsync(written.fileno())
-            unfinished.replace(target)
-
-
-def _is_empty_or_signed(path: Path) -> bool:
-    with path.open("rb") as file:
-        start = file.read(_SIGNED_WITHIN)
-    return not start or SIGNATURE.encode() in start
+    check_writable(target.parent, f"Give another place for {file.name}.")
+    try:
+        if target.exists() and not (target.is_file() and (overwrite or _is_replaceable(target))):
+            cure = cure if target.is_file() else "Give another name."
+            raise FsnerfError(f"{file} exists and is not an earlier export, or has been changed since. {cure}")
+    except OSError as error:
+        raise FsnerfError(f"{file} could not be written ({error.strerror}). Give another name.") from error
 
 
 @contextmanager
-def _explained(file: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise FsnerfError(
-            f"{file} could not be written ({error.strerror or error}). Free some space, or give another place."
-        ) from error
+def exported_to(file: Path, overwrite: bool = False) -> Iterator[Path]:
+    """Yield a path to write to. If all goes well, its `SIGNATURE` gets the checksum, and it becomes `file`."""
+    with written_whole(file) as unfinished:
+        yield unfinished
+        with unfinished.open("r+b") as opened, mmap.mmap(opened.fileno(), 0) as contents:
+            end = contents.find(SIGNATURE.encode()) + len(SIGNATURE)
+            contents[end - len(_BLANK) : end] = _checksum(contents, end)
+        # The file may have been edited while the export ran.
+        check_destination(file, overwrite)
+
+
+def lacks_checksum(file: Path) -> bool:
+    """Tell whether this is an export of format 2's time or before, which cannot show whether it has been edited."""
+    with file.open("rb") as opened:
+        return re.search(_PHRASE + rb"(?! [0-9a-f]{32})", opened.read(1_000_000)) is not None
+
+
+def set_aside(file: Path) -> None:
+    """Make room for an export by renaming a file that it may not replace."""
+    if file.is_file() and not _is_replaceable(file):
+        names = (file.with_stem(f"{file.stem}-earlier{f'-{number}' * (number > 1)}") for number in count(1))
+        say(f"the earlier {file.name} is now {file.rename(next(name for name in names if not os.path.lexists(name)))}")
+
+
+def _is_replaceable(path: Path) -> bool:
+    if path.stat().st_size == 0:
+        return True
+    with path.open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+        # A long video has its index before the signature.
+        start = contents.find(_PHRASE, 0, 10_000_000)
+        end = start + len(SIGNATURE)
+        return start >= 0 and contents[end - len(_BLANK) : end] == _checksum(contents, end)
+
+
+def _checksum(contents: mmap.mmap, end: int) -> bytes:
+    """Hash all but the checksum's own place, which ends at `end`."""
+    with memoryview(contents) as view:
+        digest = hashlib.sha256(view[: end - len(_BLANK)])
+        digest.update(view[end:])
+    return digest.hexdigest()[: len(_BLANK)].encode()

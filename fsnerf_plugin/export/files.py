@@ -1,69 +1,102 @@
-"""From a finished run to the file that a suffix asks for. It prints nothing."""
+"""From an opened run to the file that a suffix asks for."""
 
 import importlib
-from dataclasses import dataclass, replace
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from jaxtyping import Float
 from torch import Tensor
 
+from fsnerf_plugin.console import kept_warnings, progress, warn
 from fsnerf_plugin.errors import FsnerfError
-from fsnerf_plugin.export.destination import check_destination, written_whole
-from fsnerf_plugin.export.frames import RIGHT_DOWN_FORWARD, RIGHT_UP_BACK, capture_frame, in_frame, sh_degree
+from fsnerf_plugin.export.destination import check_destination, exported_to
+from fsnerf_plugin.export.frames import RIGHT_DOWN_FORWARD, RIGHT_UP_BACK, FileFrame, capture_frame, in_frame, sh_degree
 from fsnerf_plugin.export.loop import loop_through
 from fsnerf_plugin.export.options import ExportOptions
 from fsnerf_plugin.export.page import PageContent, fit_page
 from fsnerf_plugin.export.ply import encode_ply
-from fsnerf_plugin.export.run import FinishedRun
-from fsnerf_plugin.export.selection import contributions
-from fsnerf_plugin.export.shape.sightings import Track
-from fsnerf_plugin.export.showing import Showing, showing_of
+from fsnerf_plugin.export.showing import Showing
 from fsnerf_plugin.export.spz import encode_spz
 from fsnerf_plugin.export.video import FRAMES_PER_SECOND, write_video
 from fsnerf_plugin.export.viewpoints import Viewpoint
-from fsnerf_plugin.ops.contracts import Splats
-from fsnerf_plugin.scene.cameras import to_pinhole
+from fsnerf_plugin.results import Exported
+from fsnerf_plugin.runs.opening import OpenedRun
+from fsnerf_plugin.runs.scene import Scene
+from fsnerf_plugin.scene.box import Box
+from fsnerf_plugin.splat.cloud import SplatCloud
+
+if TYPE_CHECKING:
+    from fsnerf_plugin.geometry.records import View
+    from fsnerf_plugin.surface.subject import Subject
 
 _LONGEST_SIDE = 1280
-# The NeRF's time goes with its pixels. Splats cost little more at twice the photos' size.
-_MOST_ENLARGEMENT = {"fsnerf": 1, "fsnerf-splat": 2}
+
+# What a file holds, in words and in numbers.
+Contents = tuple[str, dict[str, int]]
 
 
-@dataclass(frozen=True)
-class Exported:
-    file: Path
-    contents: str
-    """Such as "148,000 Gaussians"."""
-    warnings: tuple[str, ...] = ()
-
-
-def export(run: FinishedRun, file: Path, options: ExportOptions | None = None, track: Track | None = None) -> Exported:
-    """Writes the format that the suffix names. `track`, such as `console.progress`, is given the steps of slow work."""
-    options, track, suffix = (
-        options or ExportOptions(),
-        track or (lambda steps, description: steps),
-        file.suffix.lower(),
-    )
+def export(run: OpenedRun, file: Path, options: ExportOptions | None = None) -> Exported:
+    """Write the format that the suffix names."""
+    options, suffix = options or ExportOptions(), file.suffix.lower()
     options.check(file)
-    check_destination(file, run.capture)
-    if suffix in (".glb", ".stl") or (options.subject and options.box is None):
-        _require_open3d()
-    if suffix in (".glb", ".stl"):
-        return _export_mesh(run, file, options, track)
-    if suffix != ".mp4" and run.model.method_name != "fsnerf-splat":
+    check_destination(file, options.overwrite)
+    if (
+        suffix == ".ply"
+        and file.exists()
+        and any(file.resolve().is_relative_to(place.resolve()) for place in run.capture_folders)
+    ):
+        raise FsnerfError(f"{file} is in the run's capture, and may be its points. Give another name.")
+    if suffix in (".html", ".spz", ".ply") and run.scene.drawable.splats is None:
         raise FsnerfError(
             f"{file} needs splats, and this run is a NeRF. Export an .mp4, a .glb or an .stl, or train with "
             "`ns-train fsnerf-splat`."
         )
-    showing = showing_of(run, options, track)
-    if suffix == ".mp4" or showing.splats is None:
-        return _export_video(showing, file, options, track)
-    if suffix == ".html":
-        return _export_page(showing, showing.splats, file, options, track)
-    return _export_splats(run, showing.splats, file, options)
+    if run.scene.drawable.splats is not None and len(run.scene.drawable.splats.means) == 0:
+        raise FsnerfError("every Gaussian of this run has faded, so there is nothing to export. Train a new run.")
+    with kept_warnings() as warnings:
+        if suffix in (".glb", ".stl"):
+            contents = _write_mesh(run, file, options)
+        elif suffix == ".mp4":
+            contents = _write_video(_showing(run, options), file, options)
+        elif suffix == ".html":
+            contents = _write_page(_showing(run, options), file, options)
+        else:
+            frame = _capture_frame(run, options) or (RIGHT_UP_BACK if options.frame == "y-up" else RIGHT_DOWN_FORWARD)
+            contents = _write_splats(_showing(run, options).scene, file, options, frame)
+    return Exported(file, file.stat().st_size, *contents, tuple(warnings))
 
 
-def _require_open3d() -> None:
+def _save(file: Path, options: ExportOptions, encoded: bytes) -> None:
+    with exported_to(file, options.overwrite) as unfinished:
+        unfinished.write_bytes(encoded)
+
+
+def _capture_frame(run: OpenedRun, options: ExportOptions) -> FileFrame | None:
+    if options.frame != "capture":
+        return None
+    known = run.scene.from_capture
+    return capture_frame((run.photos.train_dataset.from_capture() if known is None else known).numpy())
+
+
+def _showing(run: OpenedRun, options: ExportOptions) -> Showing:
+    if options.box is not None:
+        part = run.scene.drawable.within(Box.from_viewer(options.box))
+        return Showing(run.scene, part, None if part.splats is None else part.splats.means.numpy())
+    if not options.subject:
+        return Showing(run.scene)
+    if "cut-out" not in run.findings:
+        subject = _subject(run, None)
+        from fsnerf_plugin.surface.cutout import cut_out
+
+        run.findings["cut-out"] = Showing(run.scene, cut_out(run.scene.drawable, subject), subject.mesh.vertices)
+    return run.findings["cut-out"]
+
+
+def _views(run: OpenedRun) -> "list[View]":
+    """Read the photos that give a surface its shape. If they are gone, the scene's own renders stand in."""
+    # The modules of `surface` are imported only from here on: Open3D needs libraries that not every system has.
     try:
         importlib.import_module("open3d")
     except (ImportError, OSError) as error:
@@ -71,65 +104,89 @@ def _require_open3d() -> None:
             f"meshes and --subject need Open3D, which does not load ({error}). `fsnerf doctor` prints the line that "
             "installs its libraries."
         ) from error
+    from fsnerf_plugin.surface.observations import spread_photos
+
+    if any(folder.exists() for folder in run.capture_folders):
+        return spread_photos(run.scene, run.photos.train_dataset)
+    warn("the run's photos are gone, so its shape is found from renders, and is less exact.")
+    return spread_photos(run.scene, None)
 
 
-def _export_mesh(run: FinishedRun, file: Path, options: ExportOptions, track: Track) -> Exported:
+def _subject(run: OpenedRun, crop: Box | None) -> "Subject":
+    if crop is None and "subject" in run.findings:
+        return run.findings["subject"]
+    views = _views(run)
+    from fsnerf_plugin.surface.subject import find_subject
+
+    subject = find_subject(run.scene.drawable, views, crop)
+    return run.findings.setdefault("subject", subject) if crop is None else subject
+
+
+def _write_mesh(run: OpenedRun, file: Path, options: ExportOptions) -> Contents:
+    crop, is_stl = None if options.box is None else Box.from_viewer(options.box), file.suffix.lower() == ".stl"
+    if not is_stl:
+        run.photos  # noqa: B018 (A texture needs the photos themselves, and this says so if they are gone.)
+    source = _subject(run, crop) if options.subject else _views(run)
     from fsnerf_plugin.export.meshes import encode_mesh
+    from fsnerf_plugin.surface.subject import scene_surface
 
-    is_stl = file.suffix.lower() == ".stl"
-    encoded, contents = encode_mesh(run, is_stl, options, track)
-    with written_whole(file) as unfinished:
-        unfinished.write_bytes(encoded)
-    warning = "a printer needs a closed mesh. --subject gives one."
-    return Exported(file, contents, (warning,) if is_stl and not options.subject else ())
-
-
-def _export_splats(run: FinishedRun, splats: Splats, file: Path, options: ExportOptions) -> Exported:
-    is_ply, antialiased = file.suffix.lower() == ".ply", run.is_antialiased
-    frame = RIGHT_DOWN_FORWARD if is_ply else RIGHT_UP_BACK
-    if options.frame == "capture":
-        frame = capture_frame(run.pipeline.datamanager.train_dataparser_outputs)
-    moved = in_frame(splats, frame)
-    encoded = encode_ply(moved, frame.scale) if is_ply else encode_spz(moved, antialiased, frame.scale)
-    with written_whole(file) as unfinished:
-        unfinished.write_bytes(encoded)
-    warning = "a PLY cannot say that this run is antialiased. Turn that on in the viewer, or export .spz or .html."
-    return Exported(file, f"{len(splats.means):,} Gaussians", (warning,) if is_ply and antialiased else ())
+    surface = scene_surface(run.scene.drawable, source, crop) if isinstance(source, list) else source
+    encoded, contents, faces = encode_mesh(surface, run.scene.name, is_stl, options, _capture_frame(run, options))
+    _save(file, options, encoded)
+    if is_stl and not options.subject:
+        warn("a printer needs a closed mesh. --subject gives one.")
+    return contents, {"faces": faces}
 
 
-def _export_page(showing: Showing, splats: Splats, file: Path, options: ExportOptions, track: Track) -> Exported:
-    run, tour, antialiased = showing.run, showing.tour, showing.run.is_antialiased
+def _cloud(scene: Scene) -> SplatCloud:
+    assert isinstance(scene.drawable, SplatCloud)
+    return scene.drawable
+
+
+def _gaussians(count: int) -> Contents:
+    return f"{count:,} Gaussians", {"gaussians": count}
+
+
+def _write_splats(scene: Scene, file: Path, options: ExportOptions, frame: FileFrame) -> Contents:
+    cloud, encode = _cloud(scene), encode_ply if file.suffix.lower() == ".ply" else encode_spz
+    _save(file, options, encode(in_frame(cloud.splats, frame), cloud.antialiased, frame.scale))
+    return _gaussians(len(cloud.splats.means))
+
+
+def _write_page(showing: Showing, file: Path, options: ExportOptions) -> Contents:
+    scene, cloud, tour = showing.scene, _cloud(showing.scene), showing.tour
 
     def importance() -> Float[Tensor, " n"]:
-        # Twice as wide as the photos, since a window shows what lies beyond their borders too.
+        # A window shows what lies beyond the photos' borders too, so views twice as wide count as well.
         wide = [replace(view, fx=view.fx / 2, fy=view.fy / 2) for view in tour.viewpoints]
-        views = track([*tour.viewpoints, *wide], "finding the Gaussians that show least")
-        return contributions(splats, (to_pinhole(view.camera(), run.model.device) for view in views), antialiased)
+        views = progress([*tour.viewpoints, *wide], "finding the Gaussians that show least")
+        return sum((cloud.blend_weights(view.camera()) for view in views), cloud.splats.opacities * 0)
 
-    still = showing.picture(_at_output_size(run, tour.viewpoints[tour.opening]).camera())
-    content = PageContent(options.title or run.name, splats, antialiased, showing.background, tour, still)
+    still = scene.picture(_at_output_size(scene, tour.viewpoints[tour.opening]).camera())
+    title, background = options.title or scene.name, scene.background.tolist()
+    content = PageContent(title, cloud.splats, cloud.antialiased, background, tour, still)
     page, kept = fit_page(content, options.max_megabytes, importance)
-    with written_whole(file) as unfinished:
-        unfinished.write_bytes(page)
-    lost = ["the harmonics above degree 1"] if sh_degree(kept) < sh_degree(splats) else []
-    if dropped := len(splats.means) - len(kept.means):
+    _save(file, options, page)
+    lost = ["the harmonics above degree 1"] if sh_degree(kept) < sh_degree(cloud.splats) else []
+    if dropped := len(cloud.splats.means) - len(kept.means):
         lost.append(f"the {dropped:,} Gaussians that show least")
-    warning = (
-        f"to fit in {options.max_megabytes:g} MB, the page leaves out {' and '.join(lost)}. "
-        "A larger --max-megabytes keeps them."
-    )
-    return Exported(file, f"{len(kept.means):,} Gaussians", (warning,) if lost else ())
+    if lost:
+        warn(
+            f"to fit in {options.max_megabytes:g} MB, the page leaves out {' and '.join(lost)}. "
+            "A larger --max-megabytes keeps them."
+        )
+    return _gaussians(len(kept.means))
 
 
-def _export_video(showing: Showing, file: Path, options: ExportOptions, track: Track) -> Exported:
-    run, tour = showing.run, showing.tour
-    views = [_at_output_size(run, view) for view in loop_through(tour, round(options.seconds * FRAMES_PER_SECOND))]
+def _write_video(showing: Showing, file: Path, options: ExportOptions) -> Contents:
+    scene, tour = showing.scene, showing.tour
+    views = [_at_output_size(scene, view) for view in loop_through(tour, round(options.seconds * FRAMES_PER_SECOND))]
     width, height = views[0].width, views[0].height
-    with written_whole(file) as unfinished:
-        pictures = (showing.picture(view.camera()) for view in track(views, "drawing the video"))
-        write_video(unfinished, pictures, width, height)
-    return Exported(file, f"a {'full turn' if tour.walks_around else 'sway'} at {width}x{height}")
+    with exported_to(file, options.overwrite) as unfinished, closing(progress(views, "drawing the video")) as drawn:
+        write_video(unfinished, (scene.picture(view.camera()) for view in drawn), width, height)
+    words = f"a {'full turn' if tour.walks_around else 'sway'} at {width}x{height}"
+    return words, {"frames": len(views), "width": width, "height": height}
 
 
-def _at_output_size(run: FinishedRun, view: Viewpoint) -> Viewpoint:
-    return view.resized(min(_MOST_ENLARGEMENT[run.model.method_name], _LONGEST_SIDE / max(view.width, view.height)))
+def _at_output_size(scene: Scene, view: Viewpoint) -> Viewpoint:
+    return view.resized(min(scene.drawable.enlargement, _LONGEST_SIDE / max(view.width, view.height)))

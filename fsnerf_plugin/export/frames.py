@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from jaxtyping import Float
-from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from scipy.spatial.transform import Rotation
 from scipy.special import lpmv
 
@@ -30,9 +29,8 @@ RIGHT_DOWN_FORWARD = FileFrame(np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]]))
 RIGHT_UP_BACK = FileFrame(np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]]))
 
 
-def capture_frame(outputs: DataparserOutputs) -> FileFrame:
-    """Undoes what the dataparser did."""
-    to_run = outputs.dataparser_scale * outputs.dataparser_transform[:3].double().numpy()
+def capture_frame(to_run: Float[np.ndarray, "3 4"]) -> FileFrame:
+    """Undo the map from the capture to the run."""
     linear = np.linalg.inv(to_run[:, :3])
     scale = abs(float(np.linalg.det(linear))) ** (1 / 3)
     if not np.allclose(linear @ linear.T / scale**2, np.eye(3), atol=1e-3):

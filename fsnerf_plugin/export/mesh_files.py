@@ -13,8 +13,8 @@ from trimesh.exchange.stl import export_stl
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.export.destination import SIGNATURE
 from fsnerf_plugin.export.frames import LARGEST_UNSEEN_ERROR, FileFrame
-from fsnerf_plugin.export.shape.mesh import Mesh
-from fsnerf_plugin.export.shape.texture import Texture
+from fsnerf_plugin.surface.mesh import Mesh
+from fsnerf_plugin.surface.texture import Texture
 
 _UNLIT = "KHR_materials_unlit"
 _STL_HEADER = 80

@@ -10,8 +10,10 @@ from jaxtyping import Float
 from torch import Tensor
 
 from fsnerf_plugin.export.viewpoints import Tour, Viewpoint
+from fsnerf_plugin.ops.contracts import Pinhole
+from fsnerf_plugin.runs.scene import Scene
 from fsnerf_plugin.scene.coverage import FULL_COVERAGE
-from fsnerf_plugin.scene.model import Outputs, SceneModel
+from fsnerf_plugin.scene.drawable import Render
 
 # Near enough to the last photo for `fsnerf prepare` to place the new one.
 STEP_DEGREES = 20
@@ -30,12 +32,12 @@ class Suggestion:
     """Of the surface in view, with the middle counting most: how much too few photos saw."""
 
 
-def suggest_photos(model: SceneModel, tour: Tour, count: int = 3) -> list[Suggestion]:
+def suggest_photos(scene: Scene, tour: Tour, count: int = 3) -> list[Suggestion]:
     """The best first. Fewer than `count` if photos were taken nearly everywhere."""
     taken, step = list(tour.viewpoints), math.radians(STEP_DEGREES)
     open_steps = [(view, direction) for view, direction in _steps(tour) if _apart(view, taken) > step / 2]
     candidates = [
-        Suggestion(view, direction, _thin_share(model, view))
+        Suggestion(view, direction, _thin_share(scene, view))
         for view, direction in open_steps[:: len(open_steps) // _MOST_CANDIDATES + 1]
     ]
     chosen: list[Suggestion] = []
@@ -48,11 +50,11 @@ def suggest_photos(model: SceneModel, tour: Tour, count: int = 3) -> list[Sugges
     return chosen
 
 
-def thinly_seen(model: SceneModel, outputs: Outputs) -> Float[Tensor, "h w 1"]:
-    """1 where a picture shows a surface that too few photos saw."""
-    photos = float(model.coverage.num_photos)
-    counts = outputs["coverage"] * min(photos, FULL_COVERAGE)
-    return ((counts < min(ENOUGH_PHOTOS, photos) - 0.5) & (outputs["accumulation"] > 0.5)).float()
+def thinly_seen(scene: Scene, camera: Pinhole, render: Render) -> Float[Tensor, "h w 1"]:
+    """Give 1 where a render shows a surface that too few photos saw."""
+    photos = len(scene.cameras)
+    counts = scene.coverage.in_view(camera, render.z, render.accumulation) * min(photos, FULL_COVERAGE)
+    return ((counts < min(ENOUGH_PHOTOS, photos) - 0.5) & (render.accumulation > 0.5)).float()
 
 
 def _steps(tour: Tour) -> Iterator[tuple[Viewpoint, str]]:
@@ -71,9 +73,9 @@ def _apart(view: Viewpoint, others: list[Viewpoint]) -> float:
     return min(float(np.linalg.norm(view.position - other.position)) for other in others) / view.distance
 
 
-def _thin_share(model: SceneModel, view: Viewpoint) -> float:
-    small = view.resized(min(_TRIAL_SIDE / max(view.width, view.height), 1))
-    outputs = model.get_outputs_for_camera(small.camera().to(model.device))
-    rows, columns = (torch.hann_window(side, periodic=False) for side in (small.height, small.width))
-    weights = torch.outer(rows, columns) * (outputs["accumulation"][..., 0].cpu() > 0.5)
-    return float((weights * thinly_seen(model, outputs)[..., 0].cpu()).sum() / weights.sum().clamp(min=1e-6))
+def _thin_share(scene: Scene, view: Viewpoint) -> float:
+    camera = view.resized(min(_TRIAL_SIDE / max(view.width, view.height), 1)).camera()
+    render = scene.render(camera)
+    rows, columns = (torch.hann_window(side, periodic=False) for side in (camera.height, camera.width))
+    weights = torch.outer(rows, columns) * (render.accumulation[..., 0] > 0.5)
+    return float((weights * thinly_seen(scene, camera, render)[..., 0]).sum() / weights.sum().clamp(min=1e-6))

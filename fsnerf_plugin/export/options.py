@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from tyro.conf import FlagCreatePairsOff, arg
 
-from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.errors import FsnerfError, require_range
 
 _OPTIONS_OF = {
     ".html": ("title", "max_megabytes"),
@@ -17,7 +17,9 @@ _OPTIONS_OF = {
     ".glb": ("frame", "faces", "size"),
     ".stl": ("frame", "faces", "size"),
 }
-_FOR_ALL = ("subject", "box")
+_FOR_ALL = ("subject", "box", "overwrite")
+
+Frame = Literal["upright", "y-up", "capture"]
 
 
 @dataclass(frozen=True)
@@ -26,8 +28,9 @@ class ExportOptions:
     """Only the object that the photos circle, without the table or the room. Its mesh is closed."""
     box: tuple[float, ...] | None = None
     """Only what is in the crop box of nerfstudio's viewer: its center, its scale, and perhaps its rotation."""
-    frame: Literal["upright", "capture"] = "upright"
-    """For splats and meshes. upright suits the format's viewers; capture keeps the capture's coordinates and unit."""
+    frame: Frame = "upright"
+    """For splats and meshes. upright suits the format's viewers; y-up is for those that want y up and z back; capture
+    keeps the capture's coordinates and unit."""
     faces: Annotated[int, arg(metavar="N")] = 50_000
     """For .glb and .stl: the most triangles."""
     size: Annotated[float | None, arg(metavar="MM")] = None
@@ -38,6 +41,8 @@ class ExportOptions:
     """For .html: the page's greatest size. A scene that does not fit loses the Gaussians that show least."""
     seconds: float = 8
     """For .mp4: the length of the loop."""
+    overwrite: FlagCreatePairsOff[bool] = False
+    """Replace FILE even if it is not an unchanged earlier export."""
 
     def check(self, file: Path) -> None:
         suffix = file.suffix.lower()
@@ -47,8 +52,6 @@ class ExportOptions:
             if option.name not in _FOR_ALL + _OPTIONS_OF[suffix] and getattr(self, option.name) != option.default:
                 suited = ", ".join(other for other, names in _OPTIONS_OF.items() if option.name in names)
                 raise FsnerfError(f"--{option.name.replace('_', '-')} is for {suited}, not {suffix}. Leave it out.")
-        if self.frame not in ("upright", "capture"):
-            raise FsnerfError(f"--frame is {self.frame}. Give upright or capture.")
         if self.box is not None and not (
             len(self.box) in (6, 9) and all(map(math.isfinite, self.box)) and min(self.box[3:6]) > 0
         ):
@@ -56,13 +59,10 @@ class ExportOptions:
                 "--box takes the viewer's crop center and crop scale, and perhaps its rotation: 6 or 9 numbers, with "
                 "scales above 0."
             )
-        if self.faces < 100:
-            raise FsnerfError(f"--faces is {self.faces}. Give 100 or more.")
-        if self.size is not None and not 0.1 <= self.size <= 1e7:
-            raise FsnerfError(f"--size is {self.size:g}. Give 0.1 to 10000000 millimetres.")
+        require_range("faces", self.faces, 100)
+        require_range("size", self.size, 0.1, 1e7)
+        require_range("seconds", self.seconds, 1, 600)
         if self.size is not None and self.frame == "capture":
             raise FsnerfError("--frame capture keeps the capture's unit, and --size sets another. Give one of them.")
         if not 0 < self.max_megabytes < math.inf:
             raise FsnerfError(f"--max-megabytes is {self.max_megabytes:g}. Give a size above 0.")
-        if not 1 <= self.seconds <= 600:
-            raise FsnerfError(f"--seconds is {self.seconds:g}. Give 1 to 600.")

@@ -16,7 +16,6 @@ from torch import Tensor
 
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.export.destination import SIGNATURE
-from fsnerf_plugin.export.selection import rows_of
 from fsnerf_plugin.export.spz import encode_spz
 from fsnerf_plugin.export.viewpoints import Tour
 from fsnerf_plugin.ops.contracts import Splats
@@ -69,12 +68,12 @@ def fit_page(
     if len(page) <= limit:
         return page, splats
     ranking, kept = importance().argsort(descending=True, stable=True), splats
-    without_scene = len(encode_page(replace(content, splats=rows_of(splats, ranking[:1]))))
+    without_scene = len(encode_page(replace(content, splats=splats.rows(ranking[:1]))))
     while len(page) > limit:
         count = int(0.99 * len(kept.means) * (limit - without_scene) / max(len(page) - without_scene, 1))
         if count < _FEWEST_GAUSSIANS:
             raise FsnerfError(f"--max-megabytes is {megabytes:g}, which leaves no room for the scene. Give 1 or more.")
-        kept = rows_of(splats, ranking[:count].sort().values)
+        kept = splats.rows(ranking[:count].sort().values)
         page = encode_page(replace(content, splats=kept))
     return page, kept
 

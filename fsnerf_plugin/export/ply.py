@@ -11,7 +11,7 @@ from fsnerf_plugin.ops.contracts import Splats
 _BASES = 15
 
 
-def encode_ply(splats: Splats, unit: float = 1.0) -> bytes:
+def encode_ply(splats: Splats, antialiased: bool, unit: float = 1.0) -> bytes:
     """`unit` is the run's, in the splats' coordinates."""
     count = len(splats.means)
     if (splats.means.float() - splats.means).abs().amax(dim=1).median() > LARGEST_UNSEEN_ERROR * unit:
@@ -23,7 +23,8 @@ def encode_ply(splats: Splats, unit: float = 1.0) -> bytes:
     columns["opacity"] = splats.opacities.logit(eps=1e-6)
     columns |= {f"scale_{i}": column for i, column in enumerate(splats.scales.clamp(min=1e-30).log().T)}
     columns |= {f"rot_{i}": column for i, column in enumerate(torch.nn.functional.normalize(splats.quats).T)}
-    header = ["ply", "format binary_little_endian 1.0", f"comment {SIGNATURE}", f"element vertex {count}"]
-    header += [*(f"property float {name}" for name in columns), "end_header", ""]
+    header = ["ply", "format binary_little_endian 1.0", f"comment {SIGNATURE}"]
+    header += ["comment SplatRenderMode: mip"] * antialiased
+    header += [f"element vertex {count}", *(f"property float {name}" for name in columns), "end_header", ""]
     table = torch.stack([column.float() for column in columns.values()], dim=1)
     return "\n".join(header).encode() + table.numpy().astype("<f4", copy=False).tobytes()

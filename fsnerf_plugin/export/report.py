@@ -14,13 +14,15 @@ import torch
 from jaxtyping import Float, UInt8
 from PIL import Image
 
-from fsnerf_plugin.export.destination import SIGNATURE, check_destination, written_whole
+from fsnerf_plugin.export.destination import SIGNATURE, check_destination, exported_to
 from fsnerf_plugin.export.next_photos import ENOUGH_PHOTOS, STEP_DEGREES, suggest_photos, thinly_seen
-from fsnerf_plugin.export.run import FinishedRun
+from fsnerf_plugin.export.privacy import without_folders
 from fsnerf_plugin.export.viewpoints import Tour, Viewpoint, tour_of
-from fsnerf_plugin.scene.cameras import pixel_rays, to_pinhole
-from fsnerf_plugin.training.comparison import compare, evenly_spread, scored_photos
-from fsnerf_plugin.training.verdict import depth_advice
+from fsnerf_plugin.fitting import evenly_spread
+from fsnerf_plugin.runs.comparison import compare, depth_advice
+from fsnerf_plugin.runs.opening import OpenedRun
+from fsnerf_plugin.runs.scene import Scene, to_bytes
+from fsnerf_plugin.scene.cameras import pixel_rays
 
 _MOST_PAIRS = 12
 _PICTURE_SIDE = 800
@@ -44,24 +46,26 @@ class GroundPlan:
         return {"x": x, "y": y, "degrees": round(math.degrees(view.yaw), 1)}
 
 
-def write_report(run: FinishedRun, file: Path, warnings: Sequence[str] = ()) -> None:
-    check_destination(file)
-    tour, (dataset, held_out) = tour_of(run), scored_photos(run.pipeline)
-    suggestions = suggest_photos(run.model, tour)
+def write_report(run: OpenedRun, file: Path, warnings: Sequence[str] = (), overwrite: bool = False) -> None:
+    check_destination(file, overwrite)
+    scene, (dataset, held_out) = run.scene, run.photos.scored_photos()
+    tour = tour_of(scene)
+    suggestions = suggest_photos(scene, tour)
+    warnings = [without_folders(text, [run.folder, *run.capture_folders]) for text in warnings]
     plan = _plan_around([*tour.viewpoints, *(one.viewpoint for one in suggestions)])
-    pairs = [compare(run.pipeline, dataset, index) for index in evenly_spread(len(dataset), _MOST_PAIRS)]
+    pairs = [compare(scene, dataset, index, held_out) for index in evenly_spread(len(dataset), _MOST_PAIRS)]
     source = (files("fsnerf_plugin.export") / "report.html").read_text(encoding="utf-8")
     page = jinja2.Template(source, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined).render(
         signature=SIGNATURE,
-        title=run.name,
-        photo_count=len(run.pipeline.datamanager.train_dataset),
-        confirmed_share=float(run.model.confirmed_share),
-        warnings=list(dict.fromkeys(filter(None, [*warnings, depth_advice(run.model)]))),
+        title=scene.name,
+        photo_count=len(scene.cameras),
+        confirmed_share=scene.confirmed_share,
+        warnings=list(dict.fromkeys(filter(None, [*warnings, depth_advice(scene)]))),
         tour=tour,
         plan=plan,
         plan_side=_PLAN_SIDE,
-        from_above=_from_above(run, tour, plan),
-        suggestions=[(one, _tinted(run, one.viewpoint)) for one in suggestions],
+        from_above=_from_above(scene, tour, plan),
+        suggestions=[(one, _tinted(scene, one.viewpoint)) for one in suggestions],
         step_degrees=STEP_DEGREES,
         enough_photos=ENOUGH_PHOTOS,
         pairs=sorted(pairs, key=lambda pair: pair.score.psnr),
@@ -69,7 +73,7 @@ def write_report(run: FinishedRun, file: Path, warnings: Sequence[str] = ()) -> 
         held_out=held_out,
         jpeg=_jpeg_url,
     )
-    with written_whole(file) as unfinished:
+    with exported_to(file, overwrite) as unfinished:
         unfinished.write_bytes(page.encode(errors="replace"))
 
 
@@ -79,17 +83,15 @@ def _plan_around(views: Sequence[Viewpoint]) -> GroundPlan:
     return GroundPlan((low + high) / 2, max(1.2 * float((high - low).max()), views[0].distance))
 
 
-def _from_above(run: FinishedRun, tour: Tour, plan: GroundPlan) -> UInt8[np.ndarray, "side side 3"]:
+def _from_above(scene: Scene, tour: Tour, plan: GroundPlan) -> UInt8[np.ndarray, "side side 3"]:
     """What the photos show, as dots. A render from up there would show the ceiling, or guesses."""
     dots = []
     for index in evenly_spread(len(tour.viewpoints), _PLAN_PHOTOS):
         view = tour.viewpoints[index]
-        camera = view.resized(_PLAN_SIDE / max(view.width, view.height)).camera().to(run.model.device)
-        outputs = run.model.get_outputs_for_camera(camera)
-        origin, rays = pixel_rays(to_pinhole(camera, run.model.device))
-        rays = torch.nn.functional.normalize(rays, dim=-1) if run.model.method_name == "fsnerf" else rays
-        is_sure = (outputs["accumulation"] > 0.5) & (thinly_seen(run.model, outputs) == 0)
-        dots.append(torch.cat([origin + rays * outputs["depth"], outputs["rgb"]], dim=-1)[is_sure[..., 0]].cpu())
+        camera = view.resized(_PLAN_SIDE / max(view.width, view.height)).camera()
+        render, (origin, rays) = scene.render(camera), pixel_rays(camera)
+        is_sure = (render.accumulation > 0.5) & (thinly_seen(scene, camera, render) == 0)
+        dots.append(torch.cat([origin + rays * render.z, render.rgb], dim=-1)[is_sure[..., 0]])
     points, colors = np.hsplit(torch.cat(dots).numpy(), 2)
     pixels = np.floor(plan.pixels(points)).astype(int)
     inside = ((pixels >= 0) & (pixels < _PLAN_SIDE)).all(axis=1)
@@ -99,11 +101,10 @@ def _from_above(run: FinishedRun, tour: Tour, plan: GroundPlan) -> UInt8[np.ndar
     return (255 * sums[..., :3] / sums[..., 3:]).astype(np.uint8)
 
 
-def _tinted(run: FinishedRun, view: Viewpoint) -> UInt8[np.ndarray, "height width 3"]:
-    camera = view.resized(min(_PICTURE_SIDE / max(view.width, view.height), 1)).camera().to(run.model.device)
-    outputs = run.model.get_outputs_for_camera(camera)
-    tinted = torch.lerp(outputs["rgb"], outputs["rgb"].new_tensor(_THIN_TINT), 0.4 * thinly_seen(run.model, outputs))
-    return (255 * tinted).byte().cpu().numpy()
+def _tinted(scene: Scene, view: Viewpoint) -> UInt8[np.ndarray, "height width 3"]:
+    camera = view.resized(min(_PICTURE_SIDE / max(view.width, view.height), 1)).camera()
+    render = scene.render(camera)
+    return to_bytes(torch.lerp(render.rgb, torch.tensor(_THIN_TINT), 0.4 * thinly_seen(scene, camera, render)))
 
 
 def _jpeg_url(picture: UInt8[np.ndarray, "height width 3"]) -> str:

@@ -1,4 +1,4 @@
-"""SPZ version 3: quantised Gaussians, one attribute after another, in gzip. viewer/spz.js reads it."""
+"""Writes SPZ version 2, which has the most readers: quantised Gaussians in gzip. viewer/spz.js reads it too."""
 
 import gzip
 import io
@@ -6,14 +6,14 @@ import math
 import struct
 
 import numpy as np
-from jaxtyping import Float, UInt8, UInt32
+from jaxtyping import Float, UInt8
 
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.export.destination import SIGNATURE
 from fsnerf_plugin.export.frames import LARGEST_UNSEEN_ERROR, sh_degree
 from fsnerf_plugin.ops.contracts import Splats
 
-_MAGIC, _VERSION = 0x5053474E, 3
+_MAGIC, _VERSION = 0x5053474E, 2
 _LARGEST_COORDINATE = 2**23 - 1
 _LOG_SCALES = -10.0, 255 / 16 - 10
 # After the binary point, in a run's unit.
@@ -36,7 +36,7 @@ def encode_spz(splats: Splats, antialiased: bool, unit: float = 1.0) -> bytes:
         _bytes(255 * opacities).clip(1, 254),
         _bytes(255 * (0.5 + 0.15 * base)),
         _bytes(16 * (log_scales - _LOG_SCALES[0])),
-        _smallest_three(quats),
+        _bytes(127.5 * (1 + _least_turn(quats))),
     ]
     start = header + b"".join(values.tobytes() for values in attributes)
     for step in _HARMONICS_STEPS:
@@ -61,14 +61,15 @@ def _bytes(values: Float[np.ndarray, "*shape"]) -> UInt8[np.ndarray, "*shape"]:
     return np.rint(values).clip(0, 255).astype(np.uint8)
 
 
-def _smallest_three(quats: Float[np.ndarray, "n 4"]) -> UInt32[np.ndarray, " n"]:
-    """From the top: 2 bits for which of x, y, z and w is largest, then a sign and 9 bits for each of the others."""
-    xyzw = np.roll(quats, -1, axis=1) / np.linalg.norm(quats, axis=1, keepdims=True)
-    largest = np.abs(xyzw).argmax(axis=1)
-    is_largest = np.arange(4) == largest[:, None]
-    others = xyzw[~is_largest].reshape(-1, 3) * np.sign(xyzw[is_largest])[:, None]
-    codes = 512 * (others < 0) + np.rint(511 * np.sqrt(2) * np.abs(others)).clip(max=511).astype(np.int64)
-    return (largest << 30 | codes[:, 0] << 20 | codes[:, 1] << 10 | codes[:, 2]).astype("<u4")
+def _least_turn(quats: Float[np.ndarray, "n 4"]) -> Float[np.ndarray, "n 3"]:
+    """Return x, y and z of a unit quaternion. Readers work out w from those, which goes badly if w is small.
+
+    Half a turn about any of its axes leaves a Gaussian as it is, so of those four rotations the least is taken.
+    """
+    w, x, y, z = (quats / np.linalg.norm(quats, axis=1, keepdims=True)).T
+    turned = np.array([(w, x, y, z), (-x, w, z, -y), (-y, -z, w, x), (-z, y, -x, w)])
+    least = turned[np.abs(turned[:, 0]).argmax(axis=0), :, np.arange(len(w))]
+    return least[:, 1:] * np.sign(least[:, :1])
 
 
 def _gzipped(contents: bytes) -> bytes:

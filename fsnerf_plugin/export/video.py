@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-import av
 import numpy as np
 from jaxtyping import UInt8
 
@@ -15,6 +14,9 @@ _BT709 = 1
 
 
 def write_video(path: Path, pictures: Iterable[UInt8[np.ndarray, "height width 3"]], width: int, height: int) -> None:
+    # Imported here so that other exports do not wait for it.
+    import av
+
     # faststart puts the index first, so that the video plays while it downloads.
     with av.open(str(path), "w", format="mp4", options={"movflags": "+faststart"}) as container:
         container.metadata["comment"] = SIGNATURE

@@ -8,11 +8,11 @@ from functools import partial
 import numpy as np
 import torch
 from jaxtyping import Float
-from nerfstudio.cameras.cameras import Cameras
 
-from fsnerf_plugin.export.run import FinishedRun
-from fsnerf_plugin.scene.model import SceneModel
-from fsnerf_plugin.training.comparison import evenly_spread
+from fsnerf_plugin.fitting import evenly_spread, where_lines_cross, widest_gap
+from fsnerf_plugin.ops.contracts import Pinhole
+from fsnerf_plugin.runs.scene import Scene
+from fsnerf_plugin.scene.cameras import pinhole_at, to_pose
 
 Vector = Float[np.ndarray, "3"]
 
@@ -62,12 +62,12 @@ class Viewpoint:
         cx, cy = self.cx * width / self.width, self.cy * height / self.height
         return replace(self, fx=factor * self.fx, fy=factor * self.fy, cx=cx, cy=cy, width=width, height=height)
 
-    def camera(self) -> Cameras:
+    def camera(self) -> Pinhole:
         level_right, level_down = _level_axes(self.forward, self.yaw)
         right = math.cos(self.roll) * level_right + math.sin(self.roll) * level_down
         pose = np.column_stack([right, np.cross(right, self.forward), -self.forward, self.position])
         lens = float(self.fx), float(self.fy), float(self.cx), float(self.cy)
-        return Cameras(torch.from_numpy(pose).float()[None], *lens, width=self.width, height=self.height)
+        return pinhole_at(torch.from_numpy(pose).float(), *lens, self.width, self.height)
 
 
 @dataclass(frozen=True)
@@ -79,29 +79,28 @@ class Tour:
     """Whether the photos look at one subject from all sides."""
 
 
-def tour_of(run: FinishedRun) -> Tour:
-    dataset = run.pipeline.datamanager.train_dataset
-    chosen = evenly_spread(len(dataset), _MOST_VIEWPOINTS)
-    viewpoints = [viewpoint_of(dataset.cameras[i], dataset.image_filenames[i].name) for i in chosen]
-    return plan_tour(viewpoints, partial(_surface_depth, run.model))
+def tour_of(scene: Scene) -> Tour:
+    chosen = evenly_spread(len(scene.cameras), _MOST_VIEWPOINTS)
+    return plan_tour(
+        [viewpoint_of(scene.cameras[i], scene.photo_names[i]) for i in chosen], partial(_surface_depth, scene)
+    )
 
 
-def viewpoint_of(camera: Cameras, name: str) -> Viewpoint:
-    """With its pivot 1 ahead."""
-    right, _, back, position = camera.camera_to_worlds.reshape(3, 4).double().cpu().numpy().T
+def viewpoint_of(camera: Pinhole, name: str) -> Viewpoint:
+    """Describe the camera with its pivot 1 ahead."""
+    right, _, back, position = to_pose(camera.viewmat.double()).numpy().T
     forward = -back / np.linalg.norm(back)
     yaw, pitch = math.atan2(forward[0], forward[1]), math.atan2(forward[2], math.hypot(*forward[:2]))
     level_right, level_down = _level_axes(forward, yaw)
     roll = math.atan2(right @ level_down, right @ level_right)
-    fx, fy, cx, cy = (float(value) for value in (camera.fx, camera.fy, camera.cx, camera.cy))
-    width, height = int(camera.width), int(camera.height)
+    ((fx, _, cx), (_, fy, cy), _), width, height = camera.intrinsics.tolist(), camera.width, camera.height
     return Viewpoint(name, tuple((position + forward).tolist()), 1.0, yaw, pitch, roll, fx, fy, cx, cy, width, height)
 
 
 def plan_tour(viewpoints: Sequence[Viewpoint], surface_depth: Callable[[Viewpoint], float]) -> Tour:
     """Pivots go to the middle of a subject that was walked around, and otherwise onto what each photo shows."""
     positions, forwards = np.array([v.position for v in viewpoints]), np.array([v.forward for v in viewpoints])
-    crossing = where_axes_cross(positions, forwards)
+    crossing = where_lines_cross(positions, forwards)[0]
     depths = ((crossing - positions) * forwards).sum(axis=1)
     aimed = depths > math.cos(_AIMED_WITHIN) * np.linalg.norm(crossing - positions, axis=1) + 1e-3
     gap = widest_gap(np.array([v.yaw for v in viewpoints]))
@@ -111,17 +110,6 @@ def plan_tour(viewpoints: Sequence[Viewpoint], surface_depth: Callable[[Viewpoin
         for viewpoint, depth, is_aimed in zip(viewpoints, depths, aimed)
     ]
     return Tour([_stood_up(viewpoint) for viewpoint in placed], _best_supported(placed), walks_around)
-
-
-def where_axes_cross(positions: Float[np.ndarray, "n 3"], forwards: Float[np.ndarray, "n 3"]) -> Vector:
-    """The point nearest to all the cameras' axes, by least squares."""
-    across = np.eye(3) - forwards[:, :, None] * forwards[:, None, :]
-    return np.linalg.lstsq(across.sum(axis=0), np.einsum("nij,nj->i", across, positions), rcond=None)[0]
-
-
-def widest_gap(angles: Float[np.ndarray, " n"]) -> float:
-    """Between neighbours around a circle."""
-    return float(np.diff(np.sort(angles), append=angles.min() + 2 * math.pi).max())
 
 
 def _level_axes(forward: Vector, yaw: float) -> tuple[Vector, Vector]:
@@ -137,12 +125,12 @@ def _stood_up(view: Viewpoint) -> Viewpoint:
     return replace(view, roll=0.0, cx=view.width / 2, cy=view.height / 2)
 
 
-def _surface_depth(model: SceneModel, viewpoint: Viewpoint) -> float:
-    """Of the middle third of the picture."""
+def _surface_depth(scene: Scene, viewpoint: Viewpoint) -> float:
+    """Find the median depth in the middle third of the picture."""
     width, height = viewpoint.width // 3 + 1, viewpoint.height // 3 + 1
     middle = replace(viewpoint, cx=width / 2, cy=height / 2, width=width, height=height)
-    outputs = model.get_outputs_for_camera(middle.camera().to(model.device))
-    depths = outputs["depth"][outputs["accumulation"] > 0.5]
+    render = scene.render(middle.camera())
+    depths = render.z[render.accumulation > 0.5]
     return float(depths.median()) if len(depths) else max(float(np.linalg.norm(viewpoint.position)), 1.0)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from numpy import ndarray
 
+from fsnerf_plugin.fitting import plane_through
 from fsnerf_plugin.geometry.records import View
 
 MAX_PLANES = 4
@@ -55,7 +56,7 @@ def fit_backdrop(surface: Float[ndarray, "n 3"], views: Sequence[View]) -> Backd
         shares = on_plane.mean(axis=1) * encloses
         if shares.max() < MIN_SHARE_ON_PLANE:
             break
-        planes.append(_plane_through(points[on_plane[shares.argmax()]], centre))
+        planes.append(plane_through(points[on_plane[shares.argmax()]], trials[shares.argmax(), :3]))
         unexplained &= points @ planes[-1][:3] + planes[-1][3] > 4 * thickness
     headings = np.stack([view.viewmat[2, :3] for view in views])
     one_sided = (headings @ headings.T).min() > np.cos(np.radians(ONE_SIDE_DEGREES))
@@ -75,10 +76,3 @@ def _trial_planes(
     normals = np.cross(edges[:, 0], edges[:, 1])
     normals *= (np.sign(((facing - firsts) * normals).sum(axis=1)) / (np.linalg.norm(normals, axis=1) + 1e-30))[:, None]
     return np.column_stack([normals, -(normals * firsts).sum(axis=1)])
-
-
-def _plane_through(points: Float[ndarray, "n 3"], facing: Float[ndarray, "3"]) -> Float[ndarray, "4"]:
-    middle = points.mean(axis=0)
-    normal = np.linalg.svd(points - middle, full_matrices=False)[2][-1]
-    normal *= np.sign((facing - middle) @ normal)
-    return np.append(normal, -normal @ middle)

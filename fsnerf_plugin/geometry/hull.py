@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from numpy import ndarray
 
+from fsnerf_plugin.fitting import where_lines_cross
 from fsnerf_plugin.geometry.planning import spread_views
 from fsnerf_plugin.geometry.records import Points, View
 
@@ -56,10 +57,8 @@ def _where_outlines_meet(views: Sequence[View]) -> Float[ndarray, "3"] | None:
     origins = np.stack([view.position for view in views])
     ahead = np.stack([view.unproject(view.pixel_centres()[view.solid()].mean(axis=0), np.ones(())) for view in views])
     rays = (ahead - origins) / np.linalg.norm(ahead - origins, axis=1, keepdims=True)
-    across = np.eye(3) - rays[:, :, None] * rays[:, None, :]
-    if np.linalg.eigvalsh(across.mean(axis=0))[0] < 0.02:
-        return None
-    return np.linalg.solve(across.sum(axis=0), np.einsum("nij,nj->i", across, origins))
+    crossing, scatter = where_lines_cross(origins, rays)
+    return crossing if scatter >= 0.02 else None
 
 
 def _carve(

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float
 from numpy import ndarray
 
+from fsnerf_plugin.fitting import farthest_points
 from fsnerf_plugin.geometry.records import View
 
 DepthRange = tuple[float, float]
@@ -22,12 +23,7 @@ def spread_views(views: Sequence[View], count: int) -> list[int]:
     positions = np.stack([view.position for view in views])
     radius = np.linalg.norm(positions - positions.mean(axis=0), axis=1).max() or 1.0
     places = np.hstack([positions / radius, 2 * np.stack([view.viewmat[2, :3] for view in views])])
-    chosen, gaps = [], np.full(len(views), np.inf)
-    for _ in range(count):
-        chosen.append(int(gaps.argmax()))
-        gaps = np.minimum(gaps, np.linalg.norm(places - places[chosen[-1]], axis=1))
-        gaps[chosen] = -1
-    return sorted(chosen)
+    return sorted(farthest_points(places, count, 0))
 
 
 def depth_range(

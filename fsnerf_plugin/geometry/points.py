@@ -48,10 +48,11 @@ def _opinions(
 
 
 def shipped_points(positions: Float[ndarray, "n 3"], colors: Float[ndarray, "n 3"], views: Sequence[View]) -> Points:
-    """The capture's own cloud, without repeats and without strays far from the rest."""
+    """Take the capture's own cloud, without repeats, strays far from the rest, and what masks hide in every photo."""
     rows = np.flatnonzero(np.isfinite(positions).all(axis=1))
     rows = rows[:: len(rows) // MAX_SHIPPED_POINTS + 1]
     rows = rows[np.unique(positions[rows], axis=0, return_index=True)[1]]
+    rows = rows[~_always_masked(positions[rows], views)]
     if len(rows) < 4:
         return Points()
     positions, colors = positions[rows], colors[rows]
@@ -59,6 +60,16 @@ def shipped_points(positions: Float[ndarray, "n 3"], colors: Float[ndarray, "n 3
     spacings = KDTree(positions).query(positions, k=4)[0][:, 1:].mean(axis=1)
     points = Points(positions, colors, np.minimum(spacings, 0.02 * distances), nearest)
     return points[(distances > 0) & (distances < 10 * np.median(distances))]
+
+
+def _always_masked(positions: Float[ndarray, "n 3"], views: Sequence[View]) -> Bool[ndarray, "n"]:
+    """Find the points that no loss would ever change, so that they would show in every export."""
+    hidden, shown = np.zeros((2, len(positions)), bool)
+    for view in views if any(view.mask is not None for view in views) else ():
+        there = view.project(positions)
+        hidden |= there.inside
+        shown |= there.inside if view.mask is None else there.inside & there.look_up(view.mask)
+    return hidden & ~shown
 
 
 def guessed_points(views: Sequence[View], landmarks: Float[ndarray, "n 3"], rng: np.random.Generator) -> Points:

@@ -14,16 +14,16 @@ from torch import Tensor, nn
 from fsnerf_plugin.console import warn
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.geometry.records import Geometry, Points
-from fsnerf_plugin.nerf.dithering import checkerboard, without_checkerboard
 from fsnerf_plugin.nerf.field import HashField
 from fsnerf_plugin.nerf.frame import Frame
 from fsnerf_plugin.nerf.normals import image_normals, ray_normals
 from fsnerf_plugin.nerf.occupancy import OccupancyGrid, surfaces_shown
 from fsnerf_plugin.nerf.priors import BorderRays, DepthPrior, with_borders
-from fsnerf_plugin.nerf.rays import Rays, pinhole_bundle, rays_in
+from fsnerf_plugin.nerf.rays import Rays, rays_in
 from fsnerf_plugin.nerf.regularisers import depth_loss, occlusion_loss
 from fsnerf_plugin.nerf.renderer import Shading, draw, march, shade
-from fsnerf_plugin.ops.contracts import Pinhole, Samples, Sums
+from fsnerf_plugin.nerf.volume import Volume
+from fsnerf_plugin.ops.contracts import Pinhole, Samples
 from fsnerf_plugin.scene.cameras import is_pinhole, pixel_rays, to_pinhole
 from fsnerf_plugin.scene.coverage import on_grid
 from fsnerf_plugin.scene.metrics import psnr
@@ -84,7 +84,10 @@ class FsnerfModelConfig(SceneModelConfig):
 class FsnerfModel(SceneModel):
     config: FsnerfModelConfig
     method_name = "fsnerf"
-    cuda_extension = "nerfacc"
+    cuda_extension = Volume.extension
+    has_splats = False
+    output_names = (*SceneModel.output_names, "normals")
+    size_flags = "--pipeline.model.samples-per-batch or --pipeline.model.log2-table-size"
     empty_step_advice = (
         "no training ray meets an occupied cell. The poses may be wrong; if not, lower --pipeline.model.step-size or "
         "--optimizers.tables.optimizer.lr"
@@ -134,9 +137,8 @@ class FsnerfModel(SceneModel):
         origins = torch.zeros(2, 3, device=self.device, requires_grad=self.config.camera_optimizer.mode != "off")
         rays = Rays(origins, torch.ones_like(origins), origins.new_zeros(2), origins.new_ones(2))
         samples = march(rays, origins.new_ones(1, 2, 2, 2, dtype=torch.bool), 0.5, 0.0)
-        self._images(draw(self.field, rays, samples), self.default_background)
-        cropped = RayBundle(origins.detach(), rays.directions, None, None, rays.nears[:, None], rays.fars[:, None])
-        rays_in(self.frame, cropped)
+        self.volume().finished(draw(self.field, rays, samples), self.default_background)
+        rays_in(self.frame, origins.detach(), *rays[1:])
         shading = shade(self.field, rays, samples)
         if shading.rgb.requires_grad:
             shading.rgb.sum().backward()
@@ -151,20 +153,9 @@ class FsnerfModel(SceneModel):
     def weight_decay_factor(self) -> float:
         return self.strengths["weight_decay"] * min(MOST_STEPS_OF_DECAY / self.progress.total, 1)
 
-    @property
-    def _step(self) -> float:
-        return self.config.step_size / int(self.step_divisor)
-
-    def _march(self, rays: Rays) -> Samples:
-        return march(rays, self.grid.occupied, self._step, 0.0 if self.frame.bounded else self._step)
-
-    def _images(self, shading: Shading | Sums, background: Float[Tensor, "*#rays 3"]) -> dict[str, Tensor]:
-        accumulation = shading.accumulation[:, None]
-        return {
-            "rgb": shading.rgb + (1 - accumulation) * background,
-            "depth": self.mean_depth(shading.depth[:, None] * self.frame.unit, accumulation),
-            "accumulation": accumulation,
-        }
+    def volume(self) -> Volume:
+        step, chunk = self.config.step_size / int(self.step_divisor), self.config.eval_num_rays_per_chunk
+        return Volume(self.frame, self.field, self.grid.occupied, step, chunk, float(self.far_distance))
 
     def batch_wanted(self) -> dict[str, Any]:
         return {"rays": int(self.rays_per_batch)}
@@ -184,19 +175,23 @@ class FsnerfModel(SceneModel):
 
     def get_outputs(self, ray_bundle: RayBundle) -> Outputs:
         """The differentiable render of a batch of rays."""
-        training = self.training
-        refining = training and self.config.camera_optimizer.mode != "off"
-        rays = rays_in(self.frame, ray_bundle, self.camera_optimizer.get_correction_matrices() if refining else None)
+        training, volume = self.training, self.volume()
+        origins, directions = ray_bundle.origins.reshape(-1, 3), ray_bundle.directions.reshape(-1, 3)
+        if training and self.config.camera_optimizer.mode != "off" and ray_bundle.camera_indices is not None:
+            # nerfstudio's own `apply_to_raybundle` changes the bundle, and fails on exactly one ray.
+            own = self.camera_optimizer.get_correction_matrices().index_select(0, ray_bundle.camera_indices.view(-1))
+            origins, directions = origins + own[:, :, 3], (own[:, :, :3] * directions[:, None]).sum(-1)
+        rays = rays_in(self.frame, origins, directions, ray_bundle.nears, ray_bundle.fars)
         background = self.background()
         if training:
             # A random start within one step, or over several where steps lengthen, and a random colour behind.
-            rays = rays._replace(nears=rays.nears + self._step * torch.rand_like(rays.nears))
+            rays = rays._replace(nears=rays.nears + volume.step * torch.rand_like(rays.nears))
             background = torch.rand_like(rays.origins)
-        samples = self._march(rays)
+        samples = volume.march(rays)
         shading = shade(self.field, rays, samples, self.config.train_rays_per_chunk)
-        outputs: Outputs = self._images(shading, background)
+        outputs: Outputs = volume.finished(shading, background)
         if not training:
-            outputs["normals"] = ray_normals(rays, lambda turned: self._draw(turned)["depth"])
+            outputs["normals"] = ray_normals(rays, lambda turned: volume.draw_rays(turned, background)["depth"])
         return outputs | {"background": background, "rays": rays, "shading": shading, "samples": samples}
 
     def get_metrics_dict(self, outputs: Outputs, batch: Batch) -> dict[str, Any]:
@@ -257,30 +252,25 @@ class FsnerfModel(SceneModel):
             rays = int(self.rays_per_batch) * min(wanted / samples_taken, 1.5)
             self.rays_per_batch.fill_(max(int(min(rays, wanted / 2)), FEWEST_RAYS))
 
-    def _draw(self, rays: Rays) -> dict[str, Tensor]:
-        size = self.config.eval_num_rays_per_chunk
-        chunks = (rays.rows(start, start + size) for start in range(0, max(len(rays.origins), 1), size))
-        parts = [draw(self.field, chunk, self._march(chunk)) for chunk in chunks]
-        return self._images(Sums(*map(torch.cat, zip(*parts))), self.background())
-
     def render_z(self, camera: Pinhole) -> Float[Tensor, "h w"]:
-        distances = self._draw(rays_in(self.frame, pinhole_bundle(camera)))["depth"]
-        return distances.view(camera.height, camera.width) / pixel_rays(camera)[1].norm(dim=-1)
+        origin, steps = pixel_rays(camera)
+        rays = rays_in(self.frame, origin.expand_as(steps), nn.functional.normalize(steps, dim=-1))
+        return self.volume().draw_rays(rays, self.background())["depth"].view(steps.shape[:2]) / steps.norm(dim=-1)
 
     @torch.no_grad()
     def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:
         if obb_box is None and is_pinhole(camera):
-            return self.get_outputs_for_camera_ray_bundle(pinhole_bundle(to_pinhole(camera, self.device)))
+            # This is several times quicker than nerfstudio's ray generation, which handles every kind of camera.
+            origin, steps = pixel_rays(to_pinhole(camera, self.device))
+            bundle = RayBundle(origin.expand_as(steps), nn.functional.normalize(steps, dim=-1), pixel_area=None)
+            return self.get_outputs_for_camera_ray_bundle(bundle)
         return super().get_outputs_for_camera(camera, obb_box)
 
     @torch.no_grad()
     def get_outputs_for_camera_ray_bundle(self, camera_ray_bundle: RayBundle) -> dict[str, Tensor]:
         bundle = camera_ray_bundle.to(self.device)
-        rays, late = rays_in(self.frame, bundle), checkerboard(bundle.shape[0], bundle.shape[1], self.device).view(-1)
-        flat = self._draw(rays._replace(nears=rays.nears + self._step / 2 * late))
-        images = {name: values.unflatten(0, bundle.shape) for name, values in flat.items()}
-        for name in ("rgb", "accumulation"):
-            images[name] = without_checkerboard(images[name]).clamp(0, 1)
+        rays = rays_in(self.frame, bundle.origins, bundle.directions, bundle.nears, bundle.fars)
+        images = self.volume().draw_pixels(rays, bundle.shape, self.background())
         images["normals"] = image_normals(bundle.directions, images["depth"], images["accumulation"])
         surface = on_grid(bundle.origins) + on_grid(bundle.directions) * on_grid(images["depth"])
         images["coverage"] = self.coverage(surface, images["accumulation"])

@@ -90,6 +90,9 @@ class Splats(NamedTuple):
     sh_base: Float[Tensor, "n 3"]
     sh_rest: Float[Tensor, "n bases 3"]
 
+    def rows(self, chosen: Int[Tensor, " kept"] | Bool[Tensor, " n"]) -> "Splats":
+        return Splats(*(field[chosen] for field in self))
+
 
 class Pinhole(NamedTuple):
     """A camera in OpenCV axes, with pixel centres at +0.5. `viewmat` is a rigid map from world to camera."""
@@ -100,6 +103,9 @@ class Pinhole(NamedTuple):
     height: int
     blur: float = BLUR
     """The variance, in pixels squared, that is added to each splat on the screen."""
+
+    def to(self, device: torch.device | str) -> "Pinhole":
+        return self._replace(viewmat=self.viewmat.to(device), intrinsics=self.intrinsics.to(device))
 
 
 class Raster(NamedTuple):
@@ -256,6 +262,33 @@ class Backend(Protocol):
         >>> raster = backend.rasterize(splats, camera, torch.ones(3), antialiased=False, absgrad=False)
         >>> raster.rgb[4, 4], raster.depth[4, 4], raster.accumulation[4, 4]
         (tensor([0.6000, 0.6000, 0.6000]), tensor([1.6000]), tensor([0.8000]))
+        """
+
+    def blend_weights(
+        self, splats: Splats, camera: Pinhole, antialiased: bool, values: Float[Tensor, "h w"]
+    ) -> Float[Tensor, " n"]:
+        """Sum `values` over the pixels for each Gaussian, by its weight_i in `rasterize`. Not differentiable.
+
+        >>> shape = torch.tensor([[0.0, 0, 2], [0, 0, 3]]), torch.eye(4)[:2], torch.full((2, 3), 0.1)
+        >>> splats = ops.Splats(*shape, torch.tensor([0.2, 0.5]), torch.zeros(2, 3), torch.zeros(2, 0, 3))
+        >>> camera = ops.Pinhole(torch.eye(4), torch.tensor([[9.0, 0, 0.5], [0, 9.0, 0.5], [0, 0, 1]]), 1, 1)
+        >>> backend.blend_weights(splats, camera, False, torch.ones(1, 1))
+        tensor([0.2000, 0.4000])
+        """
+
+    def surface_depth(
+        self, splats: Splats, camera: Pinhole, antialiased: bool, threshold: float
+    ) -> Float[Tensor, "h w"]:
+        """Find the camera z at which each pixel's opacity passes `threshold`, or infinity. Not differentiable.
+
+        That is where the pixel's ray is deepest inside the Gaussian that takes it past, so a slanted Gaussian gives
+        a slanted surface.
+
+        >>> shape = torch.tensor([[0.0, 0, 2], [0, 0, 3]]), torch.eye(4)[:2], torch.full((2, 3), 0.1)
+        >>> splats = ops.Splats(*shape, torch.tensor([0.2, 0.5]), torch.zeros(2, 3), torch.zeros(2, 0, 3))
+        >>> camera = ops.Pinhole(torch.eye(4), torch.tensor([[9.0, 0, 0.5], [0, 9.0, 0.5], [0, 0, 1]]), 1, 1)
+        >>> [round(backend.surface_depth(splats, camera, False, threshold).item(), 3) for threshold in (0.1, 0.5, 0.9)]
+        [2.0, 3.0, inf]
         """
 
     def l1_and_ssim(self, image: Float[Tensor, "h w 3"], target: Float[Tensor, "h w 3"]) -> Float[Tensor, " 2"]:

@@ -1,27 +1,21 @@
 """From photos or a video to a capture. This module can be imported without the `photos` extra."""
 
 import importlib.util
+import platform
 import shlex
 import sys
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 
-from fsnerf_plugin.console import warn
+from fsnerf_plugin.console import emit
+from fsnerf_plugin.disk import scratch_folder
 from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.prepare.destination import check_destination, move_into_place, names_in_use
 from fsnerf_plugin.prepare.folder import MOST_PHOTOS, find_photos
-from fsnerf_plugin.prepare.signals import terminate_as_interrupt
+from fsnerf_plugin.prepare.process import call_in_own_process
+from fsnerf_plugin.results import Prepared
 
-
-@dataclass(frozen=True)
-class Prepared:
-    folder: Path
-    """The capture, for `ns-train --data`."""
-    placed: tuple[str, ...]
-    """Names of the photos, or of the video's chosen frames, that are in the capture."""
-    left_out: dict[str, str]
-    """For each of the others, why, and what to do about it."""
-    num_points: int
+PACKAGES = ("pycolmap", "pillow-heif")
 
 
 def prepare_capture(source: Path, out: Path, *, num_frames: int | None = None, overwrite: bool = False) -> Prepared:
@@ -29,61 +23,47 @@ def prepare_capture(source: Path, out: Path, *, num_frames: int | None = None, o
 
     The capture appears in `out` whole or not at all. `num_frames` is how many frames to take from a video.
     """
-    if not all(importlib.util.find_spec(module) for module in ("pycolmap", "pillow_heif")):
-        cure = f"{shlex.quote(sys.executable)} -m pip install pycolmap pillow-heif"
-        raise FsnerfError(f"`fsnerf prepare` needs the photos extra. Install it with: {cure}")
-    from fsnerf_plugin.prepare.output import check_destination
-
+    if missing := [name for name in PACKAGES if not importlib.util.find_spec(name.replace("-", "_"))]:
+        raise FsnerfError(f"finding the cameras needs {' and '.join(missing)}. {how_to_get(*missing)}")
+    check_source(source, num_frames)
     try:
-        with terminate_as_interrupt(), tempfile.TemporaryDirectory(prefix="fsnerf-prepare-") as work:
-            _check_source(source, num_frames)
-            originals = find_photos(source, out) if source.is_dir() else [source]
-            check_destination(out, originals, overwrite)
-            return _prepare(source, originals, out, num_frames, Path(work))
+        originals = find_photos(source, out) if source.is_dir() else [source]
+        check_destination(out, originals, overwrite)
+        with scratch_folder(Path(tempfile.gettempdir())) as work:
+            arguments = source, originals, out, num_frames, names_in_use(out)
+            prepared, verdict = call_in_own_process("fsnerf_plugin.prepare.posing:pose", work, *arguments)
+            move_into_place(work / "capture", out)
     except OSError as error:
-        raise FsnerfError(f"no capture was written to {out}: {error}") from error
+        raise FsnerfError(
+            f"no capture was written: {error}. Check the space and permissions in {out} and {tempfile.gettempdir()}."
+        ) from error
+    for event in verdict:
+        emit(event)
+    return prepared
 
 
-def _check_source(source: Path, num_frames: int | None) -> None:
+def check_source(source: Path, num_frames: int | None) -> None:
+    """Refuse what is plain from the flags and from a video's header."""
     if not source.is_dir() and not source.is_file():
         raise FsnerfError(f"{source} is not a folder or a file. Give a folder of photos, or a video.")
     if num_frames is not None and source.is_dir():
         raise FsnerfError(f"--num-frames is for a video, and {source} is a folder. Leave the flag out.")
     if num_frames is not None and not 2 <= num_frames <= MOST_PHOTOS:
         raise FsnerfError(f"--num-frames is {num_frames}. Give a number from 2 to {MOST_PHOTOS:,}.")
+    if source.is_file():
+        from fsnerf_plugin.prepare.video import Video
+
+        Video(source)
 
 
-def _prepare(source: Path, originals: list[Path], out: Path, num_frames: int | None, work: Path) -> Prepared:
-    from fsnerf_plugin.prepare.advice import STILL_BACKGROUND, retake_advice
-    from fsnerf_plugin.prepare.frames import read_frames
-    from fsnerf_plugin.prepare.graph import MatchGraph
-    from fsnerf_plugin.prepare.output import write_capture
-    from fsnerf_plugin.prepare.photos import Stage, read_photos
-    from fsnerf_plugin.prepare.poses import place_photos
-    from fsnerf_plugin.prepare.verdict import give_verdict, name_left_out
-
-    stage, unusable = Stage(work), {}
-    if source.is_dir():
-        unusable = read_photos(originals, source, stage)
-    else:
-        read_frames(source, num_frames, stage)
-    photos = stage.photos
-    if len(photos) < 2:
-        raise FsnerfError(f"{source} holds {len(photos)} readable JPEG, PNG or HEIC photos. Take 3 or more.")
-
-    graph = MatchGraph(photos)
-    search = place_photos(graph, work)
-    neighbours = search.best.photos if search.best else search.left_over
-    advice = {photos[i].name: retake_advice(i, neighbours, graph, search.doubt_about(i)) for i in search.left_over}
-    if search.best is None and graph.has_still_background:
-        raise FsnerfError(f"nothing was written: in {source}, {STILL_BACKGROUND}")
-    name_left_out(advice)
-    noun = "photos" if source.is_dir() else "frames"
-    if search.best is None:
-        raise FsnerfError(f"no two {noun} in {source} could be placed reliably, so nothing was written. See above.")
-
-    plan = write_capture(out, [photos[i] for i in search.best.photos], search.best.fit.scene)
-    give_verdict(search.best, plan, len(photos) + len(unusable), noun, out)
-    if graph.has_still_background:
-        warn(f"the cameras follow the subject, but expect fog around it: {STILL_BACKGROUND}")
-    return Prepared(out, tuple(plan.names), unusable | advice, len(plan.points))
+def how_to_get(*packages: str) -> str:
+    """Say how to install packages of the `photos` extra on this system."""
+    system = platform.system(), platform.machine()
+    is_recent_mac = system == ("Darwin", "arm64") and int(platform.release().split(".")[0]) >= 23
+    if "pycolmap" not in packages or is_recent_mac or system in (("Linux", "x86_64"), ("Windows", "AMD64")):
+        return f"Install with: {shlex.quote(sys.executable)} -m pip install {' '.join(packages)}"
+    return (
+        "pycolmap has wheels only for x86 Linux, x86 Windows and Apple silicon with macOS 14 or later. Build it as "
+        "https://colmap.github.io/pycolmap describes, or find the poses with COLMAP's own program or on another "
+        "machine, and give fsnerf that capture."
+    )

@@ -1,36 +1,18 @@
-"""Write placed photos as a nerfstudio capture: all of it or nothing, and over nothing unasked."""
+"""Writes placed photos as a nerfstudio capture."""
 
 import json
-import os
-import shutil
-import tempfile
 from pathlib import Path
 
 import numpy as np
 import pycolmap
 
-from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.prepare.destination import PICTURE
 from fsnerf_plugin.prepare.photos import StagedPhoto
 from fsnerf_plugin.prepare.plan import Plan
 
-PICTURE = "cameras.png"
-# transforms.json comes last: without it, nothing takes the folder for a capture.
-_PARTS = ("images", "points.ply", PICTURE, "transforms.json")
 _OPENCV_TO_OPENGL = np.diag([1.0, -1.0, -1.0, 1.0])
 # In a copy that is turned to the left, the photo's right points up and its top points left.
 _QUARTER_TURN = np.array([[0.0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
-
-
-def check_destination(out: Path, originals: list[Path], overwrite: bool) -> None:
-    """Fail now and not after the slow part."""
-    existing = next(path for path in (out, *out.resolve().parents) if path.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise FsnerfError(f"cannot write the capture to {out}: {existing} is not a folder that you can write to.")
-    images = (out / "images").resolve()
-    if any(place.resolve().is_relative_to(images) for path in originals for place in (path, path.parent)):
-        raise FsnerfError(f"the capture would replace the originals in {out / 'images'}. Choose another OUT.")
-    if not overwrite and out.exists() and any(out.iterdir()):
-        raise FsnerfError(f"{out} is not empty. Choose another OUT, or replace the capture in it with --overwrite.")
 
 
 def write_capture(out: Path, placed: list[StagedPhoto], scene: pycolmap.Reconstruction) -> Plan:
@@ -42,39 +24,14 @@ def write_capture(out: Path, placed: list[StagedPhoto], scene: pycolmap.Reconstr
         np.array([point.xyz for point in points]),
         np.array([point.color for point in points]),
     )
-    new_folders = [folder for folder in (out, *out.parents) if not folder.exists()]
-    out.mkdir(parents=True, exist_ok=True)
-    try:
-        # Inside OUT, so that the finished parts move into place by renaming.
-        with tempfile.TemporaryDirectory(dir=out, prefix=".unfinished-") as name:
-            staging = Path(name)
-            (staging / "images").mkdir()
-            for photo in placed:
-                shutil.move(photo.copy, staging / "images")
-            scene.export_PLY(staging / "points.ply")
-            plan.draw(staging / PICTURE)
-            transforms = {"camera_model": "OPENCV", "ply_file_path": "points.ply", "frames": frames}
-            (staging / "transforms.json").write_text(json.dumps(transforms, indent=2), encoding="utf-8")
-            _swap_in(staging, out)
-    finally:
-        for folder in new_folders:
-            if not any(folder.iterdir()):
-                folder.rmdir()
+    (out / "images").mkdir(parents=True)
+    for photo in placed:
+        photo.copy.rename(out / "images" / photo.copy.name)
+    scene.export_PLY(out / "points.ply")
+    plan.draw(out / PICTURE)
+    transforms = {"camera_model": "OPENCV", "ply_file_path": "points.ply", "frames": frames}
+    (out / "transforms.json").write_text(json.dumps(transforms, indent=2), encoding="utf-8")
     return plan
-
-
-def _swap_in(staging: Path, out: Path) -> None:
-    moves = [(out / part, staging / f"old-{part}") for part in reversed(_PARTS) if os.path.lexists(out / part)]
-    moves += [(staging / part, out / part) for part in _PARTS]
-    done = []
-    try:
-        for source, target in moves:
-            source.rename(target)
-            done.append((source, target))
-    except BaseException:
-        for source, target in reversed(done):
-            target.rename(source)
-        raise
 
 
 def _frame(photo: StagedPhoto, scene: pycolmap.Reconstruction) -> dict[str, object]:

@@ -1,5 +1,6 @@
 """Read the user's photos once, into the copies that the capture keeps and the small ones that are matched."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pillow_heif
 from PIL import Image
 
 from fsnerf_plugin.capture.images import open_photo
+from fsnerf_plugin.capture.layouts.finder import fold
 from fsnerf_plugin.console import progress, warn
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.prepare.exif import Camera, read_camera
@@ -33,7 +35,8 @@ class StagedPhoto:
 class Stage:
     """The photos so far, and the folder that holds their copies."""
 
-    def __init__(self, work: Path) -> None:
+    def __init__(self, work: Path, names_in_use: Collection[str] = ()) -> None:
+        self._names = set(map(fold, names_in_use))
         self.photos: list[StagedPhoto] = []
         self._copies, self._smalls = work / "copies", work / "small"
         self._copies.mkdir()
@@ -43,8 +46,10 @@ class Stage:
         suffix = ".png" if name.lower().endswith(".png") or image.mode == "RGBA" else ".jpg"
         stem = Path(name).stem
         # IMG_1.HEIC and IMG_1.JPG would both become IMG_1.jpg.
-        while (copy := self._copies / f"{stem}{suffix}").exists():
+        while fold(stem + suffix) in self._names:
             stem += "_"
+        self._names.add(fold(stem + suffix))
+        copy = self._copies / (stem + suffix)
         # Each format ignores the other's settings.
         image.save(copy, compress_level=3, quality=95, subsampling=0)
 

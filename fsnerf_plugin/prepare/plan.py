@@ -8,6 +8,8 @@ from jaxtyping import Float, UInt8
 from numpy import ndarray
 from PIL import Image, ImageDraw
 
+from fsnerf_plugin.terminal import as_text
+
 _SIDE, _MARGIN = 640, 50
 _PAPER, _INK, _GAP = (250, 250, 248), (20, 90, 200), (215, 50, 40)
 # Stereo finds little between views that are farther apart than this.
@@ -63,7 +65,7 @@ class Plan:
             ahead = 16 * ahead / max(np.linalg.norm(ahead), 0.3)
             across = 0.5 * ahead[::-1] * [1, -1]
             pen.polygon([*place, *(place + ahead + across), *(place + ahead - across)], outline=_INK, width=2)
-            label, beside = Path(name).stem, place - [0, np.copysign(10, ahead[1])]
+            label, beside = as_text(Path(name).stem), place - [0, np.copysign(10, ahead[1])]
             if (np.abs(labelled - beside) > [pen.textlength(label) + 8, 14]).any(axis=1).all():
                 pen.text(tuple(beside), label, _INK, anchor="mm")
                 labelled = np.vstack([labelled, beside])

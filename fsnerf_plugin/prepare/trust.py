@@ -76,7 +76,7 @@ def better_of(first: Placement, second: Placement, graph: MatchGraph) -> Placeme
 
 
 def _merit(placement: Placement) -> tuple[int, float]:
-    """More photos, and then more sightings that fit more closely. One that misses by a pixel counts for nothing."""
+    """More photos, and then more observations that fit more closely. One that misses by a pixel counts for nothing."""
     return len(placement.photos), placement.fit.scene.compute_num_observations() * (1 - placement.fit.error)
 
 

@@ -28,23 +28,23 @@ class Uncertainty:
 
 
 @dataclass(frozen=True)
-class _Sightings:
-    photo: Int[ndarray, "sightings"]
-    point: Int[ndarray, "sightings"]
-    xyz: Float[ndarray, "sightings 3"]
-    pixel: Float[ndarray, "sightings 2"]
+class _Observations:
+    photo: Int[ndarray, "observations"]
+    point: Int[ndarray, "observations"]
+    xyz: Float[ndarray, "observations 3"]
+    pixel: Float[ndarray, "observations 2"]
 
 
 def measure_uncertainty(fit: Fit) -> Uncertainty:
     scene = fit.scene
     images = [scene.image(photo + 1) for photo in placed_in(scene)]
-    seen, count = _sightings(scene, images), len(images)
+    seen, count = _observations(scene, images), len(images)
     lenses, lens_of = np.unique([image.camera_id for image in images], return_inverse=True)
     values = np.stack([scene.camera(image.camera_id).params for image in images])
     centres = np.stack([image.projection_center() for image in images])
     by_cameras, by_points, misses = _derivatives(images, lens_of, values, seen)
 
-    # The points are eliminated, which leaves what the sightings tell about the cameras.
+    # The points are eliminated, which leaves what the observations tell about the cameras.
     of_points = (by_points.T @ by_points).tobsr((3, 3))
     of_points.data = np.linalg.pinv(of_points.data, hermitian=True)
     coupling = by_cameras.T @ by_points
@@ -73,7 +73,7 @@ def measure_uncertainty(fit: Fit) -> Uncertainty:
 def _variances(
     information: Float[ndarray, "values values"], is_free: Bool[ndarray, "values"], held: Float[ndarray, "values"]
 ) -> Float[ndarray, "values"]:
-    """The noise of the sightings, plus what the errors `held` in the fixed values do to the free ones."""
+    """The noise of the observations, plus what the errors `held` in the fixed values do to the free ones."""
     free = information[np.ix_(is_free, is_free)]
     # The ridge gives a direction that nothing fixes a huge variance instead of an error.
     covariance = np.linalg.inv(free + np.diag(1e-10 * np.abs(np.diag(free)) + 1e-9))
@@ -83,7 +83,7 @@ def _variances(
     return variances
 
 
-def _sightings(scene: pycolmap.Reconstruction, images: list[pycolmap.Image]) -> _Sightings:
+def _observations(scene: pycolmap.Reconstruction, images: list[pycolmap.Image]) -> _Observations:
     rows = np.array(
         [
             (photo, spot.point3D_id, *spot.xy)
@@ -93,15 +93,15 @@ def _sightings(scene: pycolmap.Reconstruction, images: list[pycolmap.Image]) -> 
     )
     ids, point = np.unique(rows[:, 1].astype(int), return_inverse=True)
     xyz = np.array([scene.point3D(point_id).xyz for point_id in ids])
-    return _Sightings(rows[:, 0].astype(int), point, xyz[point], rows[:, 2:])
+    return _Observations(rows[:, 0].astype(int), point, xyz[point], rows[:, 2:])
 
 
 def _derivatives(
     images: list[pycolmap.Image],
     lens_of: Int[ndarray, "placed"],
     lens_values: Float[ndarray, "placed 4"],
-    seen: _Sightings,
-) -> tuple[sparse.csr_array, sparse.csr_array, Float[ndarray, "sightings 2"]]:
+    seen: _Observations,
+) -> tuple[sparse.csr_array, sparse.csr_array, Float[ndarray, "observations 2"]]:
     """Of the projected pixels, by the cameras' values and by the points; and how far those pixels miss.
 
     Each photo has three values for its rotation and three for its position. Then each lens has one for its focal
@@ -127,5 +127,5 @@ def _derivatives(
     return by_cameras, _blocks(by_point, seen.point), pixels + centre - seen.pixel
 
 
-def _blocks(values: Float[ndarray, "sightings 2 width"], columns: Int[ndarray, "sightings"]) -> sparse.csr_array:
+def _blocks(values: Float[ndarray, "observations 2 width"], columns: Int[ndarray, "observations"]) -> sparse.csr_array:
     return sparse.bsr_array((values, columns, np.arange(len(values) + 1))).tocsr()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fsnerf_plugin.capture.records import some_of
 from fsnerf_plugin.console import say, warn
-from fsnerf_plugin.prepare.output import PICTURE
+from fsnerf_plugin.prepare.destination import PICTURE
 from fsnerf_plugin.prepare.plan import Plan
 from fsnerf_plugin.prepare.trust import Placement
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
 from av.sidedata.sidedata import Type as SideData
-from av.video.reformatter import Interpolation
 from PIL import Image
 
 from fsnerf_plugin.capture.color_profile import differs_from_srgb, signal_to_srgb
@@ -28,6 +28,10 @@ _ORIENTATIONS = {
     (0, -1, 1, 0): 8,
 }
 _UNSPECIFIED = 2
+# FFmpeg's SWS_BICUBIC, SWS_ACCURATE_RND and SWS_FULL_CHR_H_INT. PyAV names the last two only from version 18 on.
+_EXACT_SCALING = 0x4 | 0x40000 | 0x2000
+# Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
+_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
 class Video:
@@ -38,6 +42,7 @@ class Video:
         with self._opened() as (container, stream):
             self.seconds = float(stream.duration * stream.time_base) if stream.duration and stream.time_base else 0.0
             self._pixel_aspect = float(stream.sample_aspect_ratio or 1)
+            self._colors = stream.codec_context.color_primaries, stream.codec_context.color_trc
             self._rate = float(stream.guessed_rate or 30)
             # Only the index of MP4 and MOV counts frames, and it is there even when their end is missing.
             self._listed_packets = stream.frames if "mov" in container.format.name else 0
@@ -65,12 +70,13 @@ class Video:
         """Upright, in sRGB, and with square pixels."""
         # Players take untagged high definition for BT.709, and FFmpeg would take it for BT.601.
         matrix = "ITU709" if frame.colorspace == _UNSPECIFIED and min(frame.width, frame.height) >= 720 else None
-        exact = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
-        if differs_from_srgb(frame.color_primaries, frame.color_trc):
-            deep = frame.to_ndarray(format="rgb48le", src_colorspace=matrix, interpolation=exact)
-            image = signal_to_srgb(deep, frame.color_primaries, frame.color_trc)
+        if differs_from_srgb(*self._colors):
+            deep = frame.to_ndarray(format="rgb48le", src_colorspace=matrix, interpolation=_EXACT_SCALING)
+            image = signal_to_srgb(deep, *self._colors)
         else:
-            image = Image.fromarray(frame.to_ndarray(format="rgb24", src_colorspace=matrix, interpolation=exact))
+            image = Image.fromarray(
+                frame.to_ndarray(format="rgb24", src_colorspace=matrix, interpolation=_EXACT_SCALING)
+            )
         if frame.interlaced_frame:
             # The odd and the even lines show different moments.
             image = Image.fromarray(np.asarray(image)[::2])
@@ -99,9 +105,7 @@ class Video:
     def _opened(self) -> Iterator[tuple[av.container.InputContainer, av.VideoStream]]:
         try:
             # A playlist could name addresses, and a relative name with a colon would be taken for one.
-            container = av.open(
-                str(self.path.absolute()), options={"protocol_whitelist": "file"}, metadata_errors="ignore"
-            )
+            container = av.open(str(self.path.absolute()), options={"protocol_whitelist": "file"}, **_LENIENT_TAGS)
         except PermissionError:
             raise FsnerfError(f"cannot read {self.path}: permission denied. Make the file readable.") from None
         except av.FFmpegError:

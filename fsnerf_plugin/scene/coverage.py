@@ -1,17 +1,15 @@
 """How many training photos saw the surface at each pixel."""
 
-import threading
 from collections.abc import Callable, Sequence
 
-import numpy as np
 import torch
 from jaxtyping import Float
-from nerfstudio.utils.colormaps import apply_colormap
 from torch import Tensor, nn
 
+from fsnerf_plugin.fitting import evenly_spread
 from fsnerf_plugin.geometry.records import View
 from fsnerf_plugin.ops.contracts import Pinhole
-from fsnerf_plugin.scene.cameras import resized
+from fsnerf_plugin.scene.cameras import pixel_rays, resized
 
 FULL_COVERAGE = 10
 MAX_PHOTOS = 32
@@ -41,7 +39,7 @@ class Coverage(nn.Module):
     def start_from(self, views: Sequence[View]) -> None:
         """An even sample of a large capture stands for all of it."""
         self.num_photos.fill_(len(views))
-        views = [views[i] for i in np.linspace(0, len(views) - 1, min(len(views), MAX_PHOTOS)).round().astype(int)]
+        views = [views[i] for i in evenly_spread(len(views), MAX_PHOTOS)]
         cameras = [Pinhole(torch.tensor(v.viewmat).float(), torch.tensor(v.intrinsics).float(), *v.size) for v in views]
         self.viewmats = torch.stack([camera.viewmat for camera in cameras])
         self.intrinsics = torch.stack([resized(camera, MAP_SIDE, MAP_SIDE).intrinsics for camera in cameras])
@@ -59,12 +57,8 @@ class Coverage(nn.Module):
 
     def forward(
         self, points: Float[Tensor, "rows columns 3"], accumulation: Float[Tensor, "h w 1"]
-    ) -> Float[Tensor, "h w channels"]:
-        """0 where no photo saw the surface; 1 where all did, or ten. `points` lie on any grid over the image.
-
-        The viewer gets colours instead. It would stretch numbers over its whole scale, and so paint a view that is
-        well seen throughout as never seen.
-        """
+    ) -> Float[Tensor, "h w 1"]:
+        """Give 0 where no photo saw the surface, and 1 where all did, or ten. `points` lie on a grid over the image."""
         projections = self.intrinsics @ self.viewmats[:, :3]
         x, y, z = (projections[..., :3] @ points.reshape(-1, 3).T + projections[..., 3:]).unbind(dim=1)
         places = torch.stack([x, y], dim=-1) * (2 / MAP_SIDE / z.clamp(min=1e-9))[..., None] - 1
@@ -73,9 +67,14 @@ class Coverage(nn.Module):
         shares = counts * (self.num_photos / max(len(self.depths), 1) / self.num_photos.clamp(max=FULL_COVERAGE))
         shares = shares.clamp(max=1).view(1, 1, *points.shape[:2])
         full_size = nn.functional.interpolate(shares, accumulation.shape[:2], mode="bilinear")
-        coverage = full_size[0, 0, :, :, None] * (accumulation > 0.5)
-        is_for_viewer = type(threading.current_thread()).__name__ == "RenderStateMachine"
-        return apply_colormap(coverage) if is_for_viewer else coverage
+        return full_size[0, 0, :, :, None] * (accumulation > 0.5)
+
+    def in_view(
+        self, camera: Pinhole, z: Float[Tensor, "h w 1"], accumulation: Float[Tensor, "h w 1"]
+    ) -> Float[Tensor, "h w 1"]:
+        coarse = on_grid(z)
+        origin, rays = pixel_rays(resized(camera, coarse.shape[1], coarse.shape[0]))
+        return self(origin + rays * coarse, accumulation)
 
 
 def on_grid(image: Float[Tensor, "h w channels"]) -> Float[Tensor, "rows columns channels"]:

@@ -15,11 +15,11 @@ from nerfstudio.models.base_model import Model, ModelConfig
 from nerfstudio.utils import colormaps
 from torch import Tensor
 
-from fsnerf_plugin import ops
-from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.errors import FsnerfError, require_range
 from fsnerf_plugin.geometry.records import Geometry
 from fsnerf_plugin.ops.contracts import Pinhole
 from fsnerf_plugin.scene.coverage import Coverage
+from fsnerf_plugin.scene.drawable import background_of
 from fsnerf_plugin.scene.empty_cells import EmptyCells
 from fsnerf_plugin.scene.exposure import Exposure
 from fsnerf_plugin.scene.lpips import lpips
@@ -30,14 +30,6 @@ Outputs = dict[str, Any]
 Batch = dict[str, Any]
 
 _COVERAGE_REFRESHES = 5
-_LEAST_OPACITY_FOR_DEPTH = 1e-3
-
-
-@ops.fusable
-def depth_or_far(
-    summed: Float[Tensor, "*batch 1"], accumulation: Float[Tensor, "*batch 1"], least: float, far: float
-) -> Float[Tensor, "*batch 1"]:
-    return torch.where(accumulation > least, summed / accumulation.clamp(min=least), far)
 
 
 @dataclass
@@ -54,10 +46,7 @@ class SceneModelConfig(ModelConfig):
 
     def require(self, name: str, low: float, high: float = float("inf")) -> None:
         """Refuse a flag that is out of range."""
-        value = getattr(self, name)
-        if value is not None and not low <= value <= high:
-            allowed = f"{low:g} or more" if high == float("inf") else f"{low:g} to {high:g}"
-            raise FsnerfError(f"--pipeline.model.{name.replace('_', '-')} is {value}. Give {allowed}.")
+        require_range(f"pipeline.model.{name}", getattr(self, name), low, high)
 
 
 class SceneModel(Model):
@@ -66,6 +55,11 @@ class SceneModel(Model):
     config: SceneModelConfig
     method_name: ClassVar[str]
     cuda_extension: ClassVar[Literal["nerfacc", "gsplat"]]
+    has_splats: ClassVar[bool]
+    """Whether it is made of Gaussians. Otherwise it draws single rays, and its depth is the distance along each."""
+    output_names: ClassVar[tuple[str, ...]] = ("rgb", "depth", "accumulation", "coverage")
+    size_flags: ClassVar[str]
+    """The flags that lower the memory it needs."""
     empty_step_advice: ClassVar[str]
 
     default_background: Float[Tensor, "3"]
@@ -165,9 +159,7 @@ class SceneModel(Model):
         override = renderers.BACKGROUND_COLOR_OVERRIDE
         if override is not None:
             return override.to(self.default_background)
-        if self.config.background_color == "auto":
-            return self.default_background
-        return torch.full_like(self.default_background, float(self.config.background_color == "white"))
+        return background_of(self.config.background_color, self.default_background)
 
     def target(self, outputs: Outputs, batch: Batch) -> Float[Tensor, "*batch 3"]:
         """What a training render should be: the photo in the scene's look, on the render's background."""
@@ -176,11 +168,6 @@ class SceneModel(Model):
             evened = self.exposure.evened(photo[..., :3], batch["views"], outputs["rgb"])
             photo = evened if photo.shape[-1] == 3 else torch.cat([evened, photo[..., 3:]], dim=-1)
         return on_background(photo, outputs["background"])
-
-    def mean_depth(
-        self, summed: Float[Tensor, "*batch 1"], accumulation: Float[Tensor, "*batch 1"]
-    ) -> Float[Tensor, "*batch 1"]:
-        return depth_or_far(summed, accumulation, _LEAST_OPACITY_FOR_DEPTH, float(self.far_distance))
 
     def get_training_callbacks(self, training_callback_attributes: Any) -> list:
         return []

@@ -21,15 +21,17 @@ from fsnerf_plugin.console import warn
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.geometry.records import Geometry, Points
 from fsnerf_plugin.ops.contracts import BLUR, Pinhole, Raster, Splats
-from fsnerf_plugin.scene.cameras import is_pinhole, pixel_rays, resized, to_pinhole
-from fsnerf_plugin.scene.coverage import on_grid
+from fsnerf_plugin.scene.cameras import is_pinhole, resized, to_pinhole
 from fsnerf_plugin.scene.devices import merge
+from fsnerf_plugin.scene.drawable import mean_depth
 from fsnerf_plugin.scene.growth import growth_at, stride_of
 from fsnerf_plugin.scene.metrics import psnr
 from fsnerf_plugin.scene.model import Batch, Outputs, SceneModel, SceneModelConfig
 from fsnerf_plugin.scene.schedule import Progress
 from fsnerf_plugin.scene.strengths import Strengths, few_view_strength
-from fsnerf_plugin.splat.densification import Densifier
+from fsnerf_plugin.splat.cloud import SplatCloud
+from fsnerf_plugin.splat.densification import Densification, Statistics
+from fsnerf_plugin.splat.floaters import clear_floaters
 from fsnerf_plugin.splat.gaussians import (
     SH_C0,
     TRANSPARENT,
@@ -42,11 +44,7 @@ from fsnerf_plugin.splat.gaussians import (
 )
 from fsnerf_plugin.splat.panorama import draw_panorama
 from fsnerf_plugin.splat.regularisers import drop_out, fade, roughness, size_on_screen
-from fsnerf_plugin.splat.veils import clear_veils
 
-REFINEMENTS = 30
-MIN_STEPS_BETWEEN_REFINEMENTS = 20
-GROWTH_ENDS = 0.8
 PIXELS_AS_COSTLY_AS_A_GAUSSIAN = 0.7
 DEPTH_OVERSAMPLING = 5
 # A hull has no stereo to say where its surface is.
@@ -99,21 +97,22 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
 
     config: FsnerfSplatModelConfig
     method_name = "fsnerf-splat"
-    cuda_extension = "gsplat"
+    cuda_extension = SplatCloud.extension
+    has_splats = True
+    size_flags = "--pipeline.model.max-gaussians"
     empty_step_advice = (
         "no Gaussian is in view of the training cameras. The poses may be wrong; if Gaussians faded or flew off, "
         "lower --pipeline.model.opacity-decay or --optimizers.means.optimizer.lr"
     )
+    strategy = Densification()
     borders: FrozenGaussians
     """Guesses outside the photos. Training leaves them out, or it would smear them inwards."""
     growth: Float[Tensor, ""]
     """Of the pictures that the steps draw. It is stored, so that it does not fall when a run is extended."""
 
     def populate_modules(self) -> None:
-        if self.config.sh_degree is None:
-            self.config.sh_degree = self.kwargs.get("default_sh_degree", 1)
         self.config.require("sh_degree", 0, 3)
-        self.sh_degree: int = self.config.sh_degree
+        self.sh_degree = 1 if self.config.sh_degree is None else self.config.sh_degree
         self.config.require("max_gaussians", 1)
         self.config.require("pixels_per_step", 1)
         self.config.require("ssim_weight", 0, 1)
@@ -123,7 +122,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         self.config.require("size_weight", 0)
         super().populate_modules()
         self.gauss_params = gaussians_at(Points(), self.sh_degree)
-        self.densifier = Densifier()
+        self.densifier = Statistics()
         self.borders = FrozenGaussians(gaussians_at(Points(), self.sh_degree))
         self.strengths = Strengths("dropout", "opacity_decay", "smoothness", "size", "scales_swing")
         self.register_buffer("growth", torch.zeros((), dtype=torch.float64))
@@ -142,7 +141,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         self.gauss_params = gaussians_at(surface, self.sh_degree)
         self.densifier.reset(self.gauss_params["means"])
         if self.empty_cells:
-            clear_veils(dict(self.borders.named_buffers()), self.empty_cells)
+            clear_floaters(dict(self.borders.named_buffers()), self.empty_cells)
         self.strengths.choose(
             dropout=few_views**0.5,
             opacity_decay=few_views**0.75,
@@ -156,7 +155,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         splats = activated(gaussians_at(one, self.sh_degree).to(self.device))
         camera = Pinhole(torch.eye(4, device=self.device), torch.eye(3, device=self.device), 16, 16)
         rgb, depth, accumulation, *_ = self._rasterize(splats, camera, self.default_background)
-        self.mean_depth(depth.detach(), accumulation.detach())
+        mean_depth(depth.detach(), accumulation.detach(), float(self.far_distance))
         if rgb.requires_grad:
             ops.backend_for(rgb).l1_and_ssim(rgb, torch.zeros_like(rgb)).sum().backward()
 
@@ -218,7 +217,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
     def step_cost(self, progress: Progress, photo_size: tuple[int, int]) -> float:
         growth, now = max(float(self.growth), growth_at(progress)), max(self.num_points, 1)
         most = (self.config.max_gaussians or now) if self.config.densify else now
-        gaussians = now * (most / now) ** min(progress.fraction / GROWTH_ENDS, 1)
+        gaussians = now * (most / now) ** min(progress.fraction / self.strategy.grow_until, 1)
         pixels = math.prod(photo_size) / stride_of(photo_size, self.config.pixels_per_step, growth) ** 2
         return pixels + PIXELS_AS_COSTLY_AS_A_GAUSSIAN * gaussians
 
@@ -228,7 +227,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
 
     def _rasterize(self, splats: Splats, camera: Pinhole, background: Float[Tensor, "3"]) -> Raster:
         antialiased = self.config.rasterize_mode == "antialiased"
-        growing = self.config.densify and self.progress.fraction < GROWTH_ENDS
+        growing = self.config.densify and self.progress.fraction < self.strategy.grow_until
         return ops.backend_for(splats.means).rasterize(splats, camera, background, antialiased, absgrad=growing)
 
     def get_outputs(self, camera: Cameras) -> Outputs:
@@ -251,7 +250,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
             raster.means2d.retain_grad()
         return {
             "rgb": raster.rgb,
-            "depth": self.mean_depth(raster.depth, raster.accumulation),
+            "depth": mean_depth(raster.depth, raster.accumulation, float(self.far_distance)),
             "accumulation": raster.accumulation,
             "background": background,
             "raster": raster,
@@ -298,28 +297,21 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
             visible = outputs["raster"].radii > 0
             merge(visible.view(torch.uint8), "MAX")
             fade(self.gauss_params["opacities"], visible, decay)
-            self.densifier.record(outputs["raster"], outputs["stride"])
-        refining = self.progress.ends_one_of(REFINEMENTS, MIN_STEPS_BETWEEN_REFINEMENTS)
+            self.strategy.after_backward(self.densifier, outputs["raster"], outputs["stride"])
+        refining = self.strategy.is_due(self.progress)
         if self.empty_cells and (refining or self.progress.is_last):
-            clear_veils(dict(self.gauss_params.items()), self.empty_cells)
+            clear_floaters(dict(self.gauss_params.items()), self.empty_cells)
         if self.config.densify and refining:
-            self.gauss_params = self.densifier.refine(self.gauss_params, optimizers, self._budget() - len(self.borders))
+            budget = self.strategy.budget(self.progress, self.num_points, self.config.max_gaussians) - len(self.borders)
+            self.gauss_params = self.strategy.refine(self.densifier, self.gauss_params, optimizers, budget)
         super().end_step(outputs, optimizers, applied)
-
-    def _budget(self) -> int:
-        """The count may rise by an equal factor at each refinement, to reach the limit at the last that adds any."""
-        steps_left = GROWTH_ENDS * self.progress.total - self.progress.step
-        refinements_left = math.ceil(steps_left / self.progress.stretch(REFINEMENTS, MIN_STEPS_BETWEEN_REFINEMENTS))
-        if refinements_left < 1 or self.num_points == 0 or self.config.max_gaussians is None:
-            return 0
-        return round(self.num_points * (self.config.max_gaussians / self.num_points) ** (1 / refinements_left))
 
     @torch.no_grad()
     def render_z(self, camera: Pinhole) -> Float[Tensor, "h w"]:
         # No Gaussian is drawn smaller than a pixel, so in a small picture those in front would hide the rest.
         larger = resized(camera, DEPTH_OVERSAMPLING * camera.width, DEPTH_OVERSAMPLING * camera.height)
         raster = self._rasterize(activated(self.all_gaussians()), larger, self.default_background)
-        depth = self.mean_depth(raster.depth, raster.accumulation)[None, ..., 0]
+        depth = mean_depth(raster.depth, raster.accumulation, float(self.far_distance))[None, ..., 0]
         return nn.functional.max_pool2d(depth, DEPTH_OVERSAMPLING)[0]
 
     @torch.no_grad()
@@ -330,10 +322,8 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
 
         def draw(pinhole: Pinhole) -> dict[str, Tensor]:
             raster = self._rasterize(splats, pinhole, background)
-            depth = self.mean_depth(raster.depth, raster.accumulation)
-            coarse = on_grid(depth)
-            origin, rays = pixel_rays(resized(pinhole, coarse.shape[1], coarse.shape[0]))
-            coverage = self.coverage(origin + rays * coarse, raster.accumulation)
+            depth = mean_depth(raster.depth, raster.accumulation, float(self.far_distance))
+            coverage = self.coverage.in_view(pinhole, depth, raster.accumulation)
             rgb = raster.rgb.clamp(0, 1)
             return {"rgb": rgb, "depth": depth, "accumulation": raster.accumulation, "coverage": coverage}
 

@@ -1,1 +1,1 @@
-"""Our side of nerfstudio's engine."""
+"""The training loop: trainer, pipeline, datamanagers, budgets and ranks."""

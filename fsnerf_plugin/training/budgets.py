@@ -1,7 +1,8 @@
-"""What a run may spend, by quality and device. These fill in the flags that are left at None, once, at the start."""
+"""What a run may spend, by method, quality and device. It fills in the flags left at None, once, at the start."""
 
 import math
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -20,34 +21,47 @@ MORE_SAMPLES_IN_HULL = 2
 PHOTOS_PER_HARMONIC = 6
 
 
-class Budget(NamedTuple):
-    splat_pixels: int
-    nerf_pixels: int
+@dataclass(frozen=True)
+class Budget:
+    photo_pixels: int
     """The most in one photo."""
     total_pixels: int
     """The most in all training photos, which stay in the device's memory."""
-    splat_steps: ByPhotos
+    step_counts: ByPhotos
+
+    def steps(self, photos: int) -> int:
+        return int(np.interp(photos, PHOTO_COUNTS, self.step_counts))
+
+    def shape_flags(self, photos: int) -> dict[str, int]:
+        """Choose the flags that the model needs before it is built."""
+        return {}
+
+    def start_flags(self, geometry: Geometry) -> dict[str, int]:
+        """Choose the flags that depend on what stereo found."""
+        return {}
+
+
+@dataclass(frozen=True)
+class NerfBudget(Budget):
+    samples: int
+    """The samples in one step."""
+
+    def start_flags(self, geometry: Geometry) -> dict[str, int]:
+        return {"samples_per_batch": self.samples * (1 if geometry.hull is None else MORE_SAMPLES_IN_HULL)}
+
+
+@dataclass(frozen=True)
+class SplatBudget(Budget):
     step_pixels: ByPhotos
-    """In each of the splats' first steps. The more photos there are, the more it pays to see each often."""
+    """The pixels in each of the first steps. The more photos there are, the more it pays to see each often."""
     gaussians: ByPhotos
     sh_degree: int
-    """The highest. It costs time and memory."""
-    nerf_steps: ByPhotos
-    samples: int
-    """In one step of the NeRF."""
+    """The highest degree. It costs time and memory."""
 
-    def photo_pixels(self, method: str) -> int:
-        return self.nerf_pixels if method == "fsnerf" else self.splat_pixels
+    def shape_flags(self, photos: int) -> dict[str, int]:
+        return {"sh_degree": int(np.clip(math.sqrt(photos / PHOTOS_PER_HARMONIC) - 1, 1, self.sh_degree))}
 
-    def steps(self, method: str, photos: int) -> int:
-        return int(np.interp(photos, PHOTO_COUNTS, self.nerf_steps if method == "fsnerf" else self.splat_steps))
-
-    def harmonics(self, photos: int) -> int:
-        return int(np.clip(math.sqrt(photos / PHOTOS_PER_HARMONIC) - 1, 1, self.sh_degree))
-
-    def model_flags(self, method: str, geometry: Geometry) -> dict[str, int]:
-        if method == "fsnerf":
-            return {"samples_per_batch": self.samples * (1 if geometry.hull is None else MORE_SAMPLES_IN_HULL)}
+    def start_flags(self, geometry: Geometry) -> dict[str, int]:
         pixels = sum(math.prod(view.size) for view in geometry.views)
         # Most of a cut-out's pixels are empty, and cost nothing to draw.
         photos = len(geometry.views) if geometry.hull is None else 0
@@ -58,67 +72,72 @@ class Budget(NamedTuple):
         }
 
 
-_CPU = Budget(
-    splat_pixels=2_100_000,
-    nerf_pixels=200_000,
+_SPLATS = SplatBudget(
+    photo_pixels=2_100_000,
     total_pixels=300_000_000,
-    splat_steps=(1700, 2000, 2600, 5000),
+    step_counts=(1700, 2000, 2600, 5000),
     step_pixels=(200_000, 200_000, 70_000, 70_000),
     gaussians=(150_000, 150_000, 330_000, 330_000),
     sh_degree=1,
-    nerf_steps=(1700, 2200, 3000, 3000),
-    samples=2**16,
 )
-# Estimates. A step should take a GPU a few milliseconds, about what the host needs to launch it. With many photos,
-# "best" has the steps of splatfacto and instant-ngp and "standard" half; a few photos are soon fitted on any device.
-_CUDA = Budget(
-    splat_pixels=2_100_000,
-    nerf_pixels=2_100_000,
+# A GPU's budgets are estimates. A step should take it a few milliseconds, about what the host needs to launch it. With
+# many photos, "best" has the steps of splatfacto and instant-ngp, and "standard" half. Few are soon fitted anywhere.
+_GPU_SPLATS = SplatBudget(
+    photo_pixels=2_100_000,
     total_pixels=700_000_000,
-    splat_steps=(2500, 4000, 7000, 15_000),
+    step_counts=(2500, 4000, 7000, 15_000),
     step_pixels=(550_000,) * 4,
     gaussians=(600_000, 1_000_000, 1_500_000, 2_000_000),
     sh_degree=3,
-    nerf_steps=(4000, 6000, 10_000, 15_000),
-    samples=2**18,
 )
 
-BUDGETS: dict[Quality, dict[str, Budget]] = {
-    "draft": {
-        "cpu": _CPU._replace(
-            splat_steps=(720, 700, 700, 1000),
-            step_pixels=(50_000,) * 4,
-            gaussians=(100_000, 80_000, 80_000, 80_000),
-            nerf_steps=(1000, 1100, 1200, 1200),
-            samples=2**15,
-        ),
-        "cuda": _CUDA._replace(
-            nerf_pixels=600_000,
-            splat_steps=(1000, 1500, 2000, 3000),
-            step_pixels=(250_000,) * 4,
-            gaussians=(200_000, 300_000, 400_000, 500_000),
-            sh_degree=1,
-            nerf_steps=(1500, 2000, 2500, 3000),
-            samples=2**17,
-        ),
+BUDGETS: dict[str, dict[str, dict[Quality, Budget]]] = {
+    "fsnerf": {
+        "cpu": {
+            "draft": NerfBudget(200_000, 300_000_000, (1000, 1100, 1200, 1200), samples=2**15),
+            "standard": NerfBudget(200_000, 300_000_000, (1700, 2200, 3000, 3000), samples=2**16),
+            "best": NerfBudget(600_000, 300_000_000, (5000, 8000, 14_000, 14_000), samples=2**16),
+        },
+        "cuda": {
+            "draft": NerfBudget(600_000, 700_000_000, (1500, 2000, 2500, 3000), samples=2**17),
+            "standard": NerfBudget(2_100_000, 700_000_000, (4000, 6000, 10_000, 15_000), samples=2**18),
+            "best": NerfBudget(2_100_000, 1_200_000_000, (12_000, 16_000, 24_000, 30_000), samples=2**18),
+        },
     },
-    "standard": {"cpu": _CPU, "cuda": _CUDA},
-    "best": {
-        "cpu": _CPU._replace(
-            nerf_pixels=600_000,
-            splat_steps=(3000, 4500, 7000, 28_000),
-            step_pixels=(600_000, 400_000, 200_000, 200_000),
-            gaussians=(400_000, 500_000, 600_000, 600_000),
-            sh_degree=3,
-            nerf_steps=(5000, 8000, 14_000, 14_000),
-        ),
-        "cuda": _CUDA._replace(
-            splat_pixels=4_200_000,
-            total_pixels=1_200_000_000,
-            splat_steps=(5000, 10_000, 20_000, 30_000),
-            step_pixels=(1_100_000,) * 4,
-            gaussians=(1_000_000, 2_000_000, 3_000_000, 4_000_000),
-            nerf_steps=(12_000, 16_000, 24_000, 30_000),
-        ),
+    "fsnerf-splat": {
+        "cpu": {
+            "draft": replace(
+                _SPLATS,
+                step_counts=(720, 700, 700, 1000),
+                step_pixels=(50_000,) * 4,
+                gaussians=(100_000, 80_000, 80_000, 80_000),
+            ),
+            "standard": _SPLATS,
+            "best": replace(
+                _SPLATS,
+                step_counts=(3000, 4500, 7000, 28_000),
+                step_pixels=(600_000, 400_000, 200_000, 200_000),
+                gaussians=(400_000, 500_000, 600_000, 600_000),
+                sh_degree=3,
+            ),
+        },
+        "cuda": {
+            "draft": replace(
+                _GPU_SPLATS,
+                step_counts=(1000, 1500, 2000, 3000),
+                step_pixels=(250_000,) * 4,
+                gaussians=(200_000, 300_000, 400_000, 500_000),
+                sh_degree=1,
+            ),
+            "standard": _GPU_SPLATS,
+            "best": replace(
+                _GPU_SPLATS,
+                photo_pixels=4_200_000,
+                total_pixels=1_200_000_000,
+                step_counts=(5000, 10_000, 20_000, 30_000),
+                step_pixels=(1_100_000,) * 4,
+                gaussians=(1_000_000, 2_000_000, 3_000_000, 4_000_000),
+            ),
+        },
     },
 }

@@ -21,10 +21,10 @@ from tyro.conf import Suppress
 from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
 from fsnerf_plugin.capture.dataset import Photo, PhotoDataset
 from fsnerf_plugin.capture.outputs import to_cameras
+from fsnerf_plugin.ns import stock_parsers
+from fsnerf_plugin.ns.spiral import UprightSpiralLoader
 from fsnerf_plugin.scene.growth import stride_of
-from fsnerf_plugin.training import stock_parsers
 from fsnerf_plugin.training.pixels import PixelTable
-from fsnerf_plugin.training.spiral import UprightSpiralLoader
 
 
 @dataclass
@@ -33,8 +33,10 @@ class FsnerfDataManagerConfig(VanillaDataManagerConfig):
 
     _target: type = field(default_factory=lambda: RayDataManager)
 
-    reads_as_format: Suppress[int] = 2
-    """Whose rules a stock dataparser's photos are read by. fsnerf-data has them in its `choices`."""
+    chooses_reading: Suppress[bool] = True
+    """Whether a stock dataparser's photos get a `Reading` that suits them, or are read plainly."""
+    requires_readable_split: Suppress[bool] = True
+    """Whether a stock dataparser's fault in the held-out split ends the command."""
     masks_on_gpu: Suppress[bool] = False
     images_on_gpu: Suppress[bool] = False
     train_num_rays_per_batch: Suppress[int] = 1024
@@ -73,17 +75,22 @@ class PhotoDataManager(VanillaDataManager[PhotoDataset]):
         super().__init__(own, *args, **kwargs)
 
     def create_train_dataset(self) -> PhotoDataset:
-        self._reading = stock_parsers.reading_for(self.train_dataparser_outputs, self.config.reads_as_format)
+        self._reading = stock_parsers.reading_for(self.train_dataparser_outputs, self.config.chooses_reading)
         return PhotoDataset(self.train_dataparser_outputs, self.config.camera_res_scale_factor, self._reading)
 
     def create_eval_dataset(self) -> PhotoDataset:
         """The training photos, if none are held out."""
-        outputs = stock_parsers.held_out(self.dataparser, self.test_split, self.config.reads_as_format)
+        outputs = stock_parsers.held_out(self.dataparser, self.test_split, self.config.requires_readable_split)
         outputs = outputs or self.train_dataparser_outputs
         return PhotoDataset(outputs, self.config.camera_res_scale_factor, self._reading)
 
     def scores_training_photos(self) -> bool:
         return not set(self.eval_dataset.image_filenames).isdisjoint(self.train_dataset.image_filenames)
+
+    def scored_photos(self) -> tuple[PhotoDataset, bool]:
+        """Return the held-out photos and True, or the training photos and False."""
+        held_out = not self.scores_training_photos()
+        return self.eval_dataset if held_out else self.train_dataset, held_out
 
     def setup_train(self) -> None:
         # It samples nothing: it is where nerfstudio's exporters set the size of a batch.

@@ -8,10 +8,6 @@ from contextlib import contextmanager
 from fsnerf_plugin.errors import FsnerfError, is_out_of_memory
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
-_SMALLER_MODEL = {
-    "fsnerf": "--pipeline.model.samples-per-batch or --pipeline.model.log2-table-size",
-    "fsnerf-splat": "--pipeline.model.max-gaussians",
-}
 
 
 def reuse_freed_memory() -> None:
@@ -29,7 +25,7 @@ def release_freed_memory() -> None:
 
 
 @contextmanager
-def explaining_lack_of_memory(doing: str, method: str, what_is_kept: Callable[[], str] = str) -> Iterator[None]:
+def explaining_lack_of_memory(doing: str, size_flags: str, what_is_kept: Callable[[], str] = str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
@@ -38,5 +34,5 @@ def explaining_lack_of_memory(doing: str, method: str, what_is_kept: Callable[[]
         memory = "GPU memory" if "CUDA" in str(error) else "memory"
         raise FsnerfError(
             f"{memory} ran out while {doing}. Close other programs, or train with --quality draft, a lower "
-            f"{_SMALLER_MODEL[method]}, or a larger --downscale-factor after fsnerf-data.{what_is_kept()}"
+            f"{size_flags}, or a larger --downscale-factor after fsnerf-data.{what_is_kept()}"
         ) from error

@@ -4,24 +4,27 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import torch
+from jaxtyping import Float
 from nerfstudio.pipelines.base_pipeline import Pipeline, VanillaPipeline, VanillaPipelineConfig
 from tyro.conf import Suppress
 
-from fsnerf_plugin.console import say, warn, while_slow
+from fsnerf_plugin.console import say, while_slow
+from fsnerf_plugin.fitting import evenly_spread
 from fsnerf_plugin.geometry.records import Points
+from fsnerf_plugin.ns.stock_commands import check_running_command
+from fsnerf_plugin.ns.viewer import ViewerHooks
+from fsnerf_plugin.runs import checkpoints
+from fsnerf_plugin.runs.device import device_for_opening
+from fsnerf_plugin.runs.migrations import RECORD, migrate_state
+from fsnerf_plugin.runs.record import require_own_photos, run_record
+from fsnerf_plugin.scene.drawable import part_of
 from fsnerf_plugin.scene.model import Outputs, SceneModel
 from fsnerf_plugin.scene.schedule import Progress
-from fsnerf_plugin.training import checkpoints
 from fsnerf_plugin.training.budgets import BUDGETS, Quality
 from fsnerf_plugin.training.datamanagers import PhotoDataManager
-from fsnerf_plugin.training.device import device_for_opening
-from fsnerf_plugin.training.first_view import FirstView
 from fsnerf_plugin.training.memory import explaining_lack_of_memory
-from fsnerf_plugin.training.migrations import RECORD, migrate_state
-from fsnerf_plugin.training.record import OTHER_SIZE, other_views, run_record
-from fsnerf_plugin.training.stock_commands import check_running_command
-from fsnerf_plugin.training.viewer_port import ViewerPort
 
 
 @dataclass
@@ -61,23 +64,24 @@ class FsnerfPipeline(VanillaPipeline):
         # A trainer has built the extension by now.
         if device.type != "cpu" and device_for_opening(config.model._target.cuda_extension) == "cpu":
             device = torch.device("cpu")
-        self.budget = BUDGETS[config.quality][device.type]
+        self.budget = BUDGETS[config.model._target.method_name][device.type][config.quality]
         self.datamanager = config.datamanager.setup(
             device=device,
             test_mode=test_mode,
             world_size=world_size,
             local_rank=local_rank,
-            max_pixels=self.budget.photo_pixels(config.model._target.method_name),
+            max_pixels=self.budget.photo_pixels,
             max_total_pixels=self.budget.total_pixels,
         )
         dataset = self.datamanager.train_dataset
-        self.first_view = FirstView(dataset.cameras.camera_to_worlds.numpy())
-        self.viewer_port = ViewerPort()
-        self._model = config.model.setup(
-            scene_box=dataset.scene_box,
-            num_train_data=len(dataset),
-            default_sh_degree=self.budget.harmonics(len(dataset)),
-        ).to(device)
+        self.viewer_hooks = ViewerHooks(dataset.cameras.camera_to_worlds.numpy())
+        self._fill_in(self.budget.shape_flags(len(dataset)))
+        self._model = config.model.setup(scene_box=dataset.scene_box, num_train_data=len(dataset)).to(device)
+
+    def _fill_in(self, flags: dict[str, int]) -> None:
+        for name, value in flags.items():
+            if getattr(self.config.model, name) is None:
+                setattr(self.config.model, name, value)
 
     def start(self) -> None:
         """Give a fresh run its geometry."""
@@ -88,9 +92,7 @@ class FsnerfPipeline(VanillaPipeline):
         check_capture(self.datamanager.train_dataset, self.datamanager.eval_dataset)
         geometry = starting_geometry(self.datamanager.train_dataset, self.config.start, self.config.auto_exposure)
         device = self.device
-        for name, value in self.budget.model_flags(self.model.method_name, geometry).items():
-            if getattr(self.config.model, name) is None:
-                setattr(self.config.model, name, value)
+        self._fill_in(self.budget.start_flags(geometry))
         with torch.random.fork_rng(devices=[]):
             # Every rank must start from the same buffers, whatever its seed.
             torch.default_generator.manual_seed(0)
@@ -100,12 +102,12 @@ class FsnerfPipeline(VanillaPipeline):
         self.model.coverage.refresh(self.model.render_z)
 
     def default_steps(self) -> int:
-        return self.budget.steps(self.model.method_name, len(self.datamanager.train_dataset))
+        return self.budget.steps(len(self.datamanager.train_dataset))
 
-    def step_costs(self, total: int) -> list[float]:
-        """Roughly how long each step of a run takes, beside the others."""
-        size = self.datamanager.train_dataset.sources[0].ideal.size
-        return [self.model.step_cost(Progress(step, total), size) for step in range(total)]
+    def step_costs(self, total: int) -> Float[np.ndarray, " total"]:
+        """Estimate how long each step of a run takes, beside the others."""
+        size, steps = self.datamanager.train_dataset.sources[0].ideal.size, evenly_spread(total, 1000)
+        return np.interp(range(total), steps, [self.model.step_cost(Progress(step, total), size) for step in steps])
 
     def record(self) -> dict[str, Any]:
         """What this run chose."""
@@ -128,7 +130,7 @@ class FsnerfPipeline(VanillaPipeline):
     ) -> dict[str, float]:
         # The spread of a single score would be NaN, which JSON does not have.
         with_spread = get_std and len(self.datamanager.eval_dataset) > 1
-        with explaining_lack_of_memory("scoring", self.model.method_name):
+        with explaining_lack_of_memory("scoring", self.model.size_flags):
             metrics = super().get_average_eval_image_metrics(step, output_path, with_spread)
         metrics["scored_on_training_views"] = int(self.datamanager.scores_training_photos())
         if step is None and metrics["scored_on_training_views"]:
@@ -140,16 +142,10 @@ class FsnerfPipeline(VanillaPipeline):
         return state | {RECORD: self.record()}
 
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
-        checkpoints.check_record(loaded_state, self.config.model._target, "the checkpoint")
+        checkpoints.check_record(loaded_state, self.model.method_name, "the checkpoint")
         loaded_state = migrate_state(loaded_state)
-        # Another size is no fault here: ns-render can ask for it.
-        if (difference := other_views(self.record(), loaded_state[RECORD])) not in (None, OTHER_SIZE):
-            warn(
-                f"this run was trained on {difference} than its capture has now, so scores and the capture's cameras "
-                "will not fit it. Restore the capture, or train a new run."
-            )
-        names = [name for name in loaded_state if name != RECORD]
-        with explaining_lack_of_memory("opening the run", self.model.method_name):
-            self.model.load_state_dict({name.removeprefix("_model."): loaded_state[name] for name in names})
+        require_own_photos(self.datamanager.train_dataset, loaded_state[RECORD])
+        with explaining_lack_of_memory("opening the run", self.model.size_flags):
+            self.model.load_state_dict(part_of(loaded_state, "_model"))
             self._warm_up()
         check_running_command(self)

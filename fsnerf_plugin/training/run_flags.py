@@ -1,28 +1,34 @@
 """The flags of a run, and where its files are. This is what config.yml holds."""
 
 import copy
-import inspect
 import os
 from dataclasses import dataclass, field
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 import yaml
 from nerfstudio.engine.trainer import TrainerConfig
 from tyro.conf import Suppress
 
+from fsnerf_plugin.disk import check_writable, written_whole
 from fsnerf_plugin.errors import FsnerfError
-from fsnerf_plugin.training import checkpoints
+from fsnerf_plugin.ns.callers import config_being_opened, flags_being_parsed
+from fsnerf_plugin.runs import checkpoints
+from fsnerf_plugin.runs.config_types import settle_types
+from fsnerf_plugin.runs.migrations import FORMAT, RECORD, migrate_config
+from fsnerf_plugin.runs.places import scene_name
+from fsnerf_plugin.runs.record import point_at_own_capture
+from fsnerf_plugin.terminal import as_text
 from fsnerf_plugin.training.budgets import Quality
-from fsnerf_plugin.training.config_types import settle_types
-from fsnerf_plugin.training.flag_checks import check_machine, check_ranges, check_viewer, check_writable
-from fsnerf_plugin.training.migrations import FORMAT, migrate_config
+from fsnerf_plugin.training.flag_checks import check_machine, check_ranges, check_watching
 
 
 @dataclass
 class RunFlags(TrainerConfig):
     """All of `FsnerfTrainerConfig` that the trainer reads."""
 
+    experiment_name: str | None = None
+    """The scene's name. By default that of the capture's folder."""
     quality: Quality = "standard"
     """How much time to spend. It sets the steps, pixels, Gaussians and samples that no other flag gives."""
     max_num_iterations: int | None = None
@@ -45,6 +51,17 @@ class RunFlags(TrainerConfig):
     load_scheduler: Suppress[bool] = True
     gradient_accumulation_steps: Suppress[dict[str, int]] = field(default_factory=dict)
     prompt: Suppress[str | None] = None
+
+    # It is no field, so that it is neither a flag nor stored.
+    given_flags = frozenset[str]()
+
+    def __post_init__(self) -> None:
+        self.given_flags = flags_being_parsed()
+        if self.load_config and (dropped := self.given_flags - {"load_config"}):
+            raise FsnerfError(
+                f"nerfstudio would ignore --{min(dropped).replace('_', '-')} beside --load-config. Leave out one of "
+                "them: --load-dir resumes a run with its own flags."
+            )
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         """YAML calls this, whichever command reads config.yml."""
@@ -72,9 +89,9 @@ class RunFlags(TrainerConfig):
         settle_types(self)
         check_ranges(self)
         check_machine(self)
-        check_viewer(self)
+        check_watching(self)
         if self.machine.machine_rank == 0:
-            check_writable(self.get_checkpoint_dir())
+            check_writable(self.get_checkpoint_dir(), "Give another --output-dir, --experiment-name or --timestamp.")
         folder, resumed = self.get_checkpoint_dir(), self.resumed_checkpoint()
         datamanager = self.pipeline.datamanager
         if resumed and not (self.data or datamanager.data) and datamanager.dataparser.data == Path():
@@ -98,18 +115,25 @@ class RunFlags(TrainerConfig):
         stored = copy.copy(self)
         stored.load_dir = stored.load_step = stored.load_config = stored.load_checkpoint = stored.folder = None
         stored.output_dir, stored.capture_from_run = self.output_dir.absolute(), way
-        text = yaml.dump(stored)
-        checkpoints.write_whole(folder / "config.yml", lambda file: file.write(text.encode()), folder)
+        stored.__dict__.pop("given_flags", None)
+        with written_whole(folder / "config.yml") as unfinished:
+            unfinished.write_text(yaml.dump(stored), encoding="utf-8")
+
+    def set_experiment_name(self) -> None:
+        """File a capture in a folder such as X/capture under X."""
+        if self.experiment_name is None and (data := self.pipeline.datamanager.data) is not None:
+            folder = Path(os.path.abspath(data.parent if data.is_file() else data))
+            self.experiment_name = as_text(Path(scene_name(folder, folder.parent)).stem).replace("\\", "_") or None
+        super().set_experiment_name()
 
     def get_base_dir(self) -> Path:
         return vars(self).get("_opened_in") or self.folder or super().get_base_dir()
 
     def get_checkpoint_dir(self) -> Path:
-        """The only method of ours that ns-eval, ns-viewer, ns-render and ns-export call before they load a run."""
-        caller = inspect.currentframe().f_back  # type: ignore[union-attr]
+        """Also open the run: this is all of ours that ns-eval, ns-viewer, ns-render and ns-export call first."""
         # nerfstudio does not tell a config which file it came from, and a moved run has no other way to know.
-        if caller is not None and caller.f_code.co_name == "eval_setup":
-            self._open(Path(caller.f_locals["config_path"]).absolute().parent)
+        if (path := config_being_opened()) is not None:
+            self._open(path.absolute().parent)
         return super().get_checkpoint_dir()
 
     def _open(self, folder: Path) -> None:
@@ -117,21 +141,10 @@ class RunFlags(TrainerConfig):
         # A config.yml that was copied on its own still leads to its run.
         if (folder / self.relative_model_dir).is_dir() or not super().get_checkpoint_dir().is_dir():
             self._opened_in = folder
-        datamanager = self.pipeline.datamanager
-        if self.capture_from_run is not None and not datamanager.data.exists():
-            # Either kind of slash, since the run may have been trained on Windows.
-            moved = Path(os.path.normpath(folder / PureWindowsPath(self.capture_from_run).as_posix()))
-            if not moved.exists():
-                raise FsnerfError(
-                    f"the run in {folder} needs its capture, which is neither at {datamanager.data} nor at {moved}. "
-                    "Put it, or a link to it, in either place."
-                )
-            self.data = datamanager.data = moved
         models = super().get_checkpoint_dir()
         step = checkpoints.latest_step(models) if self.load_step is None else self.load_step
         # nerfstudio takes any file there for a checkpoint. Otherwise it picks, later on: the run may still be saving.
         if len(list(models.glob("*"))) > len(checkpoints.saved_steps(models)):
             self.load_step = step
-        # Only for its errors, which say more than nerfstudio's.
-        path = checkpoints.checkpoint_path(models, step)
-        checkpoints.read_checkpoint(path, self.pipeline.model._target, mapped=True)
+        path, method = checkpoints.checkpoint_path(models, step), self.pipeline.model._target.method_name
+        point_at_own_capture(self, folder, checkpoints.read_checkpoint(path, method, mapped=True)["pipeline"][RECORD])

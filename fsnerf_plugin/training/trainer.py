@@ -1,36 +1,42 @@
 """nerfstudio's training loop, with steps that cannot do harm and runs that survive."""
 
 import contextlib
+import dataclasses
 import shlex
 import signal
-import threading
 from typing import Literal
 
 import torch
+from nerfstudio.engine.callbacks import TrainingCallback, TrainingCallbackLocation
 from nerfstudio.engine.optimizers import Optimizers
 from nerfstudio.engine.trainer import TRAIN_INTERATION_OUTPUT, Trainer
+from nerfstudio.utils import profiler, writer
 from nerfstudio.utils.decorators import check_main_thread
-from nerfstudio.viewer.render_state_machine import RenderStateMachine
+from nerfstudio.viewer.viewer import Viewer
+from nerfstudio.viewer_legacy.server.viewer_state import ViewerLegacyState
 
 from fsnerf_plugin.console import say, warn
-from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.errors import FsnerfError, explaining_system_faults
+from fsnerf_plugin.ns import stock_parsers
+from fsnerf_plugin.ns.callers import is_in_ns_train
+from fsnerf_plugin.ns.logs import print_any_name, set_up_writers, show_time_left
+from fsnerf_plugin.runs import checkpoints
+from fsnerf_plugin.runs.device import choose_device
+from fsnerf_plugin.runs.migrations import RECORD
+from fsnerf_plugin.runs.record import other_views
+from fsnerf_plugin.runs.scene import scene_of
 from fsnerf_plugin.scene.schedule import Progress
-from fsnerf_plugin.training import checkpoints, record, stock_parsers
-from fsnerf_plugin.training.device import choose_device
+from fsnerf_plugin.signals import StopRequest
 from fsnerf_plugin.training.health import Fault, Health, all_finite, examine
 from fsnerf_plugin.training.memory import explaining_lack_of_memory, release_freed_memory, reuse_freed_memory
-from fsnerf_plugin.training.migrations import RECORD
 from fsnerf_plugin.training.pipeline import FsnerfPipeline
 from fsnerf_plugin.training.ranks import RankLostError, Ranks
+from fsnerf_plugin.training.resuming import adopt_flags, adopt_views, training_flags
 from fsnerf_plugin.training.run_flags import RunFlags
-from fsnerf_plugin.training.signals import StopRequest
-from fsnerf_plugin.training.stock_commands import is_in_ns_train
-from fsnerf_plugin.training.time_left import show_time_left
-from fsnerf_plugin.training.verdict import verdict_callback
+from fsnerf_plugin.training.verdict import give_verdict
 
 # After this many bad steps in a row, the model is not fit to replace a checkpoint.
 _SUSPECT_STREAK = 10
-_SECONDS_FOR_LAST_FRAME = 30
 _STEPS_BETWEEN_RELEASES = 100
 
 
@@ -40,6 +46,7 @@ class FsnerfTrainer(Trainer):
 
     def __init__(self, config: RunFlags, local_rank: int = 0, world_size: int = 1) -> None:
         config.check()
+        print_any_name()
         if config.mixed_precision:
             say("--mixed-precision is turned off: the renderers need float32, and the rest is too small to gain.")
             config.mixed_precision = False
@@ -59,19 +66,23 @@ class FsnerfTrainer(Trainer):
 
     def setup(self, test_mode: Literal["test", "val", "inference"] = "val") -> None:
         reuse_freed_memory()
+        kind, parser = self.config.pipeline.model._target, self.config.pipeline.datamanager.dataparser
         if (path := self.config.resumed_checkpoint()) is not None:
-            self._resumed = checkpoints.read_checkpoint(path, self.config.pipeline.model._target)
-            record.adopt_views(self.config.pipeline.datamanager.dataparser, self._resumed["pipeline"][RECORD])
-            record.adopt_flags(self.config, self._resumed["flags"])
-            stock_parsers.leave_out_points(self.config.pipeline.datamanager.dataparser)
+            self._resumed = checkpoints.read_checkpoint(path, kind.method_name)
+            adopt_views(parser, self._resumed["pipeline"][RECORD], self.config.given_flags)
+            adopt_flags(self.config, self._resumed["flags"])
+            stock_parsers.leave_out_points(parser)
             self._start_step = self._resumed["step"] + 1
             if self._start_step >= (self.config.max_num_iterations or 0):
                 raise FsnerfError(f"{path} has done {self._start_step} steps. Give a larger --max-num-iterations.")
         self._last_step = self._start_step - 1
         self.config.pipeline.quality = self.config.quality
         try:
-            with explaining_lack_of_memory("starting the run", self.config.pipeline.model._target.method_name):
-                super().setup(test_mode)
+            with (
+                explaining_system_faults(self.base_dir),
+                explaining_lack_of_memory("starting the run", kind.size_flags),
+            ):
+                self._build(test_mode)
         except KeyboardInterrupt:
             if not is_in_ns_train():
                 raise
@@ -79,12 +90,32 @@ class FsnerfTrainer(Trainer):
             say("interrupted before the first step")
             raise SystemExit(128 + signal.SIGINT) from None
 
+    def _build(self, test_mode: str) -> None:
+        """Do as nerfstudio's `setup` does, but with a log that cannot end the run."""
+        config, ranks = self.config, {"world_size": self.world_size, "local_rank": self.local_rank}
+        self.pipeline = config.pipeline.setup(device=self.device, test_mode=test_mode, **ranks)
+        self.optimizers = self.setup_optimizers()
+        self.callbacks: list[TrainingCallback] = []
+        self._load_checkpoint()
+        banner, watched = None, (config.viewer, self.base_dir / config.viewer.relative_log_filename)
+        if self.local_rank == 0 and config.is_viewer_legacy_enabled():
+            self.viewer_state = ViewerLegacyState(*watched, config.data, self.pipeline, self, self.train_lock)
+            banner = [f"Legacy viewer at: {self.viewer_state.viewer_url}"]
+        elif self.local_rank == 0 and config.is_viewer_enabled():
+            shared = config.viewer.make_share_url
+            self.viewer_state = Viewer(*watched, config.data, self.pipeline, self, self.train_lock, shared)
+            banner = self.viewer_state.viewer_info
+        logs = self.base_dir / config.logging.relative_log_dir
+        set_up_writers(config, logs, banner)
+        writer.put_config(name="config", config_dict=dataclasses.asdict(config), step=0)
+        profiler.setup_profiler(config.logging, logs)
+
     def setup_optimizers(self) -> Optimizers:
         """The model gets its parameters here, before the optimisers and the viewer take hold of them."""
         pipeline, config = self.pipeline, self.config
         if self._resumed is None:
             pipeline.start()
-        elif difference := record.other_views(pipeline.record(), self._resumed["pipeline"][RECORD]):
+        elif difference := other_views(pipeline.datamanager.train_dataset, self._resumed["pipeline"][RECORD]):
             raise FsnerfError(
                 f"{config.resumed_checkpoint()} was trained on {difference}. Resume with the same --data and "
                 "dataparser flags as that run had, or leave out --load-dir and --load-checkpoint to start a new one."
@@ -95,7 +126,7 @@ class FsnerfTrainer(Trainer):
         pipeline.model.begin_step(Progress(max(self._last_step, 0), self.total_steps))
         self.ranks.start_alike(pipeline.model)
         self.step_costs = pipeline.step_costs(self.total_steps)
-        record.adopt_views(config.pipeline.datamanager.dataparser, pipeline.record())
+        adopt_views(config.pipeline.datamanager.dataparser, pipeline.record())
         check_main_thread(type(config).store)(config)
         where = f"the CPU (threads: {torch.get_num_threads()})" if self.device == "cpu" else self.device
         say(f"training on {where}, from step {self._start_step:,} to {self.total_steps:,}")
@@ -177,12 +208,12 @@ class FsnerfTrainer(Trainer):
             return
         checkpoint = {
             "step": self._last_step,
-            "flags": record.training_flags(self.config),
+            "flags": training_flags(self.config),
             "pipeline": self.pipeline.state_dict(),
             "optimizers": {name: optimizer.state_dict() for name, optimizer in self.optimizers.optimizers.items()},
         }
         path = checkpoints.checkpoint_path(self.checkpoint_dir, self._last_step)
-        checkpoints.write_whole(path, lambda file: torch.save(checkpoint, file), self.base_dir)
+        checkpoints.write_checkpoint(path, checkpoint, self.base_dir)
         self._saved_step = self._last_step
         if self.config.save_only_latest_checkpoint:
             for older in set(checkpoints.saved_steps(self.checkpoint_dir)) - {self._last_step}:
@@ -191,7 +222,8 @@ class FsnerfTrainer(Trainer):
     def train(self) -> None:
         self._stop.listen()
         try:
-            with explaining_lack_of_memory("training", self.pipeline.model.method_name, self._what_is_kept):
+            short_of_memory = explaining_lack_of_memory("training", self.pipeline.model.size_flags, self._what_is_kept)
+            with explaining_system_faults(self.base_dir), short_of_memory:
                 super().train()
             self.ranks.part()
         except RankLostError:
@@ -204,20 +236,14 @@ class FsnerfTrainer(Trainer):
             raise
         finally:
             self._stop.release()
-            self._stop_drawing()
+            self.pipeline.viewer_hooks.stop_drawing()
 
     @check_main_thread
     def _update_viewer_state(self, step: int) -> None:
         """The loop calls this just after it has worked out the time left, as if all steps took equally long."""
         show_time_left(self.step_costs, step, self._start_step)
         super()._update_viewer_state(step)
-
-    def _stop_drawing(self) -> None:
-        """A viewer's thread that is inside torch when Python exits aborts the process."""
-        for thread in threading.enumerate():
-            if isinstance(thread, RenderStateMachine) and thread.viewer is self.viewer_state:
-                thread.running, thread.interrupt_render_flag = False, True
-                thread.join(_SECONDS_FOR_LAST_FRAME)
+        self.pipeline.viewer_hooks.let_frames_through()
 
     def _stop_after_this_step(self) -> None:
         if self.ranks.several:
@@ -237,8 +263,15 @@ class FsnerfTrainer(Trainer):
             raise SystemExit(128 + self._stop.signal)
         if any(self.health.skipped.values()):
             warn("steps skipped: " + ", ".join(f"{count} {fault}" for fault, count in self.health.skipped.items()))
-        self.callbacks.append(verdict_callback(self.pipeline, self.base_dir, self.train_lock))
+        # nerfstudio calls it once the last checkpoint is safe, and before the viewer waits for Ctrl-C.
+        self.callbacks.append(TrainingCallback([TrainingCallbackLocation.AFTER_TRAIN], self._give_verdict))
         super()._after_train()
+
+    def _give_verdict(self, step: int) -> None:
+        if self.ranks.own == 0:
+            state, flags = self.pipeline.state_dict(), training_flags(self.config)
+            scene = scene_of(str(self.config.experiment_name), state, flags, self.device)
+            give_verdict(scene, *self.pipeline.datamanager.scored_photos(), self.base_dir)
 
     def _train_complete_viewer(self) -> None:
         """Ctrl-C is the usual way out of the open viewer, and no cause for a traceback."""

@@ -3,7 +3,6 @@ import os
 import shutil
 import signal
 import subprocess
-from dataclasses import replace
 
 import av
 import pytest
@@ -14,9 +13,10 @@ from benchmarks.commands import command
 from fsnerf_plugin import api
 from fsnerf_plugin.cli.demo_scene import demo_photo, demo_poses
 from fsnerf_plugin.cli.main import main
+from fsnerf_plugin.console import warn
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.export import files
-from fsnerf_plugin.export.config_file import read_config
+from fsnerf_plugin.runs.config_file import read_config
 from fsnerf_plugin.training.trainer import FsnerfTrainer
 from fsnerf_plugin.workspace import Workspace
 from tests.export.readers import read_spz
@@ -129,7 +129,7 @@ def test_bad_requests_name_their_cure(capture, tmp_path):
 @pytest.mark.parametrize("inside", ["", "out"])
 def test_photos_in_subfolders_are_the_input_too_and_what_is_made_among_them_is_not(tmp_path, inside):
     def claim():
-        with Workspace.claimed(tmp_path / inside, tmp_path, {"num_frames": None}, {}):
+        with Workspace.claimed(tmp_path / inside, tmp_path, {"num_frames": None}, {}, {}):
             pass
 
     def write(name, text=""):
@@ -148,7 +148,7 @@ def test_photos_in_subfolders_are_the_input_too_and_what_is_made_among_them_is_n
 
 @pytest.mark.parametrize("edit", [{"flags": None}, {"files": []}, {"warnings": None}, {"warnings": {"run": "text"}}])
 def test_a_damaged_record_is_named(capture, tmp_path, edit):
-    with Workspace.claimed(tmp_path, capture, {"num_frames": None}, {}):
+    with Workspace.claimed(tmp_path, capture, {"num_frames": None}, {}, {}):
         record = json.loads((tmp_path / "make.json").read_text())
     (tmp_path / "make.json").write_text(json.dumps(record | edit))
     with pytest.raises(FsnerfError, match=r"make\.json is damaged"):
@@ -157,7 +157,7 @@ def test_a_damaged_record_is_named(capture, tmp_path, edit):
 
 def test_a_finished_scene_follows_its_moved_capture_and_keeps_the_warnings_of_its_files(capture, tmp_path, monkeypatch):
     source, out, export = shutil.copytree(capture, tmp_path / "here"), tmp_path / "out", files.export
-    monkeypatch.setattr(files, "export", lambda *given: replace(export(*given), warnings=("too large",)))
+    monkeypatch.setattr(files, "export", lambda *given: warn("too large") or export(*given))
     assert api.make(source, out, quality="draft", steps=2).warnings.count("too large") == 1
     assert "too large" in (out / "report.html").read_text()
     api.make(source.rename(tmp_path / "there"), out, quality="draft", steps=2)

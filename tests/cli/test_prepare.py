@@ -1,5 +1,6 @@
 import json
 import math
+import platform
 import shutil
 import signal
 import subprocess
@@ -21,6 +22,7 @@ from fsnerf_plugin.cli.demo_scene import demo_focal_length, demo_photo, demo_pos
 from fsnerf_plugin.cli.main import main
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.prepare import photos as photos_module
+from fsnerf_plugin.prepare import posing
 from tests.prepare.floor import blotches
 
 WIDTH, HEIGHT = 256, 192
@@ -40,6 +42,12 @@ def photos(tmp_path, pictures):
     for index, picture in enumerate(pictures[:3]):
         picture.save(folder / f"{index}.png")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def in_this_process(monkeypatch):
+    """This saves each test the start of another Python. tests/prepare/test_process.py has the real thing."""
+    monkeypatch.setattr("fsnerf_plugin.prepare.capture.call_in_own_process", lambda _, *given: posing.pose(*given))
 
 
 @pytest.fixture
@@ -150,8 +158,10 @@ def test_turning_on_the_spot_writes_nothing_and_says_to_step_sideways(tmp_path, 
 
 def test_an_earlier_capture_is_replaced_only_on_request_and_only_whole(photos, out, monkeypatch):
     (out / "images").mkdir(parents=True)
-    for name in ("images/old.png", "transforms.json", "notes.txt"):
+    for name in ("images/old.png", "images/0.png", "notes.txt"):
         (out / name).write_text("old")
+    frame = {"file_path": "images/old.png", "transform_matrix": np.eye(4).tolist()}
+    (out / "transforms.json").write_text(json.dumps({"fl_x": 100, "frames": [frame]}))
     before = contents(out)
     with pytest.raises(FsnerfError, match="--overwrite"):
         prepare(photos, out)
@@ -168,7 +178,7 @@ def test_an_earlier_capture_is_replaced_only_on_request_and_only_whole(photos, o
 
     prepare(photos, out, "--overwrite")
     assert len(frames(out)) == 3 and not (out / "images/old.png").exists()
-    assert (out / "notes.txt").read_text() == "old"
+    assert (out / "notes.txt").read_text() == (out / "images/0.png").read_text() == "old"
 
 
 def test_an_interrupt_while_writing_leaves_no_folder(photos, out, monkeypatch):
@@ -205,7 +215,11 @@ def test_bad_paths_are_named(photos, out, tmp_path):
 
 def test_without_the_extra_it_says_what_to_install(photos, out, monkeypatch):
     monkeypatch.setitem(sys.modules, "pycolmap", None)
-    with pytest.raises(FsnerfError, match="pip install pycolmap pillow-heif"):
+    with pytest.raises(FsnerfError, match="pip install pycolmap"):
+        prepare(photos, out)
+    for name, value in (("system", "Darwin"), ("machine", "arm64"), ("release", "22.6.0")):
+        monkeypatch.setattr(platform, name, lambda value=value: value)
+    with pytest.raises(FsnerfError, match="pycolmap has wheels only for.*give fsnerf that capture"):
         prepare(photos, out)
 
 
@@ -239,11 +253,11 @@ def test_a_turntable_before_a_still_background_is_named(tmp_path, out, pictures,
     assert_true_poses(out)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_ends_it_with_one_line_and_leaves_nothing(photos, out, tmp_path, monkeypatch, capfd, request, number):
     # A shell starts its background jobs deaf to Ctrl-C.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+    before = signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
+    request.addfinalizer(lambda: signal.signal(number, before or signal.SIG_DFL))
     scratch = tmp_path / "scratch"
     scratch.mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))

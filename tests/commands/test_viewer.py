@@ -123,7 +123,7 @@ def test_coverage_has_the_colours_of_ns_render_though_all_in_view_is_well_seen(t
         client.look_from(camera.camera_to_worlds[0].numpy(), fov)
         np.testing.assert_allclose(client.next_frame()[0, 0], apply_colormap(numbers)[0, 0], atol=0.03)
     finally:
-        trainer._stop_drawing()
+        trainer.pipeline.viewer_hooks.stop_drawing()
         client.close()
         trainer.shutdown()
 

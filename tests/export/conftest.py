@@ -6,9 +6,9 @@ import pytest
 
 @pytest.fixture(scope="session")
 def splat_run(trained):
-    from fsnerf_plugin.export.run import open_run
+    from fsnerf_plugin.runs.opening import OpenedRun
 
-    return open_run(trained("fsnerf-splat"))
+    return OpenedRun(trained("fsnerf-splat"))
 
 
 @pytest.fixture

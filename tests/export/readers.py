@@ -15,17 +15,12 @@ def read_spz(packed):
     """The Gaussians, and whether they are antialiased."""
     data = gzip.decompress(packed)
     magic, version, count, degree, bits, flags, reserved = struct.unpack("<4sIIBBBB", data[:16])
-    assert (magic, version, reserved) == (b"NGSP", 3, 0)
+    assert (magic, version, reserved) == (b"NGSP", 2, 0)
     bases = (degree + 1) ** 2 - 1
-    blocks = np.split(np.frombuffer(data[16:], np.uint8), count * np.cumsum([9, 1, 3, 3, 4]))
+    blocks = np.split(np.frombuffer(data[16:], np.uint8), count * np.cumsum([9, 1, 3, 3, 3]))
     positions, alphas, colours, scales, rotations, harmonics = blocks
     means = [int.from_bytes(three, "little", signed=True) / 2**bits for three in positions.reshape(-1, 3)]
-    quats = []
-    for four in rotations.reshape(-1, 4):
-        digits = f"{int.from_bytes(four, 'little'):032b}"
-        xyzw = [(-1) ** int(digits[i]) * int(digits[i + 1 : i + 10], 2) / 511 / math.sqrt(2) for i in (2, 12, 22)]
-        xyzw.insert(int(digits[:2], 2), math.sqrt(1 - sum(part**2 for part in xyzw)))
-        quats.append([xyzw[3], *xyzw[:3]])
+    quats = [[math.sqrt(max(1 - xyz @ xyz, 0)), *xyz] for xyz in rotations.reshape(-1, 3) / 127.5 - 1]
     fields = (
         np.reshape(means, (count, 3)),
         quats,

@@ -10,11 +10,12 @@ import yaml
 from nerfstudio.configs.dataparser_configs import dataparsers
 
 from benchmarks.commands import command
+from fsnerf_plugin import api
 from fsnerf_plugin.cli.main import main
 from fsnerf_plugin.errors import FsnerfError
-from fsnerf_plugin.export.config_file import read_config
-from fsnerf_plugin.export.run import FinishedRun
-from fsnerf_plugin.training.config_types import settle_types
+from fsnerf_plugin.runs.config_file import read_config
+from fsnerf_plugin.runs.config_types import settle_types
+from fsnerf_plugin.runs.scene import Scene
 from tests.export.readers import read_spz
 
 
@@ -106,7 +107,7 @@ def test_an_export_that_may_have_become_the_captures_points_is_kept(run, stored)
     ("fault", "said"), [(OSError(errno.ENOSPC, "No space left"), "No space left"), (KeyboardInterrupt(), "130")]
 )
 def test_a_full_disk_or_ctrl_c_leaves_the_earlier_file_and_nothing_else(run, tmp_path, monkeypatch, fault, said):
-    file, picture, calls = tmp_path / "out" / "a.mp4", FinishedRun.picture, iter(range(100))
+    file, picture, calls = tmp_path / "out" / "a.mp4", Scene.picture, iter(range(100))
     fsnerf_export(run, file, "--seconds", 1)
     before = file.read_bytes()
 
@@ -115,7 +116,7 @@ def test_a_full_disk_or_ctrl_c_leaves_the_earlier_file_and_nothing_else(run, tmp
             raise fault
         return picture(self, camera)
 
-    monkeypatch.setattr(FinishedRun, "picture", failing)
+    monkeypatch.setattr(Scene, "picture", failing)
     with pytest.raises(SystemExit, match=said):
         fsnerf_export(run, file, "--seconds", 2)
     assert file.read_bytes() == before and os.listdir(file.parent) == ["a.mp4"]
@@ -136,7 +137,9 @@ def test_a_config_builds_only_known_classes(run, tmp_path, monkeypatch, value):
     with (run / "config.yml").open("a") as file:
         file.write(f"extra: {value}\n")
     with pytest.raises(FsnerfError, match=r"config\.yml names .* which fsnerf does not build"):
-        fsnerf_export(run, "a.ply")
+        fsnerf_export(run, "a.glb")
+    # This builds none of the file's classes.
+    fsnerf_export(run, "a.ply")
     assert not Path("made").exists()
 
 
@@ -164,17 +167,16 @@ def edit_config(run, pattern, typed):
 
 
 def test_a_path_and_a_whole_number_typed_into_a_config_mean_what_they_say(run, stored, tmp_path):
-    fsnerf_export(run, tmp_path / "a.ply")
+    before = api.open_run(run).score()
     moved = (stored / "capture").rename(tmp_path / "my photos")
     edit_config(run, r"!!python/object/apply:pathlib.PosixPath\n- /\n- elsewhere\n- capture", str(moved))
     edit_config(run, "sh_degree: 1", "sh_degree: 1.0")
-    fsnerf_export(run, tmp_path / "b.ply")
-    assert (tmp_path / "a.ply").read_bytes() == (tmp_path / "b.ply").read_bytes()
+    assert api.open_run(run).score() == before
 
 
-def test_a_run_from_windows_finds_its_capture(run, tmp_path):
+def test_a_run_from_windows_finds_its_capture(run, stored):
     edit_config(run, r"\.\./\.\./\.\./capture", r"..\..\..\capture")
-    fsnerf_export(run, tmp_path / "a.ply")
+    assert {photo.parent for photo in api.open_run(run).cameras} == {stored / "capture" / "images"}
 
 
 @pytest.mark.parametrize(
@@ -182,6 +184,7 @@ def test_a_run_from_windows_finds_its_capture(run, tmp_path):
     [
         ("mode", "off", "one of 'off', 'SO3xR3'"),
         ("mode", "so3xr3", "one of 'off', 'SO3xR3'"),
+        ("rasterize_mode", "Classic", "one of"),
         ("dropout", "", "a number"),
         ("sh_degree", "1.5", "a whole number"),
         ("size_weight", "[0, 002]", "a number"),
@@ -190,18 +193,20 @@ def test_a_run_from_windows_finds_its_capture(run, tmp_path):
 def test_a_value_of_the_wrong_kind_in_a_config_is_named(run, tmp_path, key, typed, cure):
     edit_config(run, f" {key}: .*", f" {key}: {typed}")
     with pytest.raises(FsnerfError, match=rf"config\.yml has pipeline\.model\S*\.{key}: .*Write {cure}"):
-        fsnerf_export(run, tmp_path / "a.ply")
+        fsnerf_export(run, tmp_path / "a.glb")
 
 
 @pytest.mark.parametrize(("key", "typed"), [("scale", ""), ("layout", ""), ("shipped_points", "maybe")])
 def test_a_damaged_choice_in_a_config_is_named(run, tmp_path, key, typed):
     edit_config(run, f" {key}: .*", f" {key}: {typed}")
     with pytest.raises(FsnerfError, match=rf"config\.yml has a damaged choices\.{key}"):
-        fsnerf_export(run, tmp_path / "a.ply")
+        fsnerf_export(run, tmp_path / "a.glb")
 
 
-def test_no_stock_dataparser_has_a_default_of_the_wrong_kind():
-    settle_types(yaml.load(yaml.dump(dict(dataparsers)), yaml.Loader))
+def test_the_defaults_of_stock_dataparsers_pass_the_check_of_types_unchanged():
+    configs = yaml.load(yaml.dump(dict(dataparsers)), yaml.Loader)
+    settle_types(configs)
+    assert configs == dict(dataparsers)
 
 
 def test_a_run_without_checkpoints_is_named_where_it_is(run, tmp_path):

@@ -16,7 +16,6 @@ from fsnerf_plugin.export.page import PageContent, encode_page, fit_page
 from fsnerf_plugin.export.spz import encode_spz
 from fsnerf_plugin.export.viewpoints import Tour, Viewpoint
 from fsnerf_plugin.ops.contracts import Splats
-from fsnerf_plugin.scene.cameras import to_pinhole
 from tests.commands.test_viewer import BROWSER_FLAGS
 from tests.export.readers import drawn, psnr, read_spz
 from tests.reference.splatting import random_splats
@@ -116,7 +115,7 @@ def spread(found):
 
 def test_each_photos_viewpoint_shows_what_our_renderer_draws(splat_run, show, tmp_path):
     page = show(export(splat_run, tmp_path / "scene.html").file.read_bytes(), size=(256, 192))
-    dataset, seen = splat_run.pipeline.datamanager.train_dataset, []
+    dataset, seen = splat_run.photos.train_dataset, []
     names = [path.name for path in dataset.image_filenames]
     for _ in names:
         shown = picture(page)
@@ -138,7 +137,7 @@ def test_so_do_other_harmonics_antialiasing_and_a_gpu_without_floats(show, degre
     before = "" if has_floats else "WebGL2RenderingContext.prototype.getExtension = () => null"
     page = show(encode_page(content_of(splats, [view], antialiased, (0.2, 0.4, 0.6))), (120, 90), before)
     stored, _ = read_spz(encode_spz(splats, antialiased))
-    expected = drawn(stored, to_pinhole(view.camera(), torch.device("cpu")), (0.2, 0.4, 0.6), antialiased)
+    expected = drawn(stored, view.camera(), (0.2, 0.4, 0.6), antialiased)
     assert psnr(picture(page), expected) > (50 if has_floats else 40)
 
 

@@ -8,7 +8,8 @@ import torch
 from fsnerf_plugin.export.next_photos import suggest_photos
 from fsnerf_plugin.export.report import GroundPlan, write_report
 from fsnerf_plugin.export.viewpoints import Tour, Viewpoint
-from fsnerf_plugin.scene.coverage import Coverage
+from fsnerf_plugin.scene.cameras import to_pose
+from fsnerf_plugin.scene.drawable import Render
 
 HOSTILE = '<b>"x&<!--'
 
@@ -31,10 +32,11 @@ def looking(degrees):
 
 
 def test_the_report_shows_every_camera_and_names_stay_text(splat_run, tmp_path, monkeypatch):
-    dataset = splat_run.pipeline.datamanager.eval_dataset
+    dataset = splat_run.photos.eval_dataset
     names = [shutil.copy(path, tmp_path / f"{HOSTILE}{path.name}") for path in dataset.image_filenames]
     monkeypatch.setattr(dataset._dataparser_outputs, "image_filenames", names)
-    write_report(replace(splat_run, name=HOSTILE), tmp_path / "report.html", [f"{HOSTILE} was not placed"])
+    monkeypatch.setattr(splat_run, "scene", replace(splat_run.scene, name=HOSTILE))
+    write_report(splat_run, tmp_path / "report.html", [f"{HOSTILE} was not placed"])
     page = Parsed((tmp_path / "report.html").read_text())
     assert {HOSTILE, f"{HOSTILE} was not placed", f"{HOSTILE}000.png"} <= set(page.texts)
     assert "b" not in dict(page.tags)
@@ -50,17 +52,18 @@ def test_the_plan_has_x_to_the_right_and_y_at_the_top():
 
 
 class ThinOnOneSide:
-    """A model whose surface is well seen from everywhere but one side of x = 0."""
+    """A scene whose surface is well seen from everywhere but one side of x = 0."""
 
-    device = "cpu"
+    cameras = range(3)
 
     def __init__(self, side):
-        self.side, self.coverage = side, Coverage()
-        self.coverage.num_photos.fill_(3)
+        self.side, self.coverage = side, self
 
-    def get_outputs_for_camera(self, camera):
-        is_thin = self.side * camera.camera_to_worlds[0, 0, 3] > 1
-        return {"accumulation": torch.ones(8, 8, 1), "coverage": torch.full((8, 8, 1), float(not is_thin))}
+    def render(self, camera):
+        return Render(*torch.ones(3, 8, 8, 1))
+
+    def in_view(self, camera, z, accumulation):
+        return torch.full((8, 8, 1), float(self.side * to_pose(camera.viewmat)[0, 3] <= 1))
 
 
 def test_the_next_photo_is_a_step_towards_what_few_photos_saw():

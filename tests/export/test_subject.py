@@ -115,7 +115,7 @@ def test_a_box_keeps_the_splats_that_nerfstudios_viewer_shows(walked, tmp_path):
 
 def test_a_box_overrules_what_the_cameras_circle(walked, tmp_path):
     run = walked("fsnerf-splat")
-    unit = float(run._finished.pipeline.datamanager.train_dataparser_outputs.dataparser_scale)
+    unit = float(run._opened.photos.train_dataparser_outputs.dataparser_scale)
     # The run's origin is where the cameras look, 0.52 above the table. This holds the head from its middle up.
     box = unit * np.array([0, 0, 0.9 - 0.52 + 0.3, 1, 1, 0.6])
     mesh = read_mesh(run.export(tmp_path / "a.stl", subject=True, box=box, frame="capture").file)

@@ -4,15 +4,15 @@ import subprocess
 import numpy as np
 import pytest
 import torch
-from nerfstudio.cameras.cameras import Cameras
 from scipy.spatial.transform import Rotation
 
 from fsnerf_plugin.export.files import export
 from fsnerf_plugin.export.loop import loop_through
 from fsnerf_plugin.export.options import ExportOptions
-from fsnerf_plugin.export.run import open_run
 from fsnerf_plugin.export.video import write_video
 from fsnerf_plugin.export.viewpoints import plan_tour, tour_of, viewpoint_of
+from fsnerf_plugin.runs.opening import OpenedRun
+from fsnerf_plugin.scene.cameras import pinhole_at, to_pose
 from tests.export.readers import psnr
 
 
@@ -20,7 +20,7 @@ def camera_at(position, target=(0, 0, 0), roll=0):
     back = np.subtract(position, target) / np.linalg.norm(np.subtract(position, target))
     right = np.cross([0, 0, 1], back) / np.linalg.norm(back[:2])
     axes = np.stack([right, np.cross(back, right), back], axis=1) @ Rotation.from_euler("z", roll, True).as_matrix()
-    return Cameras(torch.tensor(np.column_stack([axes, position])).float(), 50.0, 50.0, 32.0, 24.0, 64, 48)
+    return pinhole_at(torch.tensor(np.column_stack([axes, position])).float(), 50.0, 50.0, 32.0, 24.0, 64, 48)
 
 
 def on_ring(degrees, radius=3, height=1):
@@ -33,7 +33,7 @@ def planned(cameras):
 
 def poses_of_loop(cameras):
     """Whatever the photos, a loop is level, and has no jolt, not even where it joins."""
-    poses = np.stack([view.camera().camera_to_worlds[0] for view in loop_through(planned(cameras), 120)])
+    poses = np.stack([to_pose(view.camera().viewmat) for view in loop_through(planned(cameras), 120)])
     assert np.abs(poses[:, 2, 0]).max() < 1e-6 and poses[:, 2, 1].min() > 0
     steps = np.roll(poses, -1, axis=0) - poses
     assert np.abs(np.roll(steps, -1, axis=0) - steps).max() <= 0.2 * np.abs(steps).max()
@@ -43,7 +43,7 @@ def poses_of_loop(cameras):
 def test_a_viewpoint_is_its_photos_camera():
     camera = camera_at([1, -2, 3], target=[0.5, 0, 1], roll=17)
     again = viewpoint_of(camera, "").with_distance(4).camera()
-    torch.testing.assert_close(again.camera_to_worlds[0], camera.camera_to_worlds)
+    torch.testing.assert_close(again.viewmat, camera.viewmat)
 
 
 def test_photos_on_their_sides_are_stood_up_and_do_not_open_the_tour():
@@ -98,10 +98,10 @@ def test_strong_colours_survive_and_the_index_comes_first(tmp_path):
 
 
 def test_both_methods_give_a_video_of_their_loop(stored, method, tmp_path):
-    run = open_run(stored / "runs" / method / "stored")
+    run = OpenedRun(stored / "runs" / method / "stored")
     frames = decoded(export(run, tmp_path / "a.mp4", ExportOptions(seconds=1)).file)
-    views = loop_through(tour_of(run), 30)
+    views = loop_through(tour_of(run.scene), 30)
     assert len(frames) == 30
     for index, other in ((7, 22), (22, 7)):
-        picture = run.picture(views[index].resized(frames.shape[2] / views[index].width).camera()) / 255
+        picture = run.scene.picture(views[index].resized(frames.shape[2] / views[index].width).camera()) / 255
         assert psnr(frames[index], picture) > max(28, psnr(frames[other], picture) + 1)

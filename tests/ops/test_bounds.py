@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numba
 
+from fsnerf_plugin.ops import cpu
 from fsnerf_plugin.ops.cpu.jit import LANES, cache_folder
 from tests.ops import overruns
 
@@ -24,7 +25,11 @@ def test_no_kernel_leaves_its_arrays_and_a_planted_overrun_would_be_caught():
         # This caches the unchecked twin. If the checked run loaded that, it would check nothing.
         for overrun in overruns.HARMLESS.values():
             overrun()
-    environment = {**os.environ, "NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(cache_folder() / "bounds-checked")}
+    environment = {
+        **os.environ,
+        "NUMBA_BOUNDSCHECK": "1",
+        "NUMBA_CACHE_DIR": str(cache_folder(Path(cpu.__file__)) / "bounds-checked"),
+    }
     environment["FSNERF_LANES"] = str({8: 16, 16: 8}[LANES])
     command = [sys.executable, "-m", "pytest", "-q", "-rp", "-p", "no:cacheprovider", *CHECKED]
     run = subprocess.run(command, cwd=Path(__file__).parents[2], env=environment, capture_output=True, text=True)

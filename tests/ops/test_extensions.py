@@ -43,7 +43,7 @@ def nvcc(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path / "builds"))
     monkeypatch.setattr(torch.version, "cuda", "13.0")
     monkeypatch.setattr(extensions, "gpu_architectures", lambda: ["8.6"])
-    monkeypatch.setattr(extensions, "_ships_binary", lambda extension: False)
+    monkeypatch.setattr(extensions, "_shipped_binary_loads", lambda extension: False)
     monkeypatch.setattr(extensions, "_COMPILE", SUCCEEDS)
     for extension in extensions.EXTENSIONS:
         monkeypatch.delitem(sys.modules, f"{extension}.csrc", raising=False)

@@ -41,9 +41,9 @@ def either_pool(request, monkeypatch):
 
 @pytest.mark.parametrize("count", [1, 2, 3])
 def test_ops_use_as_many_threads_as_torch_and_leave_its_count_alone(count, monkeypatch):
-    teams, run = [], threads._run_on_new_threads
+    teams, run = [], threads._run_on_pool
     monkeypatch.setattr(threads, "_start_openmp_team", None)
-    monkeypatch.setattr(threads, "_run_on_new_threads", lambda work, size: (teams.append(size), run(work, size)))
+    monkeypatch.setattr(threads, "_run_on_pool", lambda work, size: (teams.append(size), run(work, size)))
     torch.set_num_threads(count)
     run_every_op()
     assert max(teams, default=1) == count

@@ -4,15 +4,15 @@ import torch
 
 from fsnerf_plugin.geometry.records import FreeSpace
 from fsnerf_plugin.scene.empty_cells import EmptyCells
+from fsnerf_plugin.splat.floaters import clear_floaters
 from fsnerf_plugin.splat.gaussians import spatial_order
 from fsnerf_plugin.splat.regularisers import drop_out, fade
-from fsnerf_plugin.splat.veils import clear_veils
 from tests.runs import run_steps
 
 
 def refine(trainer, budget):
     model = trainer.pipeline.model
-    model.gauss_params = model.densifier.refine(model.gauss_params, trainer.optimizers, budget)
+    model.gauss_params = model.strategy.refine(model.densifier, model.gauss_params, trainer.optimizers, budget)
     return model
 
 
@@ -70,7 +70,7 @@ def test_gaussians_in_free_space_vanish_and_those_beside_the_path_are_shortened(
     empty.start_from(FreeSpace(np.ones((2, 2, 2), bool), np.full(3, -1.0), 1.0, np.zeros((1, 3))))
     means = torch.tensor([[0.5, 0.0, 0.0], [2.0, 0.0, 0.0], [20.0, 0.0, 0.0]])
     gaussians = {"means": means, "scales": torch.zeros(3, 3), "opacities": torch.zeros(3, 1)}
-    clear_veils(gaussians, empty)
+    clear_floaters(gaussians, empty)
     torch.testing.assert_close(gaussians["opacities"].sigmoid()[:, 0], torch.tensor([0.0, 0.5, 0.5]))
     torch.testing.assert_close(gaussians["scales"].exp()[1:, 0], torch.tensor([0.2, 1.0]))
 

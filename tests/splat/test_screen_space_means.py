@@ -40,7 +40,7 @@ def test_retain_grad_and_statistics_happen_only_where_they_are_valid(start, mode
         assert loss.requires_grad == (grad_mode and frozen != "all")
         if loss.requires_grad:
             loss.backward()
-        model.densifier.record(outputs["raster"])
+        model.strategy.after_backward(model.densifier, outputs["raster"])
         valid = training and grad_mode and frozen == "nothing"
         assert outputs["raster"].means2d.retains_grad == valid
         assert bool(model.densifier.gradient_norms.any()) == (valid and visible)
@@ -49,8 +49,8 @@ def test_retain_grad_and_statistics_happen_only_where_they_are_valid(start, mode
 
 def test_a_step_whose_loss_skips_the_render_records_nothing(start):
     pipeline = start("fsnerf-splat").pipeline
-    pipeline.model.densifier.record(pipeline.get_train_loss_dict(0)[0]["raster"])
-    assert not pipeline.model.densifier.sightings.any()
+    pipeline.model.strategy.after_backward(pipeline.model.densifier, pipeline.get_train_loss_dict(0)[0]["raster"])
+    assert not pipeline.model.densifier.view_counts.any()
 
 
 @pytest.mark.parametrize("case", ["none in view", "one", "none at all"])

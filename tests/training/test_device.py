@@ -1,4 +1,5 @@
 import copy
+from dataclasses import astuple
 
 import numpy as np
 import pytest
@@ -7,9 +8,9 @@ import yaml
 
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.ops.cuda import extensions
-from fsnerf_plugin.training import device
-from fsnerf_plugin.training.budgets import BUDGETS, Budget
-from fsnerf_plugin.training.device import choose_device
+from fsnerf_plugin.runs import device
+from fsnerf_plugin.runs.device import choose_device
+from fsnerf_plugin.training.budgets import BUDGETS
 from tests.runs import open_run, parse
 
 
@@ -109,14 +110,15 @@ def test_auto_passes_the_check_of_nerfstudios_main_branch_and_is_still_auto(meth
     assert "\ndevice_type: auto\n" in yaml.dump(machine)
 
 
-@pytest.mark.parametrize("field", Budget._fields)
-def test_a_gpus_budget_is_never_below_the_cpus_and_grows_with_the_quality(field):
-    cpu, cuda = (np.array([getattr(row[name], field) for row in BUDGETS.values()]) for name in ("cpu", "cuda"))
-    assert list(BUDGETS) == ["draft", "standard", "best"]
+def test_a_gpus_budget_is_never_below_the_cpus_and_grows_with_the_quality(method):
+    cpu, cuda = (
+        np.array([np.hstack(astuple(BUDGETS[method][name][quality])) for quality in ("draft", "standard", "best")])
+        for name in ("cpu", "cuda")
+    )
     assert (cuda >= cpu).all() and (np.diff(cuda, axis=0) >= 0).all()
 
 
 @pytest.mark.parametrize(("quality", "device"), [("best", "cpu"), ("standard", "cuda"), ("best", "cuda")])
 def test_twenty_photos_are_too_few_for_higher_harmonics(quality, device):
-    degrees = [BUDGETS[quality][device].harmonics(photos) for photos in (1, 21, 53, 54, 95, 96, 5000)]
-    assert degrees == [1, 1, 1, 2, 2, 3, 3]
+    degrees = [BUDGETS["fsnerf-splat"][device][quality].shape_flags(photos)["sh_degree"] for photos in range(1, 500)]
+    assert degrees == sorted(degrees) and (degrees[19], degrees[-1]) == (1, 3)

@@ -248,7 +248,7 @@ def test_a_stock_dataparsers_fault_in_the_held_out_split_is_not_swallowed(tmp_pa
     config = datamanager_of(tmp_path, "nerfstudio-data")
     with pytest.raises(FsnerfError, match=r"val split .*mistyped\.png"):
         config.setup()
-    config.reads_as_format = 1
+    config.requires_readable_split = False
     assert config.setup().scores_training_photos() and "mistyped.png" in capsys.readouterr().out
 
 
@@ -264,7 +264,7 @@ def test_a_stock_dataparsers_photos_are_converted_by_their_profile_but_not_in_fo
     Image.new("RGB", (48, 36), IN_P3).save(tmp_path / "images/000.png", icc_profile=display_p3())
     config = datamanager_of(tmp_path, "nerfstudio-data")
     assert mean_error(config.setup().train_dataset.photo(0), IN_SRGB) < 1
-    config.reads_as_format = 1
+    config.chooses_reading = False
     assert mean_error(config.setup().train_dataset.photo(0), IN_P3) == 0
 
 
@@ -302,4 +302,4 @@ def test_a_run_of_format_1_opens_and_resumes_with_its_way_of_reading(tmp_path, f
     for opened in (run, ns_train(SPLAT, capture, tmp_path, *longer)):
         datamanager = open_run(opened).datamanager
         photo = datamanager.train_dataset.photo(0)
-        assert photo.alpha is not None and photo.mask is None and datamanager.config.reads_as_format == 1
+        assert photo.alpha is not None and photo.mask is None and not datamanager.config.chooses_reading

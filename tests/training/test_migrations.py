@@ -1,4 +1,4 @@
-"""Format 1 under today's code. The stored runs' scores are in test_stored_runs.py."""
+"""Older formats under today's code. The stored runs' scores are in test_stored_runs.py."""
 
 import copy
 import shutil
@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
+from torch.utils._pytree import tree_flatten
 
-from fsnerf_plugin.training.migrations import FORMAT, migrate_checkpoint, migrate_state
+from fsnerf_plugin.runs.migrations import FORMAT, migrate_checkpoint, migrate_state
 from tests.runs import load_checkpoint, open_run, set_up
 
 STORED = Path(__file__).parent / "stored" / "format-1"
@@ -19,13 +20,21 @@ def stored_run(method, folder=STORED):
     return folder / "runs" / method / "stored"
 
 
-def test_a_migration_leaves_its_input_alone_and_needs_only_the_state(method):
-    old = load_checkpoint(stored_run(method))
+def assert_same(first, second):
+    (values, shape), (others, other_shape) = map(tree_flatten, (first, second))
+    assert shape == other_shape
+    assert all(torch.equal(a, b) if isinstance(a, torch.Tensor) else a == b for a, b in zip(values, others))
+
+
+@pytest.mark.parametrize("folder", ["format-1", "format-2"])
+def test_a_migration_leaves_its_input_alone_and_needs_only_the_state(method, folder):
+    old = load_checkpoint(stored_run(method, STORED.with_name(folder)))
     before = copy.deepcopy(old)
     new = migrate_checkpoint(old)
-    assert str(old) == str(before)
+    assert_same(old, before)
     assert new["pipeline"]["fsnerf"]["format"] == FORMAT
-    assert str(migrate_state(old["pipeline"])) == str(new["pipeline"]) == str(migrate_checkpoint(new)["pipeline"])
+    assert_same(migrate_state(old["pipeline"]), new["pipeline"])
+    assert_same(migrate_checkpoint(new), new)
 
 
 def test_every_gaussian_comes_through_in_its_order_with_its_moments(tmp_path):
@@ -66,3 +75,11 @@ def test_an_old_run_resumes_with_the_new_mechanisms_off_and_its_own_rates(tmp_pa
             load_checkpoint(run)["flags"][f"optimizers.{group}.optimizer.{name}"] for name in ("lr", "final_lr_factor")
         )
         assert parts["optimizer"].lr_at(0.9) == pytest.approx(rate * factor**0.9)
+
+
+def test_an_axis_that_was_stored_without_its_sign_gets_one():
+    run = stored_run("fsnerf-splat", STORED.with_name("format-2"))
+    old, text = load_checkpoint(run), (run / "config.yml").read_text()
+    old["pipeline"]["fsnerf"]["view_flags"]["up"] = "y"
+    assert migrate_checkpoint(old)["pipeline"]["fsnerf"]["view_flags"]["up"] == "+y"
+    assert yaml.load(text.replace(" up: null", " up: y"), yaml.Loader).pipeline.datamanager.dataparser.up == "+y"

@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import signal
+from dataclasses import replace
 
 import pytest
 import torch
@@ -12,7 +13,17 @@ from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.training import budgets
 from fsnerf_plugin.training import start as start_module
 from fsnerf_plugin.training.datamanagers import PhotoDataManager
-from tests.runs import checkpoints_of, differing, load_checkpoint, model_state, ns_eval, ns_train, open_run, parse
+from tests.runs import (
+    METHODS,
+    checkpoints_of,
+    differing,
+    load_checkpoint,
+    model_state,
+    ns_eval,
+    ns_train,
+    open_run,
+    parse,
+)
 
 
 def stored_config(run):
@@ -110,9 +121,13 @@ def test_resuming_as_another_run_is_refused_and_harms_nothing(copied, capture, t
 def test_no_flags_overwrite_a_run_that_was_not_resumed(trained, copied, capture, tmp_path):
     original, run = trained("fsnerf"), copied("fsnerf")
     before, longer = (contents(original), contents(run)), ("--max-num-iterations", "300")
-    for flags in ([], ["--load-dir", original], ["--load-config", original / "config.yml", "--load-dir", original]):
+    for flags in ([], ["--load-dir", original]):
         with pytest.raises(FsnerfError, match="already holds a run"):
             ns_train_script.main(parse("fsnerf", capture, tmp_path, *longer, *flags))
+    with pytest.raises(FsnerfError, match="already holds a run"):
+        ns_train_script.main(replace(METHODS["fsnerf"].config, load_config=original / "config.yml"))
+    with pytest.raises(FsnerfError, match="would ignore --data beside --load-config"):
+        parse("fsnerf", capture, tmp_path, "--load-config", original / "config.yml")
     assert (contents(original), contents(run)) == before
 
 
@@ -124,7 +139,7 @@ def test_a_run_moved_with_its_capture_opens(capture, method, tmp_path):
     (moved / "nerfstudio_models" / ".DS_Store").touch()
     assert ns_eval(moved, tmp_path)["psnr"] == before
     shutil.rmtree(tmp_path / "there" / "capture")
-    with pytest.raises(FsnerfError, match="needs its capture"):
+    with pytest.raises(FsnerfError, match="needs the photos of the run"):
         ns_eval(moved, tmp_path)
 
 

@@ -1,5 +1,6 @@
 import re
 import shlex
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,8 +8,9 @@ from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio
 
 from fsnerf_plugin.cli.main import main
+from fsnerf_plugin.runs.opening import OpenedRun
 from fsnerf_plugin.training.verdict import give_verdict
-from tests.runs import ns_eval, ns_train, open_run
+from tests.runs import ns_eval, ns_train
 
 
 def test_a_run_ends_with_its_scores_its_worst_view_and_a_command_that_works(
@@ -30,9 +32,8 @@ def test_a_run_ends_with_its_scores_its_worst_view_and_a_command_that_works(
 
 def test_it_gives_no_score_if_nothing_was_held_out_and_warns_of_little_confirmed_depth(capture, tmp_path, capsys):
     flags = "--max-num-iterations", "2", "fsnerf-data", "--train-on-all", "True"
-    pipeline = open_run(ns_train("fsnerf-splat", capture, tmp_path, *flags))
+    run = OpenedRun(ns_train("fsnerf-splat", capture, tmp_path, *flags))
     said = capsys.readouterr().out
     assert "no photo was held out" in said and "PSNR" not in said
-    pipeline.model.confirmed_share.fill_(0.14)
-    give_verdict(pipeline, tmp_path)
+    give_verdict(replace(run.scene, confirmed_share=0.14), *run.photos.scored_photos(), tmp_path)
     assert re.search("warning: other photos confirmed only 14% of the depth.*Add photos", capsys.readouterr().out)

@@ -43,7 +43,7 @@ class _Records:
             name += character
             if len(name) > _MAX_NAME_BYTES:
                 raise self.damaged()
-        return name.decode("utf-8", errors="fsnerf-cp1252")
+        return name.decode("utf-8", errors="surrogateescape")
 
     def _advance(self, size: int) -> int:
         if size > self.bytes_left:

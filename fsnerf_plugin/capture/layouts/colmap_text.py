@@ -4,17 +4,18 @@ import os
 import re
 from array import array
 from collections.abc import Iterator
-from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
 
 from fsnerf_plugin.capture.layouts.colmap_cameras import PosedImage, calibration_of
 from fsnerf_plugin.capture.layouts.text import number, numbered_lines, reading
-from fsnerf_plugin.capture.limits import check_photo_count, check_point_count
+from fsnerf_plugin.capture.limits import MAX_POINTS, check_photo_count, check_point_count
 from fsnerf_plugin.capture.records import Calibration, ShippedCloud
 from fsnerf_plugin.console import warn
 from fsnerf_plugin.errors import FsnerfError
+
+_ALIKE = bytes.maketrans(b"\r123456789", b"\n000000000")
 
 
 def read_cameras(path: Path) -> dict[int, Calibration]:
@@ -31,6 +32,7 @@ def read_cameras(path: Path) -> dict[int, Calibration]:
 
 
 def read_images(path: Path) -> list[PosedImage]:
+    check_photo_count(_stated_count(path), path)
     images: list[PosedImage] = []
     features_may_follow = False
     for origin, line in _entries(path):
@@ -51,10 +53,10 @@ def read_images(path: Path) -> list[PosedImage]:
 
 def read_points(path: Path) -> ShippedCloud:
     check_point_count(_stated_count(path), path)
+    check_point_count(_count_entries(path), path)
     values = array("d")
-    for count, (origin, line) in enumerate(_entries(path), start=1):
+    for origin, line in _entries(path):
         values.extend(_numbers(_fields(line, 7, "POINT3D_ID X Y Z R G B", origin)[1:7], origin))
-        check_point_count(count, path)
     rows = np.array(values).reshape(-1, 6)
     _compare_count(path, len(rows))
     return ShippedCloud(rows[:, :3], np.clip(np.nan_to_num(rows[:, 3:]), 0, 255).astype(np.uint8), path)
@@ -89,9 +91,19 @@ def _identifier(field: str, origin: str) -> int:
 
 
 def _stated_count(path: Path) -> int:
-    comments = takewhile(lambda line: line.startswith("#"), (line for _, line in numbered_lines(path)))
-    matches = (re.match(r"# Number of \w+: ([0-9]{1,18})", comment) for comment in comments)
-    return next((int(match[1]) for match in matches if match), 0)
+    """Read the count from the comments at the top, without decoding the file. UTF-16 only adds zeros to ASCII."""
+    with reading(path), path.open("rb") as file:
+        stated = re.search(rb"# Number of \w+: ([0-9]{1,18})", file.read(4096).replace(b"\0", b""))
+    return int(stated[1]) if stated else 0
+
+
+def _count_entries(path: Path) -> int:
+    """Count the lines that start with a digit, without decoding the file, until they are over the limit."""
+    count = 0
+    with reading(path), path.open("rb") as file:
+        while count <= MAX_POINTS and (block := file.read(1 << 24)):
+            count += block.translate(_ALIKE, b"\0 \t").count(b"\n0")
+    return count
 
 
 def _compare_count(path: Path, count: int) -> None:

@@ -35,7 +35,7 @@ def read_capture(data: Path, prefer_llff: bool = False, more_mask_names: bool = 
             capture.warnings[:0] = [f"using {capture.pose_file}, because {failure.args[0]}" for failure in failures]
             capture.warnings += report_unused_masks(capture.views, capture.root)
             return capture
-    raise FsnerfError("\nAlso, ".join(failure.args[0] for failure in failures))
+    raise FsnerfError(" Also, ".join(failure.args[0] for failure in failures))
 
 
 def read_capture_again(data: Path, layout: str, pose_file: str, more_mask_names: bool) -> Capture:

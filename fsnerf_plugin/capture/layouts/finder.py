@@ -15,11 +15,15 @@ from fsnerf_plugin.errors import FsnerfError
 # Elsewhere a number names something else: `cam_2` is not a smaller `cam`.
 _SCALED_FOLDERS = ("images", "input", "masks")
 MASK_FOLDERS = ("masks", "mask")
+# Python keeps each byte of a name that is not UTF-8 as a code from U+DC80 on.
+_WINDOWS_1252 = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(0x80, 0x100)}
+# In a Windows path that was pasted into JSON, "\frame" and "\r_0" are read as escapes.
+_PASTED_FROM_WINDOWS = str.maketrans({"\\": "/", "\b": "/b", "\f": "/f", "\n": "/n", "\r": "/r", "\t": "/t"})
 
 
 def fold(name: str) -> str:
-    """One spelling for the names that Windows or macOS treat as the same."""
-    return unicodedata.normalize("NFC", name).casefold()
+    """Give one spelling to the names that Windows or macOS treat as the same, also if one is in Windows-1252."""
+    return unicodedata.normalize("NFC", name.translate(_WINDOWS_1252)).casefold()
 
 
 def scaled_folders(parent: Path, name: str) -> list[Path]:
@@ -43,7 +47,10 @@ class Finder:
 
     def find(self, listed: str, within: Path | None = None) -> Path | None:
         """The file that `listed` means, seen from `within`. By default that is the root and then its `images`."""
-        text = listed.strip().replace("\\", "/")
+        spellings = dict.fromkeys([listed, listed.strip().translate(_PASTED_FROM_WINDOWS)])
+        return next(filter(None, (self._find(text, within) for text in spellings)), None)
+
+    def _find(self, text: str, within: Path | None) -> Path | None:
         parts = [part for part in text.split("/") if part not in ("", ".")]
         if not parts or "\0" in text or len(text) > 4096:
             return None
@@ -66,7 +73,7 @@ class Finder:
     def mask_beside(self, photo: Path, photo_folder: Path) -> Mask | None:
         """COLMAP's `masks/photo.jpg.png`, or `masks/photo.png`, or `masks/photo_mask.png`.
 
-        These are all that runs of format 1 know. masks.py has the other names.
+        masks.py has the other names, which a run uses only if its `Reading` says so.
         """
         parent = photo_folder.parent if photo_folder != self.root else self.root
         folder = next(filter(None, (self.subfolder(parent, name) for name in MASK_FOLDERS)), None)

@@ -14,8 +14,8 @@ _STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?'
 _COMMENT = re.compile(_STRING + r"|//.*|/\*[\s\S]*?(?:\*/|\Z)|\x1a")
 _TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*[]}])")
 
-# In a pasted Windows path, "\frame" and "\r_0" are names. White space that ends a string is left as an escape.
-_BACKSLASH = re.compile(r'(\\[\\"/]|\\u[0-9a-fA-F]{4}|(?:\\[rnt]){1,4}")|\\')
+# A backslash that starts no escape is from a pasted Windows path. `Finder` deals with those that do.
+_BACKSLASH = re.compile(r'(\\[\\"/bfnrt]|\\u[0-9a-fA-F]{4})|\\')
 
 
 def read_json(path: Path) -> object:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from charset_normalizer import from_bytes
 
+from fsnerf_plugin.capture.limits import MAX_TEXT_BYTES
 from fsnerf_plugin.errors import FsnerfError
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
@@ -17,6 +18,8 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 def reading(path: Path) -> Iterator[None]:
     """Report the system's refusals under the file's name."""
     try:
+        if path.is_fifo():
+            raise FsnerfError(f"{path} is a pipe, which would never end. Give a file.")
         yield
     except OSError as error:
         raise FsnerfError(f"cannot read {path}: {error.strerror}. Check the file and its permissions.") from None
@@ -25,6 +28,8 @@ def reading(path: Path) -> Iterator[None]:
 def read_text(path: Path, size: int = -1) -> str:
     """The file, or its first `size` bytes: UTF-8, UTF-16 or Windows-1252, with any line ends."""
     with reading(path), path.open("rb") as file:
+        if size < 0 and path.stat().st_size > MAX_TEXT_BYTES:
+            raise FsnerfError(f"{path} is over the limit of {MAX_TEXT_BYTES // 10**9} GB. Export it as binary.")
         # All of it must decode, but only its plain start is judged as prose: names in two scripts look like a mess.
         found = from_bytes(file.read(size), steps=1, chunk_size=24, threshold=math.inf, cp_isolation=_ENCODINGS).best()
     if found is None:

@@ -2,7 +2,7 @@
 precision highp float;
 
 in vec2 sigmas;
-flat in vec4 paint;
+in vec4 paint;
 out vec4 premultiplied;
 
 void main() {

@@ -13,7 +13,8 @@ uniform vec3 eye;
 uniform vec2 focal, centre, size;
 
 out vec2 sigmas;
-flat out vec4 paint;
+// All four corners have the same paint. Saying so would make Metal rewrite the index buffer at every draw.
+out vec4 paint;
 
 const float NEAR = 0.01, BLUR = 0.3, LEAST_ALPHA = 1.0 / 255.0;
 

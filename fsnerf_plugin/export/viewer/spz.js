@@ -1,4 +1,4 @@
-// Unpacks SPZ version 3 into the textures that splat.vert reads.
+// Unpacks SPZ version 2 into the textures that splat.vert reads.
 
 const TEXTURE_WIDTH = 4096;
 
@@ -14,17 +14,10 @@ async function gunzip(base64) {
   return new Response(stream).arrayBuffer();
 }
 
-// Two bits name the largest of x, y, z and w. Each of the others has a sign and nine bits.
-function quaternion(code) {
-  const largest = code >>> 30;
-  const xyzw = [0, 0, 0, 0];
-  for (let axis = 3; axis >= 0; axis--) {
-    if (axis === largest) continue;
-    xyzw[axis] = ((code & 512 ? -Math.SQRT1_2 : Math.SQRT1_2) * (code & 511)) / 511;
-    code >>>= 10;
-  }
-  xyzw[largest] = Math.sqrt(Math.max(0, 1 - Math.hypot(...xyzw) ** 2));
-  return xyzw;
+// The file has x, y and z, and w is positive.
+function quaternion(bytes) {
+  const xyz = Array.from(bytes, (byte) => byte / 127.5 - 1);
+  return [...xyz, Math.sqrt(Math.max(0, 1 - Math.hypot(...xyz) ** 2))];
 }
 
 // The entries xx, yy, zz, a gap, then xy, xz, yz.
@@ -46,7 +39,7 @@ async function readSpz(base64) {
   const count = view.getUint32(8, true);
   const bases = (bytes[12] + 1) ** 2 - 1;
   const step = 2 ** -bytes[13];
-  const [positions, alphas, baseColours, scales, rotations, harmonics] = [0, 9, 10, 13, 16, 20].map(
+  const [positions, alphas, baseColours, scales, rotations, harmonics] = [0, 9, 10, 13, 16, 19].map(
     (before) => 16 + before * count,
   );
   const means = new Float32Array(3 * count);
@@ -64,7 +57,7 @@ async function readSpz(base64) {
       }
     }
     shapes[12 * i + 3] = bytes[alphas + i] / 255;
-    shapes.set(covariance(quaternion(view.getUint32(rotations + 4 * i, true)), variances), 12 * i + 4);
+    shapes.set(covariance(quaternion(bytes.subarray(rotations + 3 * i, rotations + 3 * i + 3)), variances), 12 * i + 4);
   }
   return { means, gaussians: { count, bases, antialiased: Boolean(bytes[14] & 1), shapes, colours } };
 }

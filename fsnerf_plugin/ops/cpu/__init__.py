@@ -15,11 +15,13 @@ from fsnerf_plugin.ops.cpu.locating import locate
 from fsnerf_plugin.ops.cpu.marching import march
 from fsnerf_plugin.ops.cpu.pixelwise import depth_or_far, undo_gains
 from fsnerf_plugin.ops.cpu.priors import axes_in_pixels, lower_odds, steps_in_depth
+from fsnerf_plugin.ops.cpu.probing import blend_weights, surface_depth
 from fsnerf_plugin.ops.cpu.samplewise import evidence_in_cells, in_cells, surfaces_shown
 from fsnerf_plugin.ops.cpu.similarity import l1_and_ssim
 from fsnerf_plugin.ops.cpu.splatting import rasterize
 
 __all__ = [
+    "blend_weights",
     "checksums",
     "composite",
     "decode",
@@ -30,6 +32,7 @@ __all__ = [
     "locate",
     "march",
     "rasterize",
+    "surface_depth",
 ]
 
 

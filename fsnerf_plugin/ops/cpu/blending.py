@@ -59,7 +59,7 @@ def _colors_and_depth(bins: Bins, i: int) -> tuple[Vec, ...]:
 
 
 @inline
-def _blend(state: Tile, block: int, alpha: Vec) -> Vec:
+def blend(state: Tile, block: int, alpha: Vec) -> Vec:
     """Put one Gaussian over one block, and return weight = alpha * transmittance."""
     before = load(state, block * STATE_SIZE + TRANSMITTANCE)
     weight = before * alpha
@@ -75,7 +75,7 @@ def _draw_pairs(bins: Bins, first: int, end: int, state: Tile, visits: Visits) -
         first, count = list_visits(bins, first, end, state, visits)
         for visit in range(count):
             block, i = np.int64(visits.blocks[visit]), visits.gaussians[visit]
-            weight, at = _blend(state, block, load(visits.alphas, visit * LANES)), block * STATE_SIZE
+            weight, at = blend(state, block, load(visits.alphas, visit * LANES)), block * STATE_SIZE
             red, green, blue, z = _colors_and_depth(bins, i)
             store(state, at + RED, load(state, at + RED) + weight * red)
             store(state, at + GREEN, load(state, at + GREEN) + weight * green)
@@ -132,7 +132,7 @@ def _draw_pairs_backward(
         while blocks:
             block, blocks = lowest_bit(blocks), blocks & blocks - 1
             alpha, visit = load(visits.alphas, visit * LANES), visit + 1
-            weight, at = _blend(state, block, alpha), block * STATE_SIZE
+            weight, at = blend(state, block, alpha), block * STATE_SIZE
             g_red, g_green = load(state, at + RED), load(state, at + GREEN)
             g_blue, g_z = load(state, at + BLUE), load(state, at + DEPTH)
             s_red, s_green = s_red + weight * g_red, s_green + weight * g_green

@@ -4,6 +4,8 @@ import contextlib
 import functools
 import hashlib
 import os
+import pickle
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ import numba
 import numpy as np
 import torch
 from jaxtyping import Shaped
+from numba.core.caching import FunctionCache
 from numba.core.codegen import get_host_cpu_features
 from torch import Tensor
 
@@ -19,15 +22,38 @@ from torch import Tensor
 LANES = int(os.environ.get("FSNERF_LANES") or (16 if "+avx512f" in get_host_cpu_features() else 8))
 # Of fast math only the fused multiply-add: the rest would let the compiler drop our checks for NaN.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
-_KERNEL_SOURCES = "ops", "ops/cpu", "geometry"
+_PACKAGE = Path(__file__).parents[2]
+_OWN_IMPORT = re.compile(rf"^from {_PACKAGE.name}([\w.]*) import (\([^)]*|.*)", re.MULTILINE)
+
+
+class _OptionalCache(FunctionCache):
+    """Carries on without the disk if that is full or unreadable."""
+
+    def load_overload(self, *arguments: Any) -> Any:
+        with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
+            return super().load_overload(*arguments)
+
+    def save_overload(self, *arguments: Any) -> None:
+        with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
+            super().save_overload(*arguments)
 
 
 @functools.cache
-def cache_folder() -> Path:
-    """A folder of the user's, keyed on all that kernels can import: numba misses edits to helpers and constants."""
-    package = Path(__file__).parents[2]
+def _sources(module: Path) -> frozenset[Path]:
+    """Return the module's file, and those of ours that it imports, however indirectly."""
+    found = {module}
+    for dotted, names in _OWN_IMPORT.findall(module.read_text(encoding="utf-8")):
+        stem = _PACKAGE.joinpath(*dotted.split("."))
+        for path in (stem, *(stem / name for name in re.findall(r"\w+", names))):
+            found.update(_sources(path.with_suffix(".py")) if path.with_suffix(".py").is_file() else ())
+    return frozenset(found)
+
+
+@functools.cache
+def cache_folder(module: Path) -> Path:
+    """Name a folder of the user's by all that the module imports: numba misses edits to helpers and constants."""
     digest = hashlib.sha256(repr((numba.config.BOUNDSCHECK, LANES)).encode())  # type: ignore[attr-defined]
-    for source in sorted(path for folder in _KERNEL_SOURCES for path in (package / folder).glob("*.py")):
+    for source in sorted(_sources(module)):
         digest.update(source.read_bytes())
     user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     root = os.environ.get("NUMBA_CACHE_DIR") or os.path.join(user_cache, "fsnerf")
@@ -37,11 +63,11 @@ def cache_folder() -> Path:
 def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Compile on first call, without the GIL, and cache on disk."""
     compiled = numba.njit(**_OPTIONS | options)(function)
-    # numba reads its cache folder from a global, once, when caching is turned on.
+    # numba reads its cache folder from a global, once, when the cache is made.
     config: Any = numba.config
-    previous, config.CACHE_DIR = config.CACHE_DIR, str(cache_folder())
-    with contextlib.suppress(RuntimeError):  # nowhere to write: compile in every process
-        compiled.enable_caching()
+    previous, config.CACHE_DIR = config.CACHE_DIR, str(cache_folder(Path(function.__code__.co_filename)))
+    with contextlib.suppress(RuntimeError):  # With nowhere to write, every process compiles.
+        compiled._cache = _OptionalCache(function)
     config.CACHE_DIR = previous
     return compiled
 

@@ -78,15 +78,17 @@ def rasterize(
             raise ValueError(f"{name} has shape {tuple(field.shape)}; {count} Gaussians need {shape}")
     if camera.width < 1 or camera.height < 1:
         raise ValueError(f"cannot draw an image of {camera.width}x{camera.height} pixels")
-    (fx, _, cx), (_, fy, cy), _ = camera.intrinsics.float().tolist()
-    lens = fx, fy, cx, cy, float(camera.width), float(camera.height), float(camera.blur)
-    viewmat = camera.viewmat.float()
-    means2d, depths, conics, compensations, radii = Project.apply(
-        splats.means, splats.quats, splats.scales, viewmat, lens
-    )
+    means2d, conics, opacities, depths, radii = project(splats, camera, antialiased)
+    viewmat, size = camera.viewmat.float(), (int(camera.width), int(camera.height))
     eye = -(viewmat[:3, :3] * viewmat[:3, 3:]).sum(dim=0)
     colors = Shade.apply(splats.means, eye, splats.sh_base, splats.sh_rest)
-    opacities = splats.opacities * compensations[:, 0] if antialiased else splats.opacities
-    size = int(camera.width), int(camera.height)
     rgb, depth, accumulation = Blend.apply(means2d, conics, opacities, colors, depths, radii, background, size, absgrad)
     return Raster(rgb, depth, accumulation, means2d, radii[:, 0].int())
+
+
+def project(splats: Splats, camera: Pinhole, antialiased: bool) -> tuple[Tensor, ...]:
+    """Return the means, conics, opacities, depths and radii on the screen."""
+    (fx, _, cx), (_, fy, cy), _ = camera.intrinsics.float().tolist()
+    lens = fx, fy, cx, cy, float(camera.width), float(camera.height), float(camera.blur)
+    means2d, depths, conics, compensations, radii = Project.apply(*splats[:3], camera.viewmat.float(), lens)
+    return means2d, conics, splats.opacities * compensations[:, 0] if antialiased else splats.opacities, depths, radii

@@ -2,20 +2,21 @@
 
 numba's own threading layers abort, hang or change torch's thread count, depending on which one a machine has. Our
 kernels release the GIL instead and run on torch's OpenMP team, whose workers would otherwise spin beside ours.
-No Python lock is taken, because the viewer can interrupt a render at any line and leave one held.
+Where torch has no GNU OpenMP, as on macOS and Windows, they run on a pool of plain threads.
 """
 
 import ctypes
 import functools
 import os
 import sys
-import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import torch
 
 from fsnerf_plugin.ops.cpu.waiting import spin_only_on_spare_cores
+from fsnerf_plugin.quota import cpu_quota, threads_within
 
 _TeamBody = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 # Below this many items, waking a thread costs more than it saves.
@@ -34,6 +35,8 @@ def _find_openmp() -> Callable[..., None] | None:
 
 _start_openmp_team = _find_openmp()
 _importing_process = os.getpid()
+if "OMP_NUM_THREADS" not in os.environ and (_quota := cpu_quota()) < torch.get_num_threads():
+    torch.set_num_threads(threads_within(_quota, torch.get_num_threads()))
 
 
 @functools.cache
@@ -61,7 +64,7 @@ def run_parallel(kernel: Callable[..., Any], parts: int, *arguments: Any) -> lis
         except BaseException as error:
             errors.append(error)
 
-    # An exception from the viewer's trace hook must not unwind this frame while other threads still work.
+    # The viewer interrupts a render from a trace hook. That must not leave other threads at work, or a lock held.
     trace_hook = sys.gettrace()
     sys.settrace(None)
     try:
@@ -70,7 +73,7 @@ def run_parallel(kernel: Callable[..., Any], parts: int, *arguments: Any) -> lis
             _watch_the_load()
             _start_openmp_team(_TeamBody(work), None, parts, 0)
         else:
-            _run_on_new_threads(work, parts)
+            _run_on_pool(work, parts)
     finally:
         sys.settrace(trace_hook)
     if errors:
@@ -78,10 +81,15 @@ def run_parallel(kernel: Callable[..., Any], parts: int, *arguments: Any) -> lis
     return results
 
 
-def _run_on_new_threads(work: Callable[[], None], count: int) -> None:
-    others = [threading.Thread(target=work) for _ in range(count - 1)]
-    for thread in others:
-        thread.start()
+@functools.cache
+def _pool(process: int, size: int) -> ThreadPoolExecutor:
+    """Keep one pool for each process, since a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(size, "fsnerf-kernels")
+
+
+def _run_on_pool(work: Callable[[], None], count: int) -> None:
+    pool = _pool(os.getpid(), max(count, torch.get_num_threads()) - 1)
+    others = [pool.submit(work) for _ in range(count - 1)]
     work()
-    for thread in others:
-        thread.join()
+    # A job that has not started by now would find no part left.
+    wait([job for job in others if not job.cancel()])

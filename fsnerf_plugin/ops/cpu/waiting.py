@@ -14,6 +14,8 @@ from collections.abc import Callable, Iterator
 
 import psutil
 
+from fsnerf_plugin.quota import cpu_quota
+
 _SECONDS_BETWEEN_LOOKS = 0.25
 # A desktop's background takes about this much of a core.
 _TOLERATED_LOAD = 0.25
@@ -24,8 +26,8 @@ def _our_cores() -> list[int]:
 
 
 def spare_cores() -> Iterator[float]:
-    """How many of our cores other processes leave free, for one short spell after another."""
-    cores = _our_cores()
+    """Yield how many cores other processes and our quota leave us, for one short spell after another."""
+    cores, quota = _our_cores(), cpu_quota()
 
     def clocks() -> tuple[float, float]:
         ours = (times for core, times in enumerate(psutil.cpu_times(percpu=True)) if core in cores)
@@ -35,7 +37,7 @@ def spare_cores() -> Iterator[float]:
     while True:
         time.sleep(_SECONDS_BETWEEN_LOOKS)
         (before, used_before), (now, used) = (now, used), clocks()
-        yield len(cores) - (used - used_before) / (now - before)
+        yield min(len(cores) - (used - used_before) / (now - before), quota)
 
 
 def _hold_idle_team(start_team: Callable[[int], None]) -> threading.Event:

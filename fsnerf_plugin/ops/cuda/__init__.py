@@ -1,4 +1,7 @@
-"""The CUDA back end: nerfacc and gsplat, and Triton kernels for the rest."""
+"""The CUDA back end: nerfacc and gsplat, and Triton kernels for the rest.
+
+gsplat has nothing for `blend_weights` and `surface_depth`. Only exports need those, so the CPU's kernels serve.
+"""
 
 from collections.abc import Sequence
 
@@ -7,6 +10,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from fsnerf_plugin.ops import plain
+from fsnerf_plugin.ops.cpu.probing import blend_weights, surface_depth
 from fsnerf_plugin.ops.cuda.drawing import draw
 from fsnerf_plugin.ops.cuda.field import decode, hash_encode, locate
 from fsnerf_plugin.ops.cuda.fusion import fused
@@ -14,6 +18,7 @@ from fsnerf_plugin.ops.cuda.splatting import rasterize
 from fsnerf_plugin.ops.cuda.volume import composite, march
 
 __all__ = [
+    "blend_weights",
     "checksums",
     "composite",
     "decode",
@@ -24,6 +29,7 @@ __all__ = [
     "locate",
     "march",
     "rasterize",
+    "surface_depth",
 ]
 
 l1_and_ssim = fused(plain.l1_and_ssim)

@@ -163,7 +163,7 @@ def intervals_between(dice: Dice) -> Example:
     return dice.uniform(dice.rows), is_end, int(is_end.sum())
 
 
-def add_sighting(dice: Dice) -> Example:
+def add_view(dice: Dice) -> Example:
     radii, gradients = dice.below(4, dice.rows).int(), dice.normal(dice.rows, 2)
     gradients[radii == 0] = math.nan
     return *(dice.uniform(dice.rows) for _ in range(3)), gradients, radii, 1.5, 2

@@ -82,8 +82,8 @@ def gpu_architectures() -> list[str]:
 
 
 def extension_state(extension: Extension) -> ExtensionState:
-    """What `load_extension` would find. Builds and loads nothing."""
-    if _ships_binary(extension):
+    """Say what `load_extension` would find, without building anything."""
+    if _shipped_binary_loads(extension):
         return ExtensionState("ready", "its package ships the binary")
     folder = build_folder(extension)
     if _is_built_for(extension, gpu_architectures()):
@@ -114,15 +114,11 @@ def load_extension(extension: Extension) -> None:
 def try_loading(extension: Extension) -> ExtensionState:
     """Import a binary that is already there, and have its library pick it up. Never builds."""
     try:
-        if _ships_binary(extension):
-            importlib.import_module(f"{extension}.csrc")
-        elif f"{extension}.csrc" not in sys.modules:
+        if not _shipped_binary_loads(extension) and f"{extension}.csrc" not in sys.modules:
             sys.modules[f"{extension}.csrc"] = _import_binary(extension)
         importlib.import_module(f"{extension}.cuda._backend")
     except (ImportError, OSError) as error:
         cure = f"Delete {build_folder(extension)} to build it again."
-        if _ships_binary(extension):
-            cure = f"Install a build of {extension} made for torch {torch.__version__}."
         return ExtensionState("failed", f"its binary does not load: {error}", cure)
     return extension_state(extension)
 
@@ -132,7 +128,7 @@ def build_extension(extension: Extension, architectures: list[str]) -> None:
 
     An interrupted build carries on from the files that it had finished.
     """
-    if _ships_binary(extension) or _is_built_for(extension, architectures):
+    if _shipped_binary_loads(extension) or _is_built_for(extension, architectures):
         return
     folder = build_folder(extension)
     try:
@@ -261,7 +257,7 @@ def _failed(folder: Path) -> ExtensionState:
 
 
 def _error(extension: Extension, state: ExtensionState) -> FsnerfError:
-    return FsnerfError(f"{extension}'s CUDA extension is not usable: {state.detail}\n{state.cure}")
+    return FsnerfError(f"{extension}'s CUDA extension is not usable: {state.detail}. {state.cure}")
 
 
 def _package_folder(extension: Extension) -> Path:
@@ -270,8 +266,14 @@ def _package_folder(extension: Extension) -> Path:
     return Path(spec.origin).parent
 
 
-def _ships_binary(extension: Extension) -> bool:
-    return any(path.suffix in (".so", ".pyd") for path in _package_folder(extension).glob("csrc.*"))
+def _shipped_binary_loads(extension: Extension) -> bool:
+    """Try the package's own binary. One that was made for another torch does not load, and is built anew."""
+    if not any(path.suffix in (".so", ".pyd") for path in _package_folder(extension).glob("csrc.*")):
+        return False
+    try:
+        return importlib.import_module(f"{extension}.csrc").__name__ == f"{extension}.csrc"
+    except (ImportError, OSError):
+        return False
 
 
 def _binary(extension: Extension) -> Path:

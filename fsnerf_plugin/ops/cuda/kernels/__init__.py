@@ -3,7 +3,7 @@
 from fsnerf_plugin.ops.cuda.kernels.batches import into_frame, jittered_rays, look_up_depth, rays_through, with_borders
 from fsnerf_plugin.ops.cuda.kernels.compositing import composite
 from fsnerf_plugin.ops.cuda.kernels.depth import depth_or_far
-from fsnerf_plugin.ops.cuda.kernels.evidence import add_sighting, evidence_in_cells, in_cells, surfaces_shown
+from fsnerf_plugin.ops.cuda.kernels.evidence import add_view, evidence_in_cells, in_cells, surfaces_shown
 from fsnerf_plugin.ops.cuda.kernels.exposure import color_sums, fit_gains, undo_gains
 from fsnerf_plugin.ops.cuda.kernels.field import activate, locate
 from fsnerf_plugin.ops.cuda.kernels.hashgrid import hash_encode
@@ -13,7 +13,7 @@ from fsnerf_plugin.ops.cuda.kernels.similarity import l1_and_ssim
 
 __all__ = [
     "activate",
-    "add_sighting",
+    "add_view",
     "axes_in_pixels",
     "color_sums",
     "composite",

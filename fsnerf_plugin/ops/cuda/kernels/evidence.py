@@ -121,10 +121,10 @@ def evidence_in_cells(
 
 
 @kernel
-def _add_sighting(
+def _add_view(
     count: tl.int32,
     gradient_norms: tl.tensor,
-    sightings: tl.tensor,
+    view_counts: tl.tensor,
     radius_sums: tl.tensor,
     gradients: tl.tensor,
     radii: tl.tensor,
@@ -138,18 +138,18 @@ def _add_sighting(
     tl.store(
         gradient_norms + rows, tl.load(gradient_norms + rows, seen, 0.0) + tl.sqrt(x * x + y * y) * half_width, seen
     )
-    tl.store(sightings + rows, tl.load(sightings + rows, seen, 0.0) + 1, seen)
+    tl.store(view_counts + rows, tl.load(view_counts + rows, seen, 0.0) + 1, seen)
     tl.store(radius_sums + rows, tl.load(radius_sums + rows, seen, 0.0) + radius.to(tl.float32) * stride, seen)
 
 
-def add_sighting(
+def add_view(
     gradient_norms: Float[Tensor, " n"],
-    sightings: Float[Tensor, " n"],
+    view_counts: Float[Tensor, " n"],
     radius_sums: Float[Tensor, " n"],
     gradients: Float[Tensor, "n 2"],
     radii: Int[Tensor, " n"],
     half_width: float,
     stride: int,
 ) -> None:
-    sums = gradient_norms, sightings, radius_sums
-    launch(_add_sighting, len(gradient_norms), *sums, floats(gradients), radii.contiguous(), half_width, stride)
+    sums = gradient_norms, view_counts, radius_sums
+    launch(_add_view, len(gradient_norms), *sums, floats(gradients), radii.contiguous(), half_width, stride)

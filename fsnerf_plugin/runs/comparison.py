@@ -1,0 +1,51 @@
+"""A scene's renders beside the photos that they should match."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import torch
+
+from fsnerf_plugin.results import PhotoScore
+from fsnerf_plugin.runs.scene import Picture, Scene, to_bytes
+from fsnerf_plugin.scene.cameras import to_pinhole
+from fsnerf_plugin.scene.exposure import CLIPPED, undo_gains
+from fsnerf_plugin.scene.metrics import on_background, psnr_after_color_fit, score
+
+if TYPE_CHECKING:
+    from fsnerf_plugin.capture.dataset import PhotoDataset
+
+_MASKED_GREY = 0.5
+_LITTLE_CONFIRMED = 0.25
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Both pictures are grey where a mask hides the photo."""
+
+    score: PhotoScore
+    photo: Picture
+    render: Picture
+
+
+def compare(scene: Scene, dataset: "PhotoDataset", index: int, held_out: bool) -> Comparison:
+    """Score a held-out photo as ns-eval does, and a training photo with its exposure evened, as in training."""
+    batch = dataset.get_data(index)
+    camera = to_pinhole(dataset.cameras[index : index + 1], torch.device("cpu")) if held_out else scene.cameras[index]
+    render, photo = scene.render(camera).rgb, batch["image"]
+    if not held_out and scene.log_gains.any():
+        photo = torch.cat([undo_gains(photo[..., :3], scene.log_gains[index], render, CLIPPED), photo[..., 3:]], dim=-1)
+    photo = on_background(photo, scene.background).clamp(0, 1)
+    mask = batch.get("mask", torch.ones_like(render[..., :1], dtype=torch.bool))
+    scores = score(render, photo, mask) | {"cc_psnr": psnr_after_color_fit(render[mask[..., 0]], photo[mask[..., 0]])}
+    pictures = (to_bytes(torch.where(mask, picture, _MASKED_GREY)) for picture in (photo, render))
+    return Comparison(PhotoScore(dataset.image_filenames[index].name, **scores), *pictures)
+
+
+def depth_advice(scene: Scene) -> str | None:
+    if not 0 <= scene.confirmed_share < _LITTLE_CONFIRMED:
+        return None
+    return (
+        f"other photos confirmed only {scene.confirmed_share:.0%} of the depth, so much of the scene's shape is a "
+        "guess. Add photos between these, 10 to 20 degrees apart. Blank walls, sky and plain backdrops are never "
+        "confirmed."
+    )

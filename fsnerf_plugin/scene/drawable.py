@@ -1,0 +1,63 @@
+"""What there is to draw of a trained scene, whichever method made it. It needs neither nerfstudio nor the photos."""
+
+from typing import NamedTuple, Protocol
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from fsnerf_plugin import ops
+from fsnerf_plugin.ops.contracts import Pinhole, Splats
+from fsnerf_plugin.scene.box import Box
+
+_LEAST_OPACITY_FOR_DEPTH = 1e-3
+
+
+class Render(NamedTuple):
+    rgb: Float[Tensor, "h w 3"]
+    z: Float[Tensor, "h w 1"]
+    """The mean depth along the camera's axis. Empty pixels get one beyond the scene."""
+    accumulation: Float[Tensor, "h w 1"]
+
+
+class Drawable(Protocol):
+    """Takes cameras and gives results on the CPU, wherever it draws."""
+
+    @property
+    def splats(self) -> Splats | None:
+        """The Gaussians, if it is made of any."""
+
+    @property
+    def enlargement(self) -> int:
+        """How many times the photos' size a video can afford."""
+
+    def draw(self, camera: Pinhole, background: Float[Tensor, "3"]) -> Render: ...
+
+    def surface_depth(self, camera: Pinhole) -> Float[Tensor, "h w"]:
+        """Return the camera z of the first surface, or infinity where there is none."""
+
+    def within(self, box: Box) -> "Drawable":
+        """Crop as nerfstudio's viewer does."""
+
+
+def mean_depth(
+    summed: Float[Tensor, "*batch 1"], accumulation: Float[Tensor, "*batch 1"], far: float
+) -> Float[Tensor, "*batch 1"]:
+    return depth_or_far(summed, accumulation, _LEAST_OPACITY_FOR_DEPTH, far)
+
+
+@ops.fusable
+def depth_or_far(
+    summed: Float[Tensor, "*batch 1"], accumulation: Float[Tensor, "*batch 1"], least: float, far: float
+) -> Float[Tensor, "*batch 1"]:
+    return torch.where(accumulation > least, summed / accumulation.clamp(min=least), far)
+
+
+def background_of(color: str, default: Float[Tensor, "3"]) -> Float[Tensor, "3"]:
+    """Resolve --pipeline.model.background-color."""
+    return default if color == "auto" else torch.full_like(default, float(color == "white"))
+
+
+def part_of(state: dict[str, Tensor], name: str) -> dict[str, Tensor]:
+    """Pick one module's tensors out of a model's."""
+    return {key.removeprefix(f"{name}."): value for key, value in state.items() if key.startswith(f"{name}.")}

@@ -1,0 +1,1 @@
+"""From a trained scene to its subject and a mesh."""

@@ -1,0 +1,144 @@
+"""Finds the subject: what the cameras circle, down to whatever it stands on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from jaxtyping import Bool, Float
+from numpy import ndarray
+from scipy import ndimage
+
+from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.fitting import plane_through, where_lines_cross, widest_gap
+from fsnerf_plugin.geometry.records import DepthMap, View
+from fsnerf_plugin.scene.box import Box
+from fsnerf_plugin.surface.ground import find_ground, heights_above
+from fsnerf_plugin.surface.observations import Observation
+from fsnerf_plugin.surface.outlines import are_cut_out
+
+Positions = Float[ndarray, "n 3"]
+
+# The cameras must go at least half-way round.
+_WIDEST_GAP = np.radians(190)
+# The subject is looked for within this many half frames of where the cameras' axes cross.
+_REACH = 1.5
+_CELLS = 96
+# A lesser part belongs to the subject if it has this share of the main part's surface.
+_LEAST_PART = 0.08
+# As a share of the reach.
+_GROUND_THICKNESS = 0.012
+_FEWEST_POINTS = 100
+_CURE = "Leave out --subject, or export with a --box around what you want."
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    points: Positions
+    """On the subject's surface, where the photos agree on it."""
+    ground: Float[ndarray, "4"] | None = None
+    """The plane that it stands on: an upward normal and an offset."""
+    clearance: float = 0.0
+    """What lies less than this above the ground may be part of that."""
+    crop: Box | None = None
+    """The box that the user gave."""
+
+    def extent(self) -> Positions:
+        """The points, and their shadows on the ground: the lowest part of a subject is often hidden."""
+        if self.ground is None:
+            return self.points
+        return np.concatenate(
+            [self.points, self.points - heights_above(self.ground, self.points)[:, None] * self.ground[:3]]
+        )
+
+    def box(self) -> Box:
+        box = Box.around(self.extent(), None if self.ground is None else self.ground[:3])
+        return self.crop if self.crop is not None and self.crop.sides.max() < 1.2 * box.sides.max() else box
+
+    def with_ground_through(self, points: Positions) -> "Region":
+        """Fitted again, to those of these more exact points that lie on it."""
+        if self.ground is None:
+            return self
+        plane = self.ground
+        for share in (1, 0.5, 0.25):
+            if len(near := points[np.abs(heights_above(plane, points)) < share * self.clearance]) < 500:
+                return self
+            plane = plane_through(near, plane[:3])
+        # A strip of ground, such as the subject's own lowest edge, would leave the plane free to tip.
+        return replace(self, ground=plane) if plane[:3] @ self.ground[:3] > np.cos(np.radians(5)) else self
+
+
+def find_region(observations: Sequence[Observation], crop: Box | None = None) -> Region:
+    """A crop box decides, or else masks or alpha, or else the cameras."""
+    points, views = confirmed_points([one.drawn for one in observations]), [one.photo for one in observations]
+    if crop is not None:
+        if len(points := points[crop.beyond(points) < 0]) < _FEWEST_POINTS:
+            raise FsnerfError("the photos confirm no surface inside --box. Check it against the viewer's crop.")
+        return Region(points, crop=crop)
+    if are_cut_out(observations):
+        if len(points := points[share_of_photos(points, observations, of_those_in_view=True) > 0.7]) < _FEWEST_POINTS:
+            raise FsnerfError(f"the photos agree on no surface inside their masks. {_CURE}")
+        return Region(points)
+    focus, reach = _circled(views)
+    points = thinned_to_cells(points[np.linalg.norm(points - focus, axis=1) < reach], reach / _CELLS)
+    framed = share_of_photos(points, observations, of_those_in_view=False)
+    ground = find_ground(points, framed, focus, _GROUND_THICKNESS * reach, views)
+    kept, clearance = framed >= 0.4, 3 * _GROUND_THICKNESS * reach
+    if ground is not None:
+        kept &= heights_above(ground, points) > clearance
+    if len(points := _central_parts(points[kept], framed[kept], 2 * reach / _CELLS)) < _FEWEST_POINTS:
+        raise FsnerfError(f"the photos confirm no object at the place that they circle. {_CURE}")
+    return Region(points, ground, clearance)
+
+
+def confirmed_points(maps: Sequence[DepthMap]) -> Positions:
+    return np.concatenate(
+        [own.view.unproject(own.view.pixel_centres()[own.confirmed], own.depths[own.confirmed]) for own in maps]
+    )
+
+
+def _circled(views: Sequence[View]) -> tuple[Float[ndarray, "3"], float]:
+    """Where the cameras' axes cross, and how far around that they show."""
+    positions, axes = np.array([view.position for view in views]), np.array([view.viewmat[2, :3] for view in views])
+    focus = where_lines_cross(positions, axes)[0]
+    aimed = np.array([view.project(focus).inside for view in views])
+    if aimed.mean() < 0.7:
+        raise FsnerfError(f"the photos circle nothing: they do not look at one place. {_CURE}")
+    offsets = (positions - focus)[aimed]
+    if (gap := widest_gap(np.arctan2(offsets[:, 1], offsets[:, 0]))) > _WIDEST_GAP:
+        covered = 360 - np.degrees(gap)
+        raise FsnerfError(
+            f"the photos circle nothing: they go {covered:.0f} degrees round, and 170 are needed. {_CURE}"
+        )
+    half_frames = np.array([min(max(view.size) / view.focal / 2, 0.75) for view in views])[aimed]
+    return focus, _REACH * float(np.median(np.linalg.norm(offsets, axis=1) * half_frames))
+
+
+def thinned_to_cells(points: Positions, cell: float) -> Positions:
+    """One in each cell, so that their number measures area and not how often that was seen."""
+    cells = np.floor(points / cell).astype(np.int64)
+    return points[np.unique(cells @ [1, 2**20, 2**40], return_index=True)[1]]
+
+
+def share_of_photos(
+    points: Positions, observations: Sequence[Observation], of_those_in_view: bool
+) -> Float[ndarray, " n"]:
+    """That have each point in their frame, and not where they are clear of the subject."""
+    showing, in_view = np.zeros(len(points)), np.zeros(len(points))
+    for one in observations:
+        seen = one.photo.project(points)
+        in_view += seen.inside
+        showing += seen.inside if one.clear is None else seen.inside & ~seen.look_up(one.clear)
+    return showing / (in_view.clip(min=1) if of_those_in_view else len(observations))
+
+
+def _central_parts(points: Positions, framed: Float[ndarray, " n"], cell: float) -> Positions:
+    """Of the connected parts, the one that the photos frame most of, and those of some size that they frame as well."""
+    if not len(points):
+        return points
+    cells = tuple(((points - points.min(axis=0)) / cell).astype(int).T)
+    filled: Bool[ndarray, "x y z"] = np.zeros([axis.max() + 1 for axis in cells], bool)
+    filled[cells] = True
+    parts = ndimage.label(filled, np.ones((3, 3, 3)))[0][cells]
+    areas, weights = np.bincount(parts), np.bincount(parts, framed**4)
+    main, centrality = weights.argmax(), weights / areas.clip(min=1)
+    return points[((areas >= _LEAST_PART * areas[main]) & (centrality >= 0.6 * centrality[main]))[parts]]

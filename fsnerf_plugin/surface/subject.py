@@ -1,0 +1,76 @@
+"""From a run to its subject, or to the open surface of its whole scene."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.geometry.records import DepthMap, View
+from fsnerf_plugin.scene.box import Box
+from fsnerf_plugin.scene.drawable import Drawable
+from fsnerf_plugin.surface.fusion import fuse_near
+from fsnerf_plugin.surface.mesh import Mesh
+from fsnerf_plugin.surface.observations import Observation, observe, resampled
+from fsnerf_plugin.surface.outlines import are_cut_out, with_outlines
+from fsnerf_plugin.surface.region import Region, confirmed_points, find_region, thinned_to_cells
+from fsnerf_plugin.surface.segmentation import with_guessed_outlines
+from fsnerf_plugin.surface.sharpening import sharpened
+from fsnerf_plugin.surface.solid import BAND, Solid, solid_of
+
+# A scene's surface ends at this many times the median depth, and crosses about this many cells.
+_FARTHEST, _SCENE_CELLS = 2.5, 200_000
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    observations: list[Observation]
+    mesh: Mesh
+    """It is not simplified."""
+
+
+@dataclass(frozen=True, eq=False)
+class Subject(Surface):
+    """A surface that is closed."""
+
+    region: Region
+    solid: Solid
+
+
+def find_subject(drawable: Drawable, photos: Sequence[View], crop: Box | None) -> Subject:
+    observations = with_outlines(observe(drawable, photos))
+    region = find_region(observations, crop)
+    if crop is None and not are_cut_out(observations):
+        observations = with_guessed_outlines(observations, region)
+    matched = sharpened(observations, solid_of(region, observations).surface())
+    region = region.with_ground_through(confirmed_points(matched))
+    solid = solid_of(region, observations, matched)
+    return Subject(observations, solid.surface(), region, solid)
+
+
+def scene_surface(drawable: Drawable, photos: Sequence[View], crop: Box | None) -> Surface:
+    """Mesh only what two photos saw, so the result has edges and holes."""
+    observations, maps = with_outlines(observe(drawable, photos)), []
+    for one, own in zip(observations, sharpened(observations, None)):
+        drawn = resampled(np.where(one.drawn.confirmed, one.drawn.depths, 0), one.drawn.view, own.view)
+        depths = np.where(own.confirmed, own.depths, drawn)
+        if one.clear is not None:
+            depths[resampled(one.clear, one.photo, own.view)] = np.inf
+        maps.append(DepthMap(own.view, depths, (depths > 0) & np.isfinite(depths)))
+    points, depths = confirmed_points(maps), np.concatenate([own.depths[own.confirmed] for own in maps])
+    where = "" if crop is None else " inside --box"
+    nothing = FsnerfError(f"no two photos agree on a surface{where}. Take more photos, 10 to 20 degrees apart.")
+    if not len(points):
+        raise nothing
+    kept = depths < _FARTHEST * np.median(depths) if crop is None else crop.beyond(points) < 0
+    if not kept.any():
+        raise nothing
+    cell = 1.5 * float(np.median(depths[kept]) / np.median([own.view.focal for own in maps]))
+    while len(thinned := thinned_to_cells(points[kept], cell)) > _SCENE_CELLS:
+        cell *= 1.2
+    mesh = fuse_near([(own.view, own.depths) for own in maps], thinned, cell, BAND)
+    if crop is not None:
+        mesh = mesh.with_faces((crop.beyond(mesh.vertices) < 0)[mesh.faces].all(axis=1))
+    if not len(mesh.faces):
+        raise nothing
+    return Surface(observations, mesh.without_specks())

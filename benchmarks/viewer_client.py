@@ -1,6 +1,5 @@
 """Talks to nerfstudio's viewer as its web page does, without a browser."""
 
-import contextlib
 import io
 import queue
 import threading
@@ -23,7 +22,8 @@ class ViewerClient:
     def __init__(self, port: int) -> None:
         self.socket = connect(f"ws://127.0.0.1:{port}", max_size=None, proxy=None)
         self.frames: queue.Queue[bytes] = queue.Queue()
-        self.controls: dict[str, str] = {}
+        self.controls: dict[str, dict[str, Any]] = {}
+        """Each control as the page knows it now, by its id."""
         threading.Thread(target=self._listen, daemon=True).start()
 
     def _listen(self) -> None:
@@ -34,7 +34,11 @@ class ViewerClient:
                     if message["type"] == "BackgroundImageMessage":
                         self.frames.put(message["rgb_bytes"])
                     elif message["type"].startswith("GuiAdd") and "value" in message:
-                        self.controls.setdefault(message["label"], message["id"])
+                        self.controls[message["id"]] = message
+                    elif message["type"] == "GuiUpdateMessage" and message["id"] in self.controls:
+                        self.controls[message["id"]].update(message["updates"])
+                    elif message["type"] == "GuiRemoveMessage":
+                        self.controls.pop(message["id"], None)
         except ConnectionClosed:
             pass
 
@@ -43,7 +47,6 @@ class ViewerClient:
 
     def look_from(self, pose: Float[np.ndarray, "3 4"], fov: float = 0.6, aspect: float = 4 / 3) -> None:
         """The pose is in the run's world, with OpenGL axes."""
-        self._camera = pose, fov, aspect
         position, rotation = VIEWER_SCALE * pose[:, 3], pose[:, :3] * [1, -1, -1]
         self._send(
             "ViewerCameraMessage",
@@ -58,17 +61,18 @@ class ViewerClient:
     def set(self, label: str, value: Any, patience: float = 30) -> None:
         """Change the control with this label. A button is pressed with True."""
         deadline = time.monotonic() + patience
-        while label not in self.controls and time.monotonic() < deadline:
+        while not (found := [key for key, one in list(self.controls.items()) if one["label"] == label]):
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"the viewer has no control called {label}")
             time.sleep(0.01)
-        self._send("GuiUpdateMessage", id=self.controls[label], updates={"value": value})
+        self.set_by_id(found[0], value)
 
-    def next_frame(self, tries: int = 20) -> Float[np.ndarray, "h w 3"]:
-        """The viewer can drop a request that arrives during a render, so the camera is sent again while none comes."""
-        for _ in range(tries):
-            with contextlib.suppress(queue.Empty):
-                return np.array(Image.open(io.BytesIO(self.frames.get(timeout=3)))) / 255
-            self.look_from(*self._camera)
-        raise TimeoutError("the viewer sends no frames")
+    def set_by_id(self, control: str, value: Any) -> None:
+        self.controls[control]["value"] = value
+        self._send("GuiUpdateMessage", id=control, updates={"value": value})
+
+    def next_frame(self, patience: float = 60) -> Float[np.ndarray, "h w 3"]:
+        return np.array(Image.open(io.BytesIO(self.frames.get(timeout=patience)))) / 255
 
     def close(self) -> None:
         self.socket.close()

@@ -108,3 +108,61 @@ def test_a_resumed_run_keeps_its_name(capture, tmp_path):
     api.train(capture, tmp_path / "run", steps=2, num_views=2, name="Fruit")
     page = api.train(capture, tmp_path / "run", steps=3, resume=True).export(tmp_path / "a.html").file
     assert "<title>Fruit</title>" in page.read_text()
+
+
+@pytest.mark.parametrize("steps", [None, 3], ids=["finished", "to be extended"])
+def test_resume_refuses_another_quality_also_if_that_is_the_default(capture, tmp_path, steps):
+    api.train(capture, tmp_path, quality="draft", steps=2, train_on_all=True)
+    for arguments in ({"quality": "standard"}, {"train_on_all": False}):
+        with pytest.raises(api.ApiError, match=r"quality|train_on_all|other photos"):
+            api.train(capture, tmp_path, resume=True, steps=steps, **arguments)
+    with pytest.raises(api.ApiError, match="has max_num_iterations=2"):
+        api.train(capture, tmp_path, resume=True, steps=1)
+
+
+def test_values_that_plainly_mean_the_right_thing_are_taken_and_others_refused_at_once(trained, tmp_path):
+    run = api.open_run(trained("fsnerf-splat"))
+    camera = next(iter(run.cameras.values()))
+    assert "<title>2024</title>" in run.export(tmp_path / "a.html", title=2024).file.read_text()
+    assert run.export(tmp_path / "a.stl", faces=1e3, box=np.array([0, 0, 0, 4, 4, 4])).counts["faces"] <= 1000
+    assert np.array_equal(run.render(camera, "rgba")[..., 3:], run.render(camera, "accumulation").clip(0, 1))
+    for call, message in [
+        (lambda: run.export(tmp_path / "b.stl", faces=999.5), "faces is 999.5"),
+        (lambda: run.export(tmp_path / "b.mp4", seconds="long"), "seconds is 'long'"),
+        (lambda: run.export(tmp_path / "b.spz", box=3), "box is 3"),
+        (lambda: run.export(None), "file is None. Give a path"),
+        (lambda: run.render("photo.jpg"), "takes one camera"),
+        (lambda: api.train("a\0", tmp_path), "Give a path"),
+        (lambda: api.train(tmp_path, tmp_path, flags="--quality best"), "flags is"),
+        (lambda: api.make(tmp_path, tmp_path / "out", on_event=3), "on_event is 3"),
+    ]:
+        with pytest.raises(api.ApiError, match=message):
+            call()
+
+
+def test_train_takes_any_flag_of_ns_train_and_reports_events(capture, tmp_path, capfd):
+    events, flags = [], ["--pipeline.model.max-gaussians", 900, "fsnerf-data", "--downscale-factor", "2"]
+    run = api.train(capture, tmp_path / "run", steps=3, num_views=3, flags=flags, on_event=events.append)
+    assert [int(camera.width) for camera in run.cameras.values()] == [32] * 3
+    assert 0 < run.export(tmp_path / "a.spz").counts["gaussians"] <= 900
+    steps = [event for event in events if isinstance(event, api.ProgressEvent) and event.task.startswith("training")]
+    assert [(event.done, event.ended) for event in steps] == [(0, False), (1, False), (2, False), (3, False), (3, True)]
+    assert steps[-1].fraction == 1 and api.NoteEvent in map(type, events)
+    for flags, message in [(["--no-such-flag"], "no-such-flag"), (["--output-dir", "x"], "--output-dir is set by")]:
+        for call in (api.train, api.make):
+            with pytest.raises(api.ApiError, match=message):
+                call(capture, tmp_path / "other", flags=flags)
+    assert capfd.readouterr() == ("", "") and not (tmp_path / "other").exists()
+
+
+def test_results_turn_into_json_whole_and_make_keeps_its_own(capture, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "FRAMES_PER_SECOND", 1)
+    run = api.make(capture, tmp_path, quality="draft", steps=2, flags=["fsnerf-data", "--num-views", "3"])
+    scores, made = json.loads(run.score().to_json()), json.loads(run.made.to_json())
+    assert scores["cc_psnr"] == pytest.approx(ns_eval(run.folder, tmp_path)["cc_psnr"], abs=0.01)
+    assert scores["psnr"] == pytest.approx(np.mean([photo["psnr"] for photo in scores["photos"]]))
+    assert len(made["placed"]) == 3 and made["seconds"].keys() == {"capture", "run", "files"}
+    assert made.items() <= json.loads((tmp_path / "make.json").read_text()).items()
+    exported = json.loads(run.export(tmp_path / "a.mp4", seconds=2).to_json())
+    assert exported["counts"] == {"frames": 2, "width": 128, "height": 96}
+    assert exported["bytes"] == Path(exported["file"]).stat().st_size

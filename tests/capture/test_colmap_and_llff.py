@@ -240,3 +240,11 @@ def test_a_path_without_poses_gets_the_next_step(tmp_path):
     ]:
         with pytest.raises(FsnerfError, match=advice):
             load(tmp_path / data)
+
+
+@pytest.mark.parametrize("on_disk", ["café.png", "caf\udce9.png"])
+def test_a_binary_model_may_name_a_photo_in_windows_1252(tmp_path, on_disk):
+    images = write_colmap(tmp_path, names=["cafX.png", *NAMES[1:]]) / "images.bin"
+    images.write_bytes(images.read_bytes().replace(b"cafX", b"caf\xe9"))
+    (tmp_path / "images" / "cafX.png").rename(tmp_path / "images" / on_disk)
+    assert f"images/{on_disk}" in [view.name for view in read_capture(tmp_path).views]

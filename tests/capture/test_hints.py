@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
 from fsnerf_plugin.capture.dataset import PhotoDataset
 from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.runs.migrations import _choices_from_2
 from fsnerf_plugin.training.start import starting_geometry
 from tests.capture.scene import (
     POSES,
@@ -65,6 +66,7 @@ def test_true_bounds_are_used(tmp_path, capsys):
 def test_a_run_from_before_bounds_were_checked_still_gets_them(tmp_path):
     config = load(with_bounds(tmp_path, (0.1, 500))).config
     del config.choices["depth_bounds"]
+    config.choices = _choices_from_2(config.choices)
     assert "depth_bounds" in load_config(config).outputs.metadata
 
 

@@ -10,6 +10,7 @@ from PIL import Image
 from fsnerf_plugin.capture.checks import check_capture
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.prepare.folder import find_photos
+from fsnerf_plugin.runs.migrations import _choices_from_2
 from tests.capture.scene import (
     FOCAL,
     HEIGHT,
@@ -38,6 +39,7 @@ MASK[7:29, 11:37] = True
 
 def as_format_1(config):
     del config.choices["reading"]
+    config.choices = _choices_from_2(config.choices)
     return load_config(config)
 
 

@@ -29,7 +29,7 @@ def gpu(monkeypatch, tmp_path):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "Test GPU")
     monkeypatch.setattr(extensions, "gpu_architectures", lambda: ["8.6"])
-    monkeypatch.setattr(extensions, "_ships_binary", lambda extension: False)
+    monkeypatch.setattr(extensions, "_shipped_binary_loads", lambda extension: False)
     monkeypatch.setattr(extensions, "find_toolkit", lambda: extensions.Toolkit(tmp_path, "13.0"))
 
 

@@ -219,7 +219,7 @@ def test_without_the_extra_it_says_what_to_install(photos, out, monkeypatch):
         prepare(photos, out)
     for name, value in (("system", "Darwin"), ("machine", "arm64"), ("release", "22.6.0")):
         monkeypatch.setattr(platform, name, lambda value=value: value)
-    with pytest.raises(FsnerfError, match="pycolmap has wheels only for.*give fsnerf that capture"):
+    with pytest.raises(FsnerfError, match=r"pycolmap has wheels only for.*give fsnerf that capture"):
         prepare(photos, out)
 
 

@@ -21,7 +21,7 @@ def test_the_real_commands_train_and_score(capture, method, start, tmp_path):
     arguments = train_arguments(method, capture, tmp_path, "--max-num-iterations", "200")
     said = subprocess.run([command("ns-train"), method, *arguments], check=True, capture_output=True, text=True).stdout
     assert "training on the CPU" in said or "training on cuda" in said
-    config = re.search(r"ns-viewer --load-config (\S+) --viewer.websocket-host 127.0.0.1", said)[1]
+    config = re.search(r"ns-viewer --load-config (\S+)", said)[1]
     subprocess.run([command("ns-eval"), "--load-config", config, "--output-path", tmp_path / "out.json"], check=True)
     results = json.loads((tmp_path / "out.json").read_text())["results"]
     assert results["scored_on_training_views"] == 0

@@ -85,8 +85,12 @@ def picture(page):
 
 
 def dots(page):
+    return centres_of_dots(picture(page))
+
+
+def centres_of_dots(shown):
     """The x and y of each dot on the screen."""
-    light = picture(page) ** 4
+    light = shown**4
     rows, columns = np.indices(light.shape[:2]) + 0.5
     return np.stack([np.einsum("hw,hwc->c", axis, light) for axis in (columns, rows)], 1) / light.sum((0, 1))[:, None]
 

@@ -9,6 +9,7 @@ from fsnerf_plugin.geometry import aggregation, stereo, sweep
 from fsnerf_plugin.geometry.borders import border_points
 from fsnerf_plugin.geometry.estimate import estimate_geometry
 from fsnerf_plugin.geometry.planning import choose_sources, depth_range
+from fsnerf_plugin.geometry.points import shipped_points
 from fsnerf_plugin.geometry.records import DepthMap, View
 from fsnerf_plugin.geometry.stereo import for_each
 
@@ -176,3 +177,12 @@ def test_an_interrupt_does_not_wait_for_the_other_depth_maps():
     with pytest.raises(KeyboardInterrupt):
         for_each(work, range(24))
     assert len(begun) < 24
+
+
+def test_a_captures_points_that_masks_hide_in_every_photo_are_left_out():
+    mask, intrinsics = np.ones((10, 10), bool), np.array([[10.0, 0, 5], [0, 10, 5], [0, 0, 1]])
+    mask[:, :5] = False
+    view = View(np.zeros((10, 10, 3), np.uint8), None, mask, intrinsics, np.eye(4))
+    positions = np.column_stack([np.linspace(-0.45, 0.45, 10), np.zeros(10), np.ones(10)])
+    assert np.array_equal(shipped_points(positions, positions, [view]).positions, positions[5:])
+    assert len(shipped_points(positions, positions, [view, replace(view, mask=None)])) == 10

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from fsnerf_plugin.nerf import model as nerf_model
+from fsnerf_plugin.nerf import volume
 from fsnerf_plugin.nerf.dithering import checkerboard, without_checkerboard
 from tests.runs import open_run
 
@@ -18,7 +18,7 @@ def test_a_dithered_picture_is_nearer_to_one_of_very_small_steps(trained, monkey
     model, camera = pipeline.model, pipeline.datamanager.eval_dataset.cameras[:1]
     camera.rescale_output_resolution(3)
     dithered = model.get_outputs_for_camera(camera)["rgb"]
-    monkeypatch.setattr(nerf_model, "checkerboard", lambda height, width, _: torch.zeros(height, width))
+    monkeypatch.setattr(volume, "checkerboard", lambda height, width, _: torch.zeros(height, width))
     plain = model.get_outputs_for_camera(camera)["rgb"]
     model.config.step_size /= 8
     exact = model.get_outputs_for_camera(camera)["rgb"]

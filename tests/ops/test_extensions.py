@@ -1,3 +1,5 @@
+import importlib
+import shutil
 import sys
 
 import pytest
@@ -43,7 +45,6 @@ def nvcc(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path / "builds"))
     monkeypatch.setattr(torch.version, "cuda", "13.0")
     monkeypatch.setattr(extensions, "gpu_architectures", lambda: ["8.6"])
-    monkeypatch.setattr(extensions, "_shipped_binary_loads", lambda extension: False)
     monkeypatch.setattr(extensions, "_COMPILE", SUCCEEDS)
     for extension in extensions.EXTENSIONS:
         monkeypatch.delitem(sys.modules, f"{extension}.csrc", raising=False)
@@ -185,3 +186,13 @@ def test_building_ahead_without_a_gpu_asks_for_a_compute_capability(arguments, m
     monkeypatch.setattr(extensions, "gpu_architectures", list)
     with pytest.raises(FsnerfError, match=r"scripts/build-cuda 8\.6"):
         extensions.main(arguments)
+
+
+def test_a_shipped_binary_that_does_not_load_is_built_anew(tmp_path, monkeypatch):
+    package = shutil.copytree(extensions._package_folder("nerfacc") / "cuda", tmp_path / "nerfacc" / "cuda").parent
+    (package / "csrc.so").write_text("made for another torch")
+    monkeypatch.setattr(extensions, "_package_folder", lambda extension: package)
+    monkeypatch.setattr(importlib.import_module("nerfacc"), "__path__", [str(package)])
+    assert extension_state("nerfacc").status == "unbuilt"
+    build_extension("nerfacc", ["8.6"])
+    assert runs() == ["8.6"] and "built for 8.6" in extension_state("nerfacc").detail

@@ -31,16 +31,21 @@ def site(tmp_path):
     return package.parent
 
 
-def run_one_kernel(site: Path, user_cache: Path) -> str:
+def run_one_kernel(site: Path, user_cache: Path, before: str = "") -> str:
     environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
     environment["XDG_CACHE_HOME"] = str(user_cache)
-    return subprocess.check_output([sys.executable, "-c", RUN_ONE_KERNEL], cwd=site, env=environment, text=True).strip()
+    return subprocess.check_output(
+        [sys.executable, "-c", before + RUN_ONE_KERNEL], cwd=site, env=environment, text=True
+    ).strip()
 
 
-def test_kernels_of_a_read_only_package_are_cached_until_any_helper_changes(site, tmp_path):
+def test_kernels_of_a_read_only_package_are_cached_until_a_module_that_they_import_changes(site, tmp_path):
     files = sorted(site.rglob("*"))
     assert [run_one_kernel(site, tmp_path / "cache") for _ in range(2)] == ["compiled", "loaded"]
     assert sorted(site.rglob("*")) == files and any((tmp_path / "cache" / "fsnerf").rglob("*.nbc"))
+    with (site / "fsnerf_plugin" / "ops" / "cpu" / "blending.py").open("a") as file:
+        file.write("# edited\n")
+    assert run_one_kernel(site, tmp_path / "cache") == "loaded"
     for helper in ("cpu/simd.py", "plain.py"):
         with (site / "fsnerf_plugin" / "ops" / helper).open("a") as file:
             file.write("# edited\n")
@@ -50,3 +55,8 @@ def test_kernels_of_a_read_only_package_are_cached_until_any_helper_changes(site
 def test_kernels_run_when_there_is_nowhere_to_cache_them(site, tmp_path):
     (tmp_path / "a-file").touch()
     assert run_one_kernel(site, tmp_path / "a-file" / "cache") == "compiled"
+
+
+def test_kernels_run_when_the_disk_under_their_cache_is_full(site, tmp_path):
+    full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
+    assert run_one_kernel(site, tmp_path / "cache", before=full) == "compiled"

@@ -1,4 +1,5 @@
 import multiprocessing
+import os
 import subprocess
 import sys
 import threading
@@ -166,3 +167,20 @@ def test_more_threads_than_levels_share_the_tables_gradient_and_change_no_bit():
             cpu.hash_encode(points, tables, torch.tensor([5.0, 90.0])).square().sum(), tables
         )
     assert torch.equal(*gradients)
+
+
+def test_without_openmp_no_kernel_starts_threads_of_its_own(monkeypatch):
+    monkeypatch.setattr(threads, "_start_openmp_team", None)
+    run_every_op()
+    monkeypatch.setattr(threading.Thread, "start", lambda _: pytest.fail("a thread was started"))
+    assert fingerprint() == fingerprint()
+
+
+@pytest.mark.parametrize(("asked", "expected"), [({}, "2"), ({"OMP_NUM_THREADS": "8"}, "8")])
+def test_a_cpu_quota_lowers_the_number_of_threads_unless_that_was_given(asked, expected):
+    code = (
+        "import torch, fsnerf_plugin.quota as quota; quota.cpu_quota = lambda: 2.5; torch.set_num_threads(8); "
+        "import fsnerf_plugin.ops.cpu.threads; print(torch.get_num_threads())"
+    )
+    environment = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"} | asked
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment, text=True).strip() == expected

@@ -145,3 +145,12 @@ def test_what_is_no_video_or_too_long_is_refused_by_name(tmp_path, monkeypatch):
     monkeypatch.setattr(video_module, "MAX_MINUTES", 0.01)
     with pytest.raises(FsnerfError, match="Trim it"):
         Video(sliding(tmp_path / "long.mp4", range(10)))
+
+
+def test_a_video_whose_tags_are_not_utf_8_is_read(tmp_path):
+    def set_up(stream):
+        stream.container.metadata["title"] = stream.metadata["title"] = "cafX"
+
+    path = write(tmp_path / "a.mkv", wall(0)[:, :WIDTH], set_up=set_up)
+    path.write_bytes(path.read_bytes().replace(b"cafX", b"caf\xe9"))
+    assert first_picture(path).shape == (HEIGHT, WIDTH, 3)

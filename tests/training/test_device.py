@@ -46,7 +46,7 @@ def no_nvcc(monkeypatch, tmp_path):
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
     monkeypatch.setattr(torch.version, "cuda", "13.0")
     monkeypatch.setattr(extensions, "gpu_architectures", lambda: ["8.6"])
-    monkeypatch.setattr(extensions, "_ships_binary", lambda extension: False)
+    monkeypatch.setattr(extensions, "_shipped_binary_loads", lambda extension: False)
     monkeypatch.setattr(extensions, "find_toolkit", lambda: None)
 
 

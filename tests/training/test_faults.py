@@ -303,3 +303,20 @@ def test_a_run_of_format_1_opens_and_resumes_with_its_way_of_reading(tmp_path, f
         datamanager = open_run(opened).datamanager
         photo = datamanager.train_dataset.photo(0)
         assert photo.alpha is not None and photo.mask is None and not datamanager.config.chooses_reading
+
+
+def test_a_full_disk_under_the_log_is_one_warning_and_the_run_goes_on(resumed, capsys):
+    trainer = resumed("--logging.steps-per-log", "1")
+    (log,) = trainer.base_dir.glob("events.*")
+    log.unlink()
+    log.symlink_to("/dev/full")
+    trainer.train()
+    assert capsys.readouterr().out.count("No space left on device), so the run goes on without that log") == 1
+    assert load_checkpoint(trainer.base_dir)["step"] == 205
+
+
+def test_a_full_disk_under_another_of_the_runs_files_names_the_run(resumed):
+    trainer = resumed()
+    (trainer.base_dir / "dataparser_transforms.json").symlink_to("/dev/full")
+    with pytest.raises(FsnerfError, match=f"^the disk under {re.escape(str(trainer.base_dir))} is full"):
+        trainer.train()

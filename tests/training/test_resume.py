@@ -232,3 +232,34 @@ def test_a_run_opens_though_it_saves_again_while_its_capture_is_read(copied, mon
 
     monkeypatch.setattr(PhotoDataManager, "setup_eval", saving)
     assert open_run(run).model.num_points > 0
+
+
+@pytest.fixture(scope="module")
+def unusual(capture, tmp_path_factory):
+    flags = "--pipeline.model.rasterize-mode antialiased --pipeline.model.dropout 0.1 --pipeline.model.densify False"
+    flags += " --pipeline.model.camera-optimizer.mode SO3xR3 --quality draft --pipeline.extend-borders False"
+    flags += " --max-num-iterations 1 fsnerf-data --train-on-all True"
+    return ns_train("fsnerf-splat", capture, tmp_path_factory.mktemp("unusual"), *flags.split())
+
+
+def test_a_flag_at_its_default_is_honoured(unusual, start):
+    flags = "--pipeline.model.rasterize-mode classic --pipeline.model.dropout=0.2 --pipeline.model.densify True"
+    trainer = start("fsnerf-splat", "--load-dir", unusual, "--max-num-iterations", "2", *flags.split(), "fsnerf-data")
+    model = trainer.config.pipeline.model
+    assert (model.rasterize_mode, model.dropout, model.densify) == ("classic", 0.2, True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--pipeline.model.camera-optimizer.mode off fsnerf-data", "mode is off, but a resumed run keeps its own"),
+        ("--quality standard fsnerf-data", "--quality is standard"),
+        ("--pipeline.extend-borders True fsnerf-data", "extend-borders is True"),
+        ("--pipeline.start random fsnerf-data", "start is random"),
+        ("--pipeline.model.pixels-per-step None fsnerf-data", "pixels-per-step is None"),
+        ("fsnerf-data --train-on-all False", "other photos"),
+    ],
+)
+def test_or_refused_where_it_can_no_longer_act(unusual, start, flags, message):
+    with pytest.raises(FsnerfError, match=message):
+        start("fsnerf-splat", "--load-dir", unusual, "--max-num-iterations", "2", *flags.split())

@@ -35,7 +35,7 @@ def border_points(maps: dict[int, DepthMap], views: Sequence[View]) -> Points:
         parts.append(band[rows])
         inner = reach
     points = Points.joined(parts)
-    # One photo's extended border can reach to where another was taken, and would veil every view from near there.
+    # One photo's extended border can reach to where another was taken, and be a floater in the views from there.
     to_camera = KDTree(np.stack([view.position for view in views])).query(points.positions)[0]
     return points[KDTree(measured).query(points.positions, eps=0.1)[0] < MAX_STRAY * to_camera]
 

@@ -1,4 +1,4 @@
-"""Guesses for the depth that no other photo confirms. Too far is hidden by true surfaces, and too near veils them."""
+"""Guesses for the depth that no other photo confirms. Too far is hidden by true surfaces; too near is a floater."""
 
 import cv2
 import numpy as np
@@ -46,8 +46,8 @@ def _spread(
     first = np.concatenate([pixels[:, :-1].ravel(), pixels[:-1].ravel()])
     second = np.concatenate([pixels[:, 1:].ravel(), pixels[1:].ravel()])
     colors = rgb.reshape(-1, 3) / 255
-    likeness = np.exp(-np.linalg.norm(colors[first] - colors[second], axis=1) / COLOR_EDGE) + 1e-3
-    links = scipy.sparse.csr_matrix((likeness, (first, second)), shape=(values.size, values.size))
+    similarity = np.exp(-np.linalg.norm(colors[first] - colors[second], axis=1) / COLOR_EDGE) + 1e-3
+    links = scipy.sparse.csr_matrix((similarity, (first, second)), shape=(values.size, values.size))
     links = links + links.T
     unknown, sinking = ~known.ravel(), (sinking_length * max(values.shape)) ** -2
     laplacian = (scipy.sparse.diags(np.ravel(links.sum(axis=1)) + sinking) - links).tocsr()[unknown]

@@ -1,4 +1,4 @@
-"""The space that the cameras moved and looked through, where anything that training puts is a veil."""
+"""The space that the cameras moved and looked through, where anything that training puts is a floater."""
 
 from collections.abc import Sequence
 

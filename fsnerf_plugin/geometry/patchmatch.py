@@ -62,14 +62,14 @@ def improve_planes(
     margins = (REACH, REACH), (REACH, REACH)
     grey = np.pad(grey_of(view), margins, "edge")
     rgb = np.pad(view.rgb, (*margins, (0, 0)), "edge")
-    likeness = np.exp(-np.arange(3 * 255 + 1) / (3 * 255 * TAP_CONTRAST)).astype(np.float32)
+    similarity = np.exp(-np.arange(3 * 255 + 1) / (3 * 255 * TAP_CONTRAST)).astype(np.float32)
     # The inverse depth of a level plane is proportional to this, as a function of (x, y, 1).
     level = view.viewmat[:3, 2] @ np.linalg.inv(view.intrinsics)
     limits = np.array([1 / depths[1], 1 / depths[0], 1 / view.focal, *level], np.float32)
     others, rng = packed(view, sources), np.random.default_rng(0)
     for index in range(rounds):
         dice = rng.uniform(-1, 1, (_DICE, 16)).astype(np.float32)
-        _improve(grey, rgb, likeness, others, limits, dice, index % 2 == 1, planes, costs)
+        _improve(grey, rgb, similarity, others, limits, dice, index % 2 == 1, planes, costs)
     return planes, costs[..., 1]
 
 
@@ -125,7 +125,7 @@ def _propose(
 def _weigh_taps(
     grey: Grey,
     rgb: Float[ndarray, "h w 3"],
-    likeness: Float[ndarray, " steps"],
+    similarity: Float[ndarray, " steps"],
     x: int,
     y: int,
     taps: Float[ndarray, "2 taps"],
@@ -139,7 +139,7 @@ def _weigh_taps(
             contrast += abs(
                 np.int32(rgb[row, column, channel]) - np.int32(rgb[np.uint64(y + REACH), np.uint64(x + REACH), channel])
             )
-        weight, value = likeness[np.uint64(contrast)], grey[row, column]
+        weight, value = similarity[np.uint64(contrast)], grey[row, column]
         taps[0, tap], taps[1, tap] = weight, value
         weights, sums, squares = weights + weight, sums + weight * value, squares + weight * value * value
     share = np.float32(1) / weights
@@ -185,7 +185,7 @@ def _mismatch(
 def _improve(
     grey: Grey,
     rgb: Float[ndarray, "h w 3"],
-    likeness: Float[ndarray, " steps"],
+    similarity: Float[ndarray, " steps"],
     sources: Sources,
     limits: Float[ndarray, " 6"],
     dice: Float[ndarray, "throws 16"],
@@ -205,7 +205,7 @@ def _improve(
             x, y = (width - 1 - column, height - 1 - row) if backwards else (column, row)
             throw = dice[(row * width + column) % _DICE]
             _propose(tries, planes, x, y, 1 if backwards else -1, limits, throw, costs[y, x, 0] == np.inf)
-            variance = _weigh_taps(grey, rgb, likeness, x, y, taps)
+            variance = _weigh_taps(grey, rgb, similarity, x, y, taps)
             best, second = full8(1.0), full8(SECOND_LIMIT)
             for source in range(len(sources.frames)):
                 cost = _mismatch(sources, source, x, y, tries, taps, variance)

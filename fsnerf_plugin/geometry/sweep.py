@@ -26,7 +26,7 @@ from fsnerf_plugin.ops.cpu.simd import LANES, Vec, full, load, maximum, minimum,
 
 PLANES = 128
 # The correlation of two blank windows: more than that of a blank one with a textured one.
-BLANK_LIKENESS = 0.7
+BLANK_SIMILARITY = 0.7
 COST_WHEN_UNSEEN = 0.6
 # Blank pixels are trusted only this near to texture, as a share of the photo's longer side.
 TEXTURE_REACH = 0.03
@@ -67,7 +67,7 @@ def _window_cost(
             products += warped * padded[np.uint64(y + down), np.uint64(x + right)]
     warped_mean = sums * (1 / 9)
     warped_variance = abs(squares * (1 / 9) - warped_mean * warped_mean) + NOISE_VARIANCE
-    covariance = products * (1 / 9) - warped_mean * mean + BLANK_LIKENESS * NOISE_VARIANCE
+    covariance = products * (1 / 9) - warped_mean * mean + BLANK_SIMILARITY * NOISE_VARIANCE
     return minimum(1.0 - covariance / sqrt(warped_variance * variance) + 2.0 * abs(warped_mean - mean), 1.0)
 
 

@@ -10,7 +10,7 @@ STILL_BACKGROUND = (
     "the background stays still while the subject turns, as on a turntable, and no scene fits both. "
     "Walk around the subject instead, or put a plain backdrop behind it, or give cut-outs as PNGs with transparency."
 )
-_FEW_SPOTS = 120
+_FEW_KEYPOINTS = 120
 # A pair that shares this many features overlaps well, so something else kept it apart.
 _MANY_MATCHES = 100
 
@@ -19,7 +19,7 @@ def retake_advice(photo: int, neighbours: Collection[int], graph: MatchGraph, do
     """`neighbours` are the photos that it should have joined."""
     nearest = max((other for other in neighbours if other != photo), key=lambda other: graph.shared(photo, other))
     shared, name = graph.shared(photo, nearest), graph.photos[nearest].name
-    if not shared and len(graph.features[photo].spots) < _FEW_SPOTS:
+    if not shared and len(graph.features[photo].keypoints) < _FEW_KEYPOINTS:
         return "It has almost no detail. Retake it sharp and well lit, with more in view than blank surfaces."
     if not shared and any(ordered(photo, other) in graph.on_patterns for other in neighbours):
         return (

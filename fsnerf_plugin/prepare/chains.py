@@ -1,4 +1,4 @@
-"""Guided matching. A photo can join the others only through spots that three photos show, and wide steps leave few."""
+"""Guided matching. A photo joins the others only through keypoints that three show, and wide steps leave few."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -8,7 +8,7 @@ from jaxtyping import Int
 
 from fsnerf_plugin.prepare.epipolar import MIN_MATCHES, fundamental_matrix
 from fsnerf_plugin.prepare.features import PhotoFeatures
-from fsnerf_plugin.prepare.matching import SpotPairs, match_along_lines
+from fsnerf_plugin.prepare.matching import Matches, match_along_lines
 from fsnerf_plugin.prepare.pairs import Pair, ordered
 from fsnerf_plugin.prepare.repeats import Marks
 
@@ -19,14 +19,14 @@ _MATCHES_TO_GUIDE = 2 * MIN_MATCHES
 def chain_matches(
     features: Sequence[PhotoFeatures],
     repeats: Sequence[Marks],
-    matches: dict[Pair, SpotPairs],
+    matches: dict[Pair, Matches],
     left_over: Collection[int],
 ) -> None:
-    """Where a photo matches two others, look in each for the spots that it shares with the other one.
+    """Where a photo matches two others, look in each for the keypoints that it shares with the other one.
 
     That is done only if one of the three is left over. `matches` gains what is found.
     """
-    links: dict[int, dict[int, SpotPairs]] = defaultdict(dict)
+    links: dict[int, dict[int, Matches]] = defaultdict(dict)
     for (first, second), pairs in matches.items():
         if len(pairs):
             links[first][second], links[second][first] = pairs, pairs[:, ::-1]
@@ -42,13 +42,11 @@ def chain_matches(
                 matches[pair] = _joined(matches[pair], found if photo < other else found[:, ::-1])
 
 
-def _guided(
-    first: PhotoFeatures, second: PhotoFeatures, known: SpotPairs, wanted: Int[np.ndarray, "some"]
-) -> SpotPairs:
-    matrix = fundamental_matrix(np.stack([first.spots[known[:, 0]], second.spots[known[:, 1]]]))
+def _guided(first: PhotoFeatures, second: PhotoFeatures, known: Matches, wanted: Int[np.ndarray, "some"]) -> Matches:
+    matrix = fundamental_matrix(np.stack([first.keypoints[known[:, 0]], second.keypoints[known[:, 1]]]))
     return known[:0] if matrix is None else match_along_lines(first.at(wanted), second, matrix)
 
 
-def _joined(known: SpotPairs, found: SpotPairs) -> SpotPairs:
+def _joined(known: Matches, found: Matches) -> Matches:
     is_new = ~np.isin(found[:, 0], known[:, 0]) & ~np.isin(found[:, 1], known[:, 1])
     return np.concatenate([known, found[is_new]])

@@ -14,7 +14,7 @@ _MAX_FEATURES = 4096
 _MIN_CONTRAST = 0.008
 # Squeezing by 2 is what turning a surface by 60 degrees does. See Morel and Yu, "ASIFT", 2009.
 _TILT, _DIRECTIONS, _MAX_TILTED_FEATURES = 2.0, 5, 1500
-_SAME_SPOT_PIXELS = 1.5
+_SAME_KEYPOINT_PIXELS = 1.5
 OVERLAP_PIXELS = 6
 
 Grey = UInt8[ndarray, "height width"]
@@ -22,18 +22,18 @@ Grey = UInt8[ndarray, "height width"]
 
 @dataclass(frozen=True, eq=False)
 class PhotoFeatures:
-    """A spot may have several features: one for each of its orientations, and for each copy that it was found in."""
+    """A keypoint may have several features: one for each orientation, and for each copy that it was found in."""
 
-    spots: Float[ndarray, "spots 2"]
+    keypoints: Float[ndarray, "keypoints 2"]
     """In pixels, with the first pixel's centre at 0.5. Those of each copy are in order of prominence."""
-    spot_of: Int[ndarray, "features"]
+    keypoint_of: Int[ndarray, "features"]
     shapes: Float[ndarray, "features 2 2"]
     """From a feature's own axes to the photo's."""
     descriptors: UInt8[ndarray, "features 128"]
 
     @cached_property
     def places(self) -> Float[ndarray, "features 2"]:
-        return self.spots[self.spot_of]
+        return self.keypoints[self.keypoint_of]
 
     @cached_property
     def overlapping(self) -> Int[ndarray, "features some"]:
@@ -41,10 +41,10 @@ class PhotoFeatures:
         distances, near = KDTree(self.places).query(self.places, 16, distance_upper_bound=OVERLAP_PIXELS)
         return np.where(np.isfinite(distances), near, np.arange(len(near))[:, None]).astype(np.int32)
 
-    def at(self, spots: Int[ndarray, "some"]) -> "PhotoFeatures":
-        """The features of these spots alone. All spots keep their numbers."""
-        kept = np.isin(self.spot_of, spots)
-        return PhotoFeatures(self.spots, self.spot_of[kept], self.shapes[kept], self.descriptors[kept])
+    def at(self, keypoints: Int[ndarray, "some"]) -> "PhotoFeatures":
+        """The features of these keypoints alone. All keypoints keep their numbers."""
+        kept = np.isin(self.keypoint_of, keypoints)
+        return PhotoFeatures(self.keypoints, self.keypoint_of[kept], self.shapes[kept], self.descriptors[kept])
 
     def unit_descriptors(self) -> Float[ndarray, "features 128"]:
         """RootSIFT."""
@@ -58,7 +58,7 @@ def find_features(grey: Grey) -> PhotoFeatures:
 
 
 def with_tilted_copies(features: PhotoFeatures, grey: Grey) -> PhotoFeatures:
-    """The spots that it had keep their numbers."""
+    """The keypoints that it had keep their numbers."""
     size = np.array(grey.shape[::-1])
     for angle in np.pi * np.arange(_DIRECTIONS) / _DIRECTIONS:
         turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
@@ -99,15 +99,15 @@ def _extended(
     shapes: Float[ndarray, "new 2 2"],
     descriptors: UInt8[ndarray, "new 128"],
 ) -> PhotoFeatures:
-    """A feature on a known spot joins it, so that matches through different copies chain up across photos."""
-    distances, spot_of = KDTree(features.spots).query(places)
-    is_new = distances > _SAME_SPOT_PIXELS
+    """A feature on a known keypoint joins it, so that matches through different copies chain up across photos."""
+    distances, keypoint_of = KDTree(features.keypoints).query(places)
+    is_new = distances > _SAME_KEYPOINT_PIXELS
     _, firsts, same = np.unique(places[is_new], axis=0, return_index=True, return_inverse=True)
     firsts, numbers = np.unique(firsts[same.ravel()], return_inverse=True)
-    spot_of[is_new] = len(features.spots) + numbers
+    keypoint_of[is_new] = len(features.keypoints) + numbers
     return PhotoFeatures(
-        np.concatenate([features.spots, places[is_new][firsts]]),
-        np.concatenate([features.spot_of, spot_of]),
+        np.concatenate([features.keypoints, places[is_new][firsts]]),
+        np.concatenate([features.keypoint_of, keypoint_of]),
         np.concatenate([features.shapes, shapes]),
         np.concatenate([features.descriptors, descriptors]),
     )

@@ -10,8 +10,8 @@ from fsnerf_plugin.console import progress
 from fsnerf_plugin.prepare.chains import chain_matches
 from fsnerf_plugin.prepare.epipolar import Chosen, Places, explained
 from fsnerf_plugin.prepare.features import Grey, find_features, with_tilted_copies
-from fsnerf_plugin.prepare.matching import SpotPairs, find_twins, match_spots
-from fsnerf_plugin.prepare.pairs import Pair, choose_pairs, measure_likeness, most_alike, ordered
+from fsnerf_plugin.prepare.matching import Matches, find_twins, match_keypoints
+from fsnerf_plugin.prepare.pairs import Pair, choose_pairs, measure_similarity, most_alike, ordered
 from fsnerf_plugin.prepare.photos import StagedPhoto
 from fsnerf_plugin.prepare.repeats import Marks, find_repeats
 
@@ -33,23 +33,23 @@ class MatchGraph:
         for photo in progress(range(len(photos)), "finding features"):
             self.features.append(find_features(self._grey(photo)))
             self._twins.append(find_twins(self.features[photo]))
-        self.matches: dict[Pair, SpotPairs] = {}
+        self.matches: dict[Pair, Matches] = {}
         """For each pair that was tried."""
         self.on_patterns: set[Pair] = set()
         """The pairs that are linked by nothing but a repeating pattern, and so count as not linked."""
-        self._alike: dict[Pair, SpotPairs] = {}
+        self._alike: dict[Pair, Matches] = {}
         self._repeats: list[Marks] = []
         self._still: dict[Pair, bool] = {}
-        self._likeness = measure_likeness(self.features)
-        pairs = choose_pairs(self._likeness)
+        self._similarity = measure_similarity(self.features)
+        pairs = choose_pairs(self._similarity)
         self._match(pairs, f"matching {len(pairs)} pairs")
 
     def shared(self, first: int, second: int) -> int:
         return len(self.matches.get(ordered(first, second), ()))
 
-    def places(self, pair: Pair, matches: SpotPairs | None = None) -> Places:
+    def places(self, pair: Pair, matches: Matches | None = None) -> Places:
         matches = self.matches[pair] if matches is None else matches
-        return np.stack([self.features[photo].spots[spots] for photo, spots in zip(pair, matches.T)])
+        return np.stack([self.features[photo].keypoints[keypoints] for photo, keypoints in zip(pair, matches.T)])
 
     @property
     def has_still_background(self) -> bool:
@@ -59,7 +59,7 @@ class MatchGraph:
     def try_harder(self, left_over: Collection[int]) -> bool:
         """Give these photos more partners, tilted copies and guided matches. True if that found anything."""
         before = sum(map(len, self.matches.values()))
-        alike = {photo: most_alike(self._likeness, photo) for photo in left_over}
+        alike = {photo: most_alike(self._similarity, photo) for photo in left_over}
         more = {ordered(photo, other) for photo in left_over for other in alike[photo][:_MORE_PARTNERS]}
         self._match(sorted(more - self.matches.keys()), "trying more pairs")
 
@@ -84,7 +84,7 @@ class MatchGraph:
         if not pairs:
             return
         for pair in progress(pairs, description):
-            matches = match_spots(self.features[pair[0]], self.features[pair[1]])
+            matches = match_keypoints(self.features[pair[0]], self.features[pair[1]])
             here, there = self.places(pair, matches)
             # What stays in place is a stamp, dirt on the lens or a turntable's background, and would pin the cameras.
             moves = np.linalg.norm(here - there, axis=1) > _STILL_PIXELS
@@ -97,7 +97,7 @@ class MatchGraph:
             if len(verified) >= self.shared(*pair):
                 self.matches[pair] = verified
 
-    def _verified(self, pair: Pair, on_pattern: Chosen) -> SpotPairs:
+    def _verified(self, pair: Pair, on_pattern: Chosen) -> Matches:
         matches = self._alike[pair]
         places = self.places(pair, matches)
         chosen = explained(places, on_pattern)
@@ -106,7 +106,7 @@ class MatchGraph:
         # Where the pattern is all there is, and the photos match all over, nothing speaks against the match.
         chosen = explained(places, np.zeros_like(on_pattern))
         for photo, matched in zip(pair, places[:, chosen]):
-            with_detail = self._cells(photo, self.features[photo].spots)
+            with_detail = self._cells(photo, self.features[photo].keypoints)
             if 0 < self._cells(photo, matched) < _WHOLE_VIEW * with_detail:
                 self.on_patterns.add(pair)
                 return matches[:0]

@@ -143,9 +143,9 @@ def _load(graph: MatchGraph, focal: float, path: Path) -> pycolmap.DatabaseCache
                 camera_ids[photo.camera] = database.write_camera(guess)
             image = pycolmap.Image(name=photo.small.name, camera_id=camera_ids[photo.camera], image_id=index + 1)
             database.write_image(image, use_image_id=True)
-            database.write_keypoints(index + 1, graph.features[index].spots.astype(np.float32))
+            database.write_keypoints(index + 1, graph.features[index].keypoints.astype(np.float32))
         for (first, second), matches in linked.items():
-            # The most prominent spots are the same ones in every pair, so their tracks stay long.
+            # The most prominent keypoints are the same ones in every pair, so their tracks stay long.
             kept = matches[matches.sum(axis=1).argsort(kind="stable")[:most]].astype(np.uint32)
             geometry = pycolmap.TwoViewGeometry(inlier_matches=kept)
             geometry.config = pycolmap.TwoViewGeometryConfiguration.UNCALIBRATED

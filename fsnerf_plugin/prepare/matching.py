@@ -1,4 +1,4 @@
-"""Which spots of two photos show the same thing, going by their looks and by their neighbours."""
+"""Which keypoints of two photos show the same thing, going by their looks and by their neighbours."""
 
 from collections.abc import Callable
 
@@ -15,16 +15,16 @@ _NEIGHBOURS, _MIN_SUPPORT = 24, 3
 _ROWS_AT_ONCE = 512
 _TWIN_PIXELS, _LINE_PIXELS = 24, 2.5
 
-SpotPairs = Int[ndarray, "matches 2"]
+Matches = Int[ndarray, "matches 2"]
 Allowed = Callable[[slice], Bool[ndarray, "rows features"]]
 
 
-def match_spots(first: PhotoFeatures, second: PhotoFeatures, allowed: Allowed | None = None) -> SpotPairs:
-    """No spot is in two pairs. `allowed` says which features of the second photo may go with some of the first."""
-    if min(len(first.spots), len(second.spots)) <= _NEIGHBOURS:
+def match_keypoints(first: PhotoFeatures, second: PhotoFeatures, allowed: Allowed | None = None) -> Matches:
+    """No keypoint is in two pairs. `allowed` says which features of the second photo may go with some of the first."""
+    if min(len(first.keypoints), len(second.keypoints)) <= _NEIGHBOURS:
         return np.zeros((0, 2), int)
     ours, theirs = _most_alike(first, second, allowed)
-    pairs = np.stack([first.spot_of[ours], second.spot_of[theirs]], axis=1)
+    pairs = np.stack([first.keypoint_of[ours], second.keypoint_of[theirs]], axis=1)
     # The most distinct come first, and those are the ones that stay.
     kept = np.arange(len(pairs))
     for side in (0, 1):
@@ -34,22 +34,22 @@ def match_spots(first: PhotoFeatures, second: PhotoFeatures, allowed: Allowed | 
     return pairs[kept][_has_support(first.places[ours], second.places[theirs], warps)]
 
 
-def find_twins(features: PhotoFeatures) -> Bool[ndarray, "spots"]:
-    """The spots that match another of the same photo."""
+def find_twins(features: PhotoFeatures) -> Bool[ndarray, "keypoints"]:
+    """The keypoints that match another of the same photo."""
     x, y = features.places.T.astype(np.float32)
 
     def is_elsewhere(rows: slice) -> Bool[ndarray, "rows features"]:
         return (np.abs(x[rows, None] - x) > _TWIN_PIXELS) | (np.abs(y[rows, None] - y) > _TWIN_PIXELS)
 
-    return np.isin(np.arange(len(features.spots)), match_spots(features, features, is_elsewhere))
+    return np.isin(np.arange(len(features.keypoints)), match_keypoints(features, features, is_elsewhere))
 
 
-def match_along_lines(first: PhotoFeatures, second: PhotoFeatures, matrix: Float[ndarray, "3 3"]) -> SpotPairs:
-    """Given the fundamental matrix, a feature has few rivals, and a faint likeness is enough."""
+def match_along_lines(first: PhotoFeatures, second: PhotoFeatures, matrix: Float[ndarray, "3 3"]) -> Matches:
+    """Given the fundamental matrix, a feature has few rivals, and a faint similarity is enough."""
     lines = np.insert(first.places, 2, 1, axis=1) @ matrix.T
     lines /= np.maximum(np.linalg.norm(lines[:, :2], axis=1, keepdims=True), 1e-12)
     places = np.insert(second.places, 2, 1, axis=1)
-    return match_spots(first, second, lambda rows: np.abs(lines[rows] @ places.T) < _LINE_PIXELS)
+    return match_keypoints(first, second, lambda rows: np.abs(lines[rows] @ places.T) < _LINE_PIXELS)
 
 
 def _most_alike(
@@ -57,7 +57,7 @@ def _most_alike(
 ) -> tuple[Int[ndarray, "matches"], Int[ndarray, "matches"]]:
     """Features that are each other's best match, and clearly better than any elsewhere in the second photo."""
     ours, theirs = first.unit_descriptors(), second.unit_descriptors()
-    best, (likeness, rival) = np.zeros(len(ours), int), np.zeros((2, len(ours)), np.float32)
+    best, (similarity, rival) = np.zeros(len(ours), int), np.zeros((2, len(ours)), np.float32)
     best_for_theirs = np.zeros(len(theirs), np.float32)
     for start in range(0, len(ours), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
@@ -66,11 +66,11 @@ def _most_alike(
             table *= allowed(rows)
         np.maximum(best_for_theirs, table.max(axis=0), out=best_for_theirs)
         each, best[rows] = np.arange(len(table)), table.argmax(axis=1)
-        likeness[rows] = table[each, best[rows]]
+        similarity[rows] = table[each, best[rows]]
         table[each[:, None], second.overlapping[best[rows]]] = 0
         rival[rows] = table.max(axis=1)
-    ratio = np.sqrt(np.maximum(1 - likeness, 0) / np.maximum(1 - rival, 1e-6))
-    chosen = np.flatnonzero((ratio < _MAX_RATIO) & (likeness >= best_for_theirs[best]))
+    ratio = np.sqrt(np.maximum(1 - similarity, 0) / np.maximum(1 - rival, 1e-6))
+    chosen = np.flatnonzero((ratio < _MAX_RATIO) & (similarity >= best_for_theirs[best]))
     chosen = chosen[ratio[chosen].argsort(kind="stable")]
     return chosen, best[chosen]
 

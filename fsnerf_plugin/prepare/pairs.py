@@ -18,10 +18,10 @@ _LOOP_GAP = 8
 _WORDS, _SAMPLES = 64, 20_000
 
 Pair = tuple[int, int]
-Likeness = Float[np.ndarray, "photos photos"]
+Similarity = Float[np.ndarray, "photos photos"]
 
 
-def measure_likeness(features: Sequence[PhotoFeatures]) -> Likeness:
+def measure_similarity(features: Sequence[PhotoFeatures]) -> Similarity:
     """From -1 to 1, by VLAD (Jégou et al., 2010), with a vocabulary that is learned from these very photos."""
     step = sum(len(found.descriptors) for found in features) // _SAMPLES + 1
     samples = np.concatenate([found.unit_descriptors()[::step].copy() for found in features])
@@ -39,22 +39,22 @@ def measure_likeness(features: Sequence[PhotoFeatures]) -> Likeness:
     return centred @ centred.T
 
 
-def choose_pairs(likeness: Likeness) -> list[Pair]:
-    count = len(likeness)
+def choose_pairs(similarity: Similarity) -> list[Pair]:
+    count = len(similarity)
     if count <= _MATCH_ALL_UP_TO:
         return list(itertools.combinations(range(count), 2))
     # The tree joins up bursts of photos that are all most like each other.
-    pairs = set(zip(*(ends.tolist() for ends in minimum_spanning_tree(2 - likeness).nonzero())))
+    pairs = set(zip(*(ends.tolist() for ends in minimum_spanning_tree(2 - similarity).nonzero())))
     for photo in range(count):
-        alike = most_alike(likeness, photo)
+        alike = most_alike(similarity, photo)
         far = [other for other in alike[_MOST_ALIKE:] if abs(other - photo) > _LOOP_GAP]
         following = [(photo + step + 1) % count for step in range(_NEXT_IN_ORDER)]
         pairs |= {(photo, other) for other in (*following, *alike[:_MOST_ALIKE], *far[:_LOOP_CLOSERS])}
     return sorted({ordered(*pair) for pair in pairs})
 
 
-def most_alike(likeness: Likeness, photo: int) -> list[int]:
-    return [other for other in np.argsort(-likeness[photo], kind="stable").tolist() if other != photo]
+def most_alike(similarity: Similarity, photo: int) -> list[int]:
+    return [other for other in np.argsort(-similarity[photo], kind="stable").tolist() if other != photo]
 
 
 def ordered(first: int, second: int) -> Pair:

@@ -33,7 +33,7 @@ def has_parallax(scene: pycolmap.Reconstruction, graph: MatchGraph) -> bool:
 def undistorted_matches(
     scene: pycolmap.Reconstruction, graph: MatchGraph, pair: Pair
 ) -> Float[np.ndarray, "2 matches 2"]:
-    """In focal lengths from the centre. A wild distortion leaves some spots without a ray, and those are dropped."""
+    """In focal lengths from the centre. A wild distortion leaves some keypoints without a ray; those are dropped."""
     flat = np.stack([lens_of(scene, photo).cam_from_img(at) for photo, at in zip(pair, graph.places(pair))])
     return flat[:, np.isfinite(flat).all(axis=(0, 2))]
 

@@ -98,7 +98,7 @@ def _is_360_degrees(image: Image.Image) -> bool:
     grey = np.asarray(image.convert("L").resize((256, 128), Image.Resampling.BOX), np.float32)
     across_seam = np.abs(grey[:, 0] - grey[:, -1]).mean()
     beside_seam = np.abs(grey[:, [0, -1]] - grey[:, [1, -2]]).mean()
-    # Each of the outermost rows shows a single spot, straight up or straight down.
+    # Each of the outermost rows shows a single point, straight up or straight down.
     along_poles, along_equator = (np.abs(np.diff(grey[rows])).mean() for rows in ([0, -1], slice(48, 80)))
     # Before a plain backdrop, both edges are blank and prove nothing.
     return beside_seam > 0.5 and across_seam < 1.6 * beside_seam and along_poles < 0.5 * along_equator

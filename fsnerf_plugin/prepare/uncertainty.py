@@ -86,9 +86,9 @@ def _variances(
 def _observations(scene: pycolmap.Reconstruction, images: list[pycolmap.Image]) -> _Observations:
     rows = np.array(
         [
-            (photo, spot.point3D_id, *spot.xy)
+            (photo, keypoint.point3D_id, *keypoint.xy)
             for photo, image in enumerate(images)
-            for spot in image.get_observation_points2D()
+            for keypoint in image.get_observation_points2D()
         ]
     )
     ids, point = np.unique(rows[:, 1].astype(int), return_inverse=True)

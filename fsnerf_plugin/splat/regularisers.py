@@ -59,9 +59,9 @@ def steps_in_depth(
     log_depth, costs = depth.log(), []
     for axis in (1, 2):
         pairs = solid.shape[axis] - 1
-        likeness = photo.diff(dim=axis).abs_().sum(dim=0).div_(-3 * color_edge).exp_()
-        likeness = likeness * (solid.narrow(axis, 0, pairs) & solid.narrow(axis, 1, pairs))
-        costs.append((likeness * (log_depth.diff(dim=axis).abs() / depth_edge).log1p()).sum())
+        similarity = photo.diff(dim=axis).abs_().sum(dim=0).div_(-3 * color_edge).exp_()
+        similarity = similarity * (solid.narrow(axis, 0, pairs) & solid.narrow(axis, 1, pairs))
+        costs.append((similarity * (log_depth.diff(dim=axis).abs() / depth_edge).log1p()).sum())
     return (costs[0] + costs[1]) * (depth_edge / depth.numel())
 
 

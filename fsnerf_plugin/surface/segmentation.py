@@ -50,11 +50,11 @@ def _outlined(observation: Observation, region: Region, surface: KDTree, extent:
     # Each round learns the colours of the creases between what the last one found.
     alike = on_subject
     for _ in range(3):
-        likeness = _likeness(view, on_subject | (alike & ~around), around)
-        alike = cv2.morphologyEx((likeness > _ALIKE).astype(np.uint8), cv2.MORPH_CLOSE, _disc(_CRACKS * size)) > 0
+        similarity = _similarity(view, on_subject | (alike & ~around), around)
+        alike = cv2.morphologyEx((similarity > _ALIKE).astype(np.uint8), cv2.MORPH_CLOSE, _disc(_CRACKS * size)) > 0
     # What stands in front of the subject says nothing about it.
     may_hide = drawn.confirmed & (drawn.depths < seen.depths.min())
-    unlike = cv2.morphologyEx((likeness < _UNLIKE).astype(np.uint8), cv2.MORPH_OPEN, _disc(_CRACKS * size)) > 0
+    unlike = cv2.morphologyEx((similarity < _UNLIKE).astype(np.uint8), cv2.MORPH_OPEN, _disc(_CRACKS * size)) > 0
     unlike &= ~alike & ~may_hide & view.solid()
     unlike &= ~(ndimage.binary_erosion(on_subject, iterations=2))
     # A patch amid the subject is a mark on it, unless the model finds a gap there too.
@@ -71,7 +71,7 @@ def _outlined(observation: Observation, region: Region, surface: KDTree, extent:
     )
 
 
-def _likeness(view: View, subject: Bool[ndarray, "h w"], around: Bool[ndarray, "h w"]) -> Float[ndarray, "h w"]:
+def _similarity(view: View, subject: Bool[ndarray, "h w"], around: Bool[ndarray, "h w"]) -> Float[ndarray, "h w"]:
     """1 for a colour that only the subject has, 0 for one that only its surroundings have, and a half for neither."""
     shape = tuple(255 // width + 1 for width in _BIN_WIDTHS)
     lab = cv2.cvtColor(cv2.blur(view.rgb, (3, 3)), cv2.COLOR_RGB2Lab)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from nerfstudio.engine.optimizers import OptimizerConfig
 
-_COLDEST = 0.01
+_LEAST_LINEAR_DECAY = 0.01
 
 
 @dataclass
@@ -21,12 +21,12 @@ class DecayingAdamConfig(OptimizerConfig):
     final_lr_factor: float = 1.0
     """The learning rate falls exponentially to this share of itself at the last step."""
     cooling: float = 0.0
-    """Over this last share of the run, the learning rate also falls in a straight line, nearly to zero."""
+    """Over this last share of the run, the learning rate also has a linear decay, nearly to zero."""
 
     def setup(self, params: Iterable[torch.nn.Parameter]) -> torch.optim.Optimizer:
         return self._target(params, self.lr, (0.9, 0.99), self.eps, self.weight_decay, fused=True)
 
     def lr_at(self, fraction: float) -> float:
         left = 1 - fraction
-        cooled = max(left / self.cooling, _COLDEST) if left < self.cooling else 1.0
-        return self.lr * self.final_lr_factor**fraction * cooled
+        linear_decay = max(left / self.cooling, _LEAST_LINEAR_DECAY) if left < self.cooling else 1.0
+        return self.lr * self.final_lr_factor**fraction * linear_decay

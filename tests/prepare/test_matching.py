@@ -4,7 +4,7 @@ import pytest
 from fsnerf_plugin.prepare.advice import retake_advice
 from fsnerf_plugin.prepare.features import find_features
 from fsnerf_plugin.prepare.graph import MatchGraph
-from fsnerf_plugin.prepare.pairs import choose_pairs, measure_likeness
+from fsnerf_plugin.prepare.pairs import choose_pairs, measure_similarity
 from tests.prepare.floor import blotches, misses, picture, staged, view_of
 
 RUG = np.tile(blotches(0, 70, 70), (8, 16))
@@ -49,11 +49,11 @@ def test_shuffled_photos_of_a_loop_are_paired_with_both_their_neighbours():
     wall = blotches(0, count * step, 100)
     order = np.random.default_rng(0).permutation(count)
     features = [find_features(np.roll(wall, -step * place, axis=1)[:, :120].copy()) for place in order]
-    pairs = {frozenset(order[list(pair)]) for pair in choose_pairs(measure_likeness(features))}
+    pairs = {frozenset(order[list(pair)]) for pair in choose_pairs(measure_similarity(features))}
     assert all({place, (place + 1) % count} in pairs for place in range(count))
 
 
 @pytest.mark.parametrize("count", [30, 300])
 def test_the_pairs_grow_in_proportion_to_the_photos(count):
-    likeness = np.random.default_rng(0).uniform(-0.5, 0.5, (count, count))
-    assert 3 * count < len(choose_pairs(likeness + likeness.T)) < 10 * count
+    similarity = np.random.default_rng(0).uniform(-0.5, 0.5, (count, count))
+    assert 3 * count < len(choose_pairs(similarity + similarity.T)) < 10 * count

@@ -23,8 +23,8 @@ def test_the_deviations_are_those_of_repeated_adjustments_under_noise(monkeypatc
     for _ in range(40):
         scene = copy.deepcopy(truth)
         for image in scene.images.values():
-            for spot in image.points2D:
-                spot.xy = spot.xy + random.normal(0, 0.2, 2)
+            for keypoint in image.points2D:
+                keypoint.xy = keypoint.xy + random.normal(0, 0.2, 2)
         fit = adjusted(scene, {}, free_distortion=False)
         found.append((np.degrees(turn(fit.scene).angle_to(turn(truth))), fit.scene.camera(1).focal_length / 1280 - 1))
         deviations = uncertainty.measure_uncertainty(fit)

@@ -68,7 +68,7 @@ def test_what_a_training_photo_shows_is_covered(tmp_path, start, method):
     pipeline = start(method, *flags, "fsnerf-data", data=tmp_path / "large").pipeline
     model = pipeline.model
     if method == "fsnerf-splat":
-        # A faint veil of tiny Gaussians, as training leaves, must not hide what is behind it.
+        # A faint floater of tiny Gaussians, as training leaves, must not hide what is behind it.
         eye = pipeline.datamanager.train_dataset.cameras.camera_to_worlds[1, :, 3]
         means, scales = (model.gauss_params[name].data for name in ("means", "scales"))
         means[::3], scales[::3] = (means[::3] + eye) / 2, -9

@@ -15,8 +15,8 @@ def test_roughness_equals_its_definition():
     expected = 0.0
     for a, b in itertools.combinations(itertools.product(range(5), range(7)), 2):
         if math.dist(a, b) == 1 and solid[a] and solid[b]:
-            likeness = math.exp(-(photo[a] - photo[b]).abs().mean() / 0.1)
-            expected += likeness * 0.02 * math.log(1 + abs(math.log(depth[a] / depth[b])) / 0.02)
+            similarity = math.exp(-(photo[a] - photo[b]).abs().mean() / 0.1)
+            expected += similarity * 0.02 * math.log(1 + abs(math.log(depth[a] / depth[b])) / 0.02)
     assert float(roughness(depth, solid, photo)) == pytest.approx(expected / 35, rel=1e-4)
 
 

@@ -31,18 +31,18 @@ def held_out(pipeline):
     dataset, model = pipeline.datamanager.eval_dataset, pipeline.model
     places = dataset.cameras.camera_to_worlds[:, :, 3]
     unit = float((places[0] - places[3]).norm()) / np.linalg.norm(HELD_OUT[0, :3, 3] - HELD_OUT[3, :3, 3])
-    scores, veiled = [], []
+    scores, floaters = [], []
     for index, pose in enumerate(HELD_OUT):
         outputs = model.get_outputs_for_camera(dataset.cameras[index : index + 1])
         scores.append(model.get_image_metrics_and_images(outputs, dataset.get_data(index))[0]["psnr"])
-        veiled.append((outputs["depth"][..., 0].numpy() / unit < 0.5 * depth_at(pose).clip(max=4)).mean())
-    return np.array(scores), np.array(veiled)
+        floaters.append((outputs["depth"][..., 0].numpy() / unit < 0.5 * depth_at(pose).clip(max=4)).mean())
+    return np.array(scores), np.array(floaters)
 
 
-def test_no_view_between_the_photos_is_veiled_and_half_a_stop_costs_little(walked, method):
-    scores, veiled = held_out(walked(method))
+def test_no_view_between_the_photos_has_floaters_and_half_a_stop_costs_little(walked, method):
+    scores, floaters = held_out(walked(method))
     uneven = walked(method, uneven=True)
-    assert veiled.max() < 0.005 and scores.min() > {"fsnerf": 19, "fsnerf-splat": 21}[method]
+    assert floaters.max() < 0.005 and scores.min() > {"fsnerf": 19, "fsnerf-splat": 21}[method]
     assert held_out(uneven)[0].mean() > scores.mean() - 0.5
     expected = torch.from_numpy(np.log(HALF_A_STOP)).float()[:, None].expand(-1, 3)
     torch.testing.assert_close(uneven.model.exposure.log_gains, expected, atol=0.08, rtol=0)

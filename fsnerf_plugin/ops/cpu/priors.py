@@ -98,12 +98,12 @@ def _steps_in_depth(
     for gap in (1, line):
         for first in range(0, count, LANES):
             (r, g, b), (next_r, next_g, next_b) = columns3(colors, first), columns3(colors, first + gap)
-            likeness = exp((abs(r - next_r) + abs(g - next_g) + abs(b - next_b)) * (-1 / (3 * color_edge)))
-            likeness *= column(weights, first) * column(weights, first + gap)
+            similarity = exp((abs(r - next_r) + abs(g - next_g) + abs(b - next_b)) * (-1 / (3 * color_edge)))
+            similarity *= column(weights, first) * column(weights, first + gap)
             step = _log(column(depths, first + gap) / column(depths, first))
             size = 1.0 + abs(step) * (1 / depth_edge)
-            sums += likeness * _log(size)
-            put(steps, first, where(step > 0.0, likeness, where(step < 0.0, -likeness, 0.0)) / size)
+            sums += similarity * _log(size)
+            put(steps, first, where(step > 0.0, similarity, where(step < 0.0, -similarity, 0.0)) / size)
         slopes[gap : gap + count] += steps
         slopes[:count] -= steps
     for row in range(rows):

@@ -87,11 +87,11 @@ def _step_to(
     """The cost of the step in depth between two pixels, and its slope in the log of the first one's."""
     red, green, blue = load3(photo + 3 * at, paired)
     x, y, z = load3(photo + 3 * other, paired)
-    likeness = tl.exp((tl.abs(red - x) + tl.abs(green - y) + tl.abs(blue - z)) / (-3 * color_edge))
-    likeness *= tl.where((tl.load(solid + at, paired, 0) != 0) & (tl.load(solid + other, paired, 0) != 0), 1.0, 0.0)
+    similarity = tl.exp((tl.abs(red - x) + tl.abs(green - y) + tl.abs(blue - z)) / (-3 * color_edge))
+    similarity *= tl.where((tl.load(solid + at, paired, 0) != 0) & (tl.load(solid + other, paired, 0) != 0), 1.0, 0.0)
     step = tl.log(tl.load(depth + at, paired, 1.0)) - tl.log(tl.load(depth + other, paired, 1.0))
     sign = tl.where(step > 0, 1.0, 0.0) - tl.where(step < 0, 1.0, 0.0)
-    return likeness * tl.log(1 + tl.abs(step) / depth_edge), likeness * sign / (depth_edge + tl.abs(step))
+    return similarity * tl.log(1 + tl.abs(step) / depth_edge), similarity * sign / (depth_edge + tl.abs(step))
 
 
 @kernel

@@ -11,7 +11,7 @@ def checkerboard(height: int, width: int, device: torch.device) -> Float[Tensor,
 
 
 def without_checkerboard(image: Float[Tensor, "h w channels"]) -> Float[Tensor, "h w channels"]:
-    """Takes out the finest diagonal pattern, and leaves level and upright edges exactly as they are."""
+    """Remove the finest diagonal pattern, leaving horizontal and vertical edges exactly as they are."""
     if min(image.shape[:2]) < 2:
         return image
     padded = nn.functional.pad(image[None, None], (0, 0, 1, 1, 1, 1), mode="reflect")[0, 0]

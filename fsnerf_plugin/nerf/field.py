@@ -37,7 +37,7 @@ class HashField(nn.Module):
         self.resolutions.copy_(exponents.exp().round())
 
     def open_levels(self, share: float) -> None:
-        """Frequency masking: the coarsest level is always open, and the others fade in one after another."""
+        """Set the frequency mask: the coarsest level is always open, and the others fade in one after another."""
         if share != self._opened:
             levels, self._opened = torch.arange(len(self.level_gains), device=self.level_gains.device), share
             self.level_gains.copy_((share * (len(levels) - 1) + 1 - levels).clamp(0, 1))
@@ -45,7 +45,7 @@ class HashField(nn.Module):
     def forward(
         self, points: Float[Tensor, "n 3"], directions: Float[Tensor, "n 3"]
     ) -> tuple[Float[Tensor, " n"], Float[Tensor, "n 3"]]:
-        """Points lie in the unit cube. No points is no special case: the empty results still depend on the weights."""
+        """Return density and colour at points in the unit cube. Even empty results depend on the weights."""
         backend = ops.backend_for(points)
         features = backend.hash_encode(points, self.tables, self.resolutions)
         return backend.decode(features, directions, self.weights())

@@ -50,7 +50,7 @@ class Frame(nn.Module):
         return min(max(math.ceil(math.log2(1.2 * np.percentile(reaches, 99.9))), 1) + 1, MAX_GRID_LEVELS)
 
     def finest_resolution(self, geometry: Geometry) -> float:
-        """Of the hash grid: finer than the photos' pixels would only store noise."""
+        """Choose the hash grid's finest resolution. Finer than the photos' pixels would only store noise."""
         points = self(torch.from_numpy(geometry.surface.positions))
         shrinkage = (contract(points) - 0.5).norm(dim=1) / points.norm(dim=1).clamp(min=1e-9)
         pixel_sizes = geometry.pixel_sizes() / float(self.unit) * shrinkage.numpy()
@@ -58,5 +58,5 @@ class Frame(nn.Module):
 
 
 def squash(distances: Float[Tensor, "*batch"]) -> Float[Tensor, "*batch"]:
-    """Distance as the photos resolve it: itself up to 1, then by its inverse, towards 2."""
+    """Contract distance as the photos resolve it: itself up to 1, then by its inverse, towards 2."""
     return distances.clamp(max=1) + 1 - 1 / distances.clamp(min=1)

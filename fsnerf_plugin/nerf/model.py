@@ -174,7 +174,7 @@ class FsnerfModel(SceneModel):
         self.field.open_levels(min((progress.step + 1) / progress.total / end, 1.0) if end else 1.0)
 
     def get_outputs(self, ray_bundle: RayBundle) -> Outputs:
-        """The differentiable render of a batch of rays."""
+        """Render a batch of rays differentiably."""
         training, volume = self.training, self.volume()
         origins, directions = ray_bundle.origins.reshape(-1, 3), ray_bundle.directions.reshape(-1, 3)
         if training and self.config.camera_optimizer.mode != "off" and ray_bundle.camera_indices is not None:
@@ -205,7 +205,7 @@ class FsnerfModel(SceneModel):
         return metrics
 
     def _squared_error(self, outputs: Outputs, batch: Batch) -> Float[Tensor, ""]:
-        """Kept in the outputs, since the metrics and the losses both ask."""
+        """Return the mean squared error, cached in the outputs since the metrics and the losses both ask."""
         if "squared_error" not in outputs:
             errors = outputs["rgb"] - self.target(outputs, batch)
             outputs["squared_error"] = errors.square().sum() / max(errors.numel(), 1)
@@ -247,7 +247,7 @@ class FsnerfModel(SceneModel):
         self.grid.record(points, showing)
 
     def _adjust_batch(self, samples_taken: int) -> None:
-        """Bounded in size and in growth, and left alone by an empty step."""
+        """Fit the ray count to the sample budget, with bounded size and growth. An empty step leaves it alone."""
         if samples_taken and (wanted := self.config.samples_per_batch):
             rays = int(self.rays_per_batch) * min(wanted / samples_taken, 1.5)
             self.rays_per_batch.fill_(max(int(min(rays, wanted / 2)), FEWEST_RAYS))
@@ -277,7 +277,7 @@ class FsnerfModel(SceneModel):
         return {name: image.to(camera_ray_bundle.directions.device) for name, image in images.items()}
 
     def get_rgba_image(self, outputs: Outputs, output_name: str = "rgb") -> Tensor:
-        """nerfstudio's point-cloud export asks for batches of rays until enough are opaque, if need be for ever."""
+        """Add alpha, or fail if rays keep missing: nerfstudio's point-cloud export would ask for more for ever."""
         if "samples" in outputs:
             opaque = bool((outputs["accumulation"] > 0.5).any())
             self._empty_export_rays = 0 if opaque else self._empty_export_rays + max(len(outputs["rgb"]), 1024)

@@ -16,7 +16,7 @@ _GAP = 8
 
 
 def _turned(directions: Float[Tensor, "rays 3"]) -> Float[Tensor, "2 rays 3"]:
-    """Each direction turned by a small angle, in two ways at right angles."""
+    """Turn each direction by a small angle, in two ways at right angles."""
     least_aligned = nn.functional.one_hot(directions.abs().argmin(dim=1), 3).to(directions)
     across = nn.functional.normalize(torch.linalg.cross(directions, least_aligned), dim=1)
     return nn.functional.normalize(directions + _ANGLE * torch.stack([across, directions.cross(across, dim=1)]), dim=-1)
@@ -25,7 +25,7 @@ def _turned(directions: Float[Tensor, "rays 3"]) -> Float[Tensor, "2 rays 3"]:
 def _from_tangents(
     first: Float[Tensor, "3 *batch"], second: Float[Tensor, "3 *batch"], directions: Float[Tensor, "3 *batch"]
 ) -> Float[Tensor, "*batch 3"]:
-    """Facing the camera, and mapped from [-1, 1] to [0, 1] as nerfstudio has them."""
+    """Return normals that face the camera, mapped from [-1, 1] to [0, 1] as nerfstudio has them."""
     normals = torch.stack([first[i - 2] * second[i - 1] - first[i - 1] * second[i - 2] for i in range(3)])
     scale = -0.5 * (normals * directions).sum(dim=0).sign() * normals.square().sum(dim=0).clamp(min=1e-36).rsqrt()
     return (normals * scale + 0.5).nan_to_num(0.5).clamp(0, 1).movedim(0, -1).contiguous()
@@ -33,7 +33,7 @@ def _from_tangents(
 
 @torch.no_grad()
 def ray_normals(rays: Rays, depth_along: Callable[[Rays], Float[Tensor, "rays 1"]]) -> Float[Tensor, "rays 3"]:
-    """For rays that have no neighbours in a picture."""
+    """Estimate normals for rays that have no neighbours in a picture."""
     here, first, second = (
         (directions * depth_along(rays._replace(directions=directions))).T
         for directions in (rays.directions, *_turned(rays.directions))
@@ -44,7 +44,7 @@ def ray_normals(rays: Rays, depth_along: Callable[[Rays], Float[Tensor, "rays 1"
 def image_normals(
     directions: Float[Tensor, "h w 3"], depth: Float[Tensor, "h w 1"], accumulation: Float[Tensor, "h w 1"]
 ) -> Float[Tensor, "h w 3"]:
-    """Empty pixels get the zero vector, which is grey."""
+    """Estimate a picture's normals from its depth. Empty pixels get the zero vector, which is grey."""
     height, width = depth.shape[:2]
     cell, solid = -(-max(height, width) // _GRID_SIDE), (accumulation > 0.5).float()
 
@@ -66,7 +66,7 @@ def _tangents(
     distances: Float[Tensor, "1 rows columns"],
     filled: Float[Tensor, "1 rows columns"],
 ) -> Float[Tensor, "3 rows columns"]:
-    """Along the rows, averaged over the neighbouring cells."""
+    """Return the surface's tangents along the rows, averaged over the neighbouring cells."""
     widths = rays.diff().square().sum(dim=0).sqrt() * torch.minimum(distances[..., 1:], distances[..., :-1])
     steps = (rays * distances).diff() / widths.clamp(min=1e-9)
     weights = torch.minimum(filled[..., 1:], filled[..., :-1]) / (1 + (steps.square().sum(dim=0) / _GAP**2).square())

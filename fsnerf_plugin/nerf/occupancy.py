@@ -41,12 +41,12 @@ class OccupancyGrid(nn.Module):
 
     @torch.no_grad()
     def record(self, points: Float[Tensor, "n 3"], showing: Float[Tensor, " n"]) -> None:
-        """`showing`, from 0 to 1, is how much of a visible surface each sample was."""
+        """Note the samples as evidence. `showing`, from 0 to 1, is how much of a visible surface each was."""
         cells, values = evidence_in_cells(points, showing, len(self.scores), self.resolution)
         self.evidence.view(-1).scatter_reduce_(0, cells, values, "amax")
 
     def update(self) -> None:
-        """Cells that no sample fell in keep their score: they may be all there is to see from elsewhere."""
+        """Rescore the cells that samples fell in. The rest stay: they may be all there is to see from elsewhere."""
         merge(self.evidence, "MAX")
         scores, evidence = self.scores.view(-1), self.evidence.view(-1)
         visited = evidence.nonzero()[:, 0]
@@ -55,7 +55,7 @@ class OccupancyGrid(nn.Module):
         self._rebuild()
 
     def reopen_if_empty(self) -> bool:
-        """With no cell to sample, nothing would ever be learned again. The grid then goes back to its start."""
+        """Reopen the seeds if no cell is occupied, or nothing would be learned again. Return whether it did."""
         if self.occupied.any():
             return False
         self._open_seeds()
@@ -74,7 +74,7 @@ class OccupancyGrid(nn.Module):
 def evidence_in_cells(
     points: Float[Tensor, "n 3"], showing: Float[Tensor, " n"], levels: int, resolution: int
 ) -> tuple[Int[Tensor, " n"], UInt8[Tensor, " n"]]:
-    """Each point's cell in the finest level that holds it, or else the nearest, and what it showed as a byte."""
+    """Return each point's cell in the finest level that holds it, or else the nearest, and `showing` as a byte."""
     x, y, z = coordinates = points.T.contiguous().nan_to_num(0.0)
     reach = torch.maximum(torch.maximum(x.abs(), y.abs()), z.abs())
     level = reach.log2().ceil().clamp(0, levels - 1)
@@ -91,7 +91,7 @@ def surfaces_shown(
     densities: Float[Tensor, " samples"],
     weights: Float[Tensor, " samples"],
 ) -> tuple[Float[Tensor, "samples 3"], Float[Tensor, " samples"]]:
-    """Each sample's place, and how much of a visible surface it was."""
+    """Return each sample's position, and how much of a visible surface it was."""
     origins, directions = (field.index_select(0, samples.ray_indices) for field in (origins, directions))
     alphas = 1 - torch.exp(densities * (samples.t_starts - samples.t_ends))
     # Opacity counts in full until the ray is all but blocked, so that haze does not hide what lies behind it.

@@ -36,7 +36,7 @@ class DepthPrior(nn.Module):
     def forward(
         self, views: Int[Tensor, " rays"], places: Float[Tensor, "rays 2"]
     ) -> tuple[Float[Tensor, " rays"], Float[Tensor, " rays"]]:
-        """Distance along each ray and how far to trust it. `places` are x and y in the photo, from 0 to below 1."""
+        """Look up each ray's distance and how far to trust it. `places` are x and y in the photo, in [0, 1)."""
         return look_up_depth(views, places, self.layout, self.distances, self.trust)
 
 
@@ -77,7 +77,7 @@ class BorderRays(nn.Module):
     def forward(
         self, count: int
     ) -> tuple[Int[Tensor, " rays"], Float[Tensor, "rays 3"], Float[Tensor, "rays 3"], Float[Tensor, "rays 3"]]:
-        """Random rays: each one's view, origin, end and colour. None if there are no borders."""
+        """Sample random rays, and return each one's view, origin, end and colour. Without borders there are none."""
         rows = torch.randint(max(len(self.views), 1), (count if len(self.views) else 0,), device=self.views.device)
         noise = torch.rand(len(rows), 3, device=rows.device)
         return jittered_rays(rows, noise, self.views, self.cameras, self.targets)
@@ -109,7 +109,7 @@ def with_borders(
     borders: tuple[Int[Tensor, " n"], Float[Tensor, "n 3"], Float[Tensor, "n 3"], Float[Tensor, "n 3"]],
     limits: tuple[float, float],
 ) -> tuple[Tensor, ...]:
-    """The first six with the rays of `BorderRays` after them, and then where all the rays start and end."""
+    """Append the border rays to the first six arguments, and return those with every ray's near and far."""
     (border_views, cameras, ends, colors), (start, border_trust) = borders, limits
     lengths = (ends - cameras).norm(dim=1)
     return (

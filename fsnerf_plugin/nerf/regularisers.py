@@ -27,6 +27,6 @@ def costs_of_depth(
 
 
 def occlusion_loss(densities: Float[Tensor, " samples"], samples: Samples, reach: Float[Tensor, ""]) -> Tensor:
-    """Of FreeNeRF (Yang et al. 2023): the optical depth within `reach` of the cameras."""
+    """Return FreeNeRF's occlusion loss (Yang et al. 2023): the optical depth within `reach` of the cameras."""
     lengths = (samples.t_ends - samples.t_starts) * (samples.midpoints() < reach)
     return torch.dot(densities, lengths) / max(samples.num_rays, 1)

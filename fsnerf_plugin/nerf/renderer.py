@@ -32,7 +32,7 @@ def march(rays: Rays, occupied: Bool[Tensor, "levels res res res"], step_size: f
 
 
 def shade(field: HashField, rays: Rays, samples: Samples, rays_per_chunk: int | None = None) -> Shading:
-    """With `rays_per_chunk`, each chunk is computed again in the backward pass instead of being stored.
+    """Render the samples differentiably. With `rays_per_chunk`, backward recomputes each chunk to save memory.
 
     There is no shortcut for no samples. They go through the field like any others, which is what keeps every result
     connected to its parameters.
@@ -49,7 +49,7 @@ def shade(field: HashField, rays: Rays, samples: Samples, rays_per_chunk: int | 
 
 @torch.no_grad()
 def draw(field: HashField, rays: Rays, samples: Samples) -> Sums:
-    """`shade` for a picture: the field is not asked about what lies hidden behind a surface."""
+    """Render as `shade` does, but for a picture: what lies hidden behind a surface is not evaluated."""
     return ops.backend_for(rays.origins).draw(rays.origins, rays.directions, samples, field.weights())
 
 

@@ -15,7 +15,7 @@ __all__ = ["Backend", "Composite", "Field", "Pinhole", "Raster", "Samples", "Spl
 
 
 def backend_for(tensor: Shaped[Tensor, "..."]) -> Backend:
-    """The ops for this tensor's device. Imported late: numba is slow to load, and the CUDA libraries may build.
+    """Return the ops for this tensor's device, imported late: numba is slow to load, and CUDA libraries may build.
 
     >>> image = torch.zeros(16, 16, 3)
     >>> ops.backend_for(image).l1_and_ssim(image, image).round(decimals=2)
@@ -31,7 +31,7 @@ def backend_for(tensor: Shaped[Tensor, "..."]) -> Backend:
 
 
 def fusable(formula: Formula) -> Formula:
-    """Marks a function of plain torch that has a twin of its name in `cuda/kernels`, and maybe in `cpu.TWINS`.
+    """Mark a function of plain torch that has a twin of its name in `cuda/kernels`, and maybe in `cpu.TWINS`.
 
     Change them together. It takes its arguments by position, and the first is a tensor on the device.
 

@@ -142,7 +142,7 @@ class Backend(Protocol):
         step_size: float,
         cone_angle: float,
     ) -> Samples:
-        """Steps along each ray, and keeps the intervals whose midpoints lie in occupied cells. Not differentiable.
+        """Step along each ray, and keep the intervals whose midpoints lie in occupied cells. Not differentiable.
 
             t_end = t_start + max(step_size, t_start * cone_angle)
 
@@ -158,7 +158,7 @@ class Backend(Protocol):
     def locate(
         self, origins: Float[Tensor, "rays 3"], directions: Float[Tensor, "rays 3"], samples: Samples
     ) -> Float[Tensor, "samples 3"]:
-        """The samples' midpoints, contracted into the unit cube. Differentiable in origins and directions.
+        """Return the samples' midpoints, contracted into the unit cube. Differentiable in origins and directions.
 
             x = origin + direction * (t_start + t_end) / 2
             r = max(|x_1|, |x_2|, |x_3|, 1)
@@ -179,7 +179,7 @@ class Backend(Protocol):
         tables: Float[Tensor, "levels entries 4"],
         resolutions: Float[Tensor, " levels"],
     ) -> Float[Tensor, "n levels*4"]:
-        """Instant-NGP's hash encoding of points in the unit cube. Differentiable in points and tables.
+        """Encode points in the unit cube with Instant-NGP's hash grid. Differentiable in points and tables.
 
         For each level, with x = point * resolution, the sum runs over the eight whole-number corners c around x:
 
@@ -194,7 +194,7 @@ class Backend(Protocol):
     def decode(
         self, features: Float[Tensor, "n levels*4"], directions: Float[Tensor, "n 3"], field: Field
     ) -> tuple[Float[Tensor, " n"], Float[Tensor, "n 3"]]:
-        """Density and view-dependent colour. Differentiable in the features, the directions and the field's layers.
+        """Compute density and view-dependent colour. Differentiable in features, directions and the field's layers.
 
             (s, c, v) = head(relu(hidden(features))), of 1, 3 and 3 numbers
             density = exp(min(s, MAX_LOG_DENSITY))
@@ -210,7 +210,7 @@ class Backend(Protocol):
     def composite(
         self, densities: Float[Tensor, " samples"], colors: Float[Tensor, "samples 3"], samples: Samples
     ) -> Composite:
-        """Volume rendering. Every output is differentiable in densities and colours.
+        """Volume-render the samples along each ray. Every output is differentiable in densities and colours.
 
             alpha_i = 1 - exp(-density_i * (t_end_i - t_start_i))
             weight_i = alpha_i * prod_{j < i} (1 - alpha_j)
@@ -227,7 +227,7 @@ class Backend(Protocol):
     def draw(
         self, origins: Float[Tensor, "rays 3"], directions: Float[Tensor, "rays 3"], samples: Samples, field: Field
     ) -> Sums:
-        """The four ops above in one, for pictures. Not differentiable.
+        """Run the four ops above in one, for pictures. Not differentiable.
 
             composite(decode(hash_encode(locate(samples))))
 
@@ -243,7 +243,7 @@ class Backend(Protocol):
     def rasterize(
         self, splats: Splats, camera: Pinhole, background: Float[Tensor, " 3"], antialiased: bool, absgrad: bool
     ) -> Raster:
-        """gsplat 1.4.0's `rasterization`, differentiable in the splats and the view matrix.
+        """Draw splats as gsplat 1.4.0's `rasterization` does. Differentiable in the splats and the view matrix.
 
         At a pixel p, over the Gaussians from near to far, with m_i and S_i their projected means and covariances:
 
@@ -292,7 +292,7 @@ class Backend(Protocol):
         """
 
     def l1_and_ssim(self, image: Float[Tensor, "h w 3"], target: Float[Tensor, "h w 3"]) -> Float[Tensor, " 2"]:
-        """Mean absolute error, and mean SSIM over the windows that lie inside the image. Differentiable in `image`.
+        """Return mean absolute error, and mean SSIM over the windows inside the image. Differentiable in `image`.
 
         With each channel's means m, variances v and covariance v_xy under a Gaussian window (Wang et al. 2004):
 
@@ -303,14 +303,14 @@ class Backend(Protocol):
         """
 
     def checksums(self, tensors: Sequence[Float[Tensor, "..."]]) -> list[Float[Tensor, ""]]:
-        """A number for each tensor, which is not finite if any of its entries is not.
+        """Return a number for each tensor, which is not finite if any of its entries is not.
 
         >>> torch.stack(backend.checksums([torch.ones(2), torch.tensor([1.0, torch.nan])])).isfinite()
         tensor([ True, False])
         """
 
     def fused(self, formula: Formula) -> Formula:
-        """The quickest way to compute a function that `ops.fusable` marks: its twin, or else the function itself.
+        """Return the quickest form of a function that `ops.fusable` marks: its twin, or else the function itself.
 
         >>> backend.fused(torch.relu)(torch.tensor([-1.0, 2.0]))
         tensor([0., 2.])

@@ -20,7 +20,7 @@ from fsnerf_plugin.ops.contracts import (
 
 
 def contract(points: Float[Tensor, "*batch 3"]) -> Float[Tensor, "*batch 3"]:
-    """All of space into the unit cube: [-1, 1]^3 fills its middle half, and the rest is spaced by inverse distance."""
+    """Map space into the unit cube: [-1, 1]^3 fills its middle half, and the rest is spaced by inverse distance."""
     reach = points.abs().amax(dim=-1, keepdim=True).clamp(min=1.0)
     return points * ((2.0 - 1.0 / reach) / reach * 0.25) + 0.5
 
@@ -59,7 +59,7 @@ def layers(features: Float[Tensor, "n levels*4"], field: Field) -> Float[Tensor,
 def activate(
     raw: Float[Tensor, "7 n"], directions: Float[Tensor, "n 3"], view_dependence: float
 ) -> tuple[Float[Tensor, " n"], Float[Tensor, "n 3"]]:
-    """Density and colour. The head also gives the direction from which a point looks brightest."""
+    """Return density and colour. The head also gives the direction from which a point looks brightest."""
     log_densities, colors, brightest = raw.split([1, 3, 3])
     colors = colors + view_dependence * (brightest * directions.T).sum(dim=0)
     return log_densities[0].clamp(max=MAX_LOG_DENSITY).exp(), colors.sigmoid().T
@@ -77,7 +77,7 @@ def gaussian_window(size: int) -> Float[Tensor, " size"]:
 
 
 def ssim_map(image: Float[Tensor, "h w 3"], target: Float[Tensor, "h w 3"]) -> Float[Tensor, "inner_h inner_w 3"]:
-    """SSIM of each window that lies inside the image. The window shrinks for an image smaller than it."""
+    """Return the SSIM of each window that lies inside the image. The window shrinks to fit a smaller image."""
     size = min(SSIM_WINDOW, *image.shape[:2])
     with torch.autocast(image.device.type, enabled=False):
         window = gaussian_window(size).to(image.device)

@@ -16,7 +16,7 @@ LONGEST_AXIS = 0.1
 
 @torch.no_grad()
 def clear_floaters(gaussians: Mapping[str, Float[Tensor, "n ..."]], empty: EmptyCells) -> None:
-    """Those in free space become transparent, for pruning to remove, and those that are too long are shortened."""
+    """Make the floaters in free space transparent, for pruning to remove, and shorten Gaussians that are too long."""
     means, scales = gaussians["means"], gaussians["scales"]
     gaussians["opacities"][empty(means)] = TRANSPARENT
     scales.clamp_(max=(LONGEST_AXIS * empty.distance_to_path(means)).clamp(min=1e-12).log()[:, None])

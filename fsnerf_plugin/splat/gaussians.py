@@ -22,7 +22,7 @@ _MORTON_BITS = 10
 
 
 def thinned(points: Points, count: int) -> Points:
-    """At most `count` of the points, spaced to cover as much."""
+    """Keep at most `count` of the points, with their spacings widened to cover as much."""
     kept = points[np.sort(np.random.default_rng(0).permutation(len(points))[:count])]
     return replace(kept, spacings=kept.spacings * np.sqrt(len(points) / max(len(kept), 1)))
 
@@ -64,7 +64,7 @@ def activated(gaussians: Mapping[str, Float[Tensor, "n ..."]] | nn.ParameterDict
 
 
 def spatial_order(points: Float[Tensor, "n 3"]) -> Int[Tensor, " n"]:
-    """Along a Morton curve. Neighbours in space are in view together, and as neighbours in memory are drawn sooner."""
+    """Return the points' Morton order. Neighbours in space are in view together, and draw faster if close in memory."""
     cells = (contract(points.detach().float().nan_to_num(0.0)) * 2**_MORTON_BITS).long().clamp(0, 2**_MORTON_BITS - 1)
     numbers = torch.arange(2**_MORTON_BITS, device=points.device)
     spread = sum((numbers >> bit & 1) << 3 * bit for bit in range(_MORTON_BITS))

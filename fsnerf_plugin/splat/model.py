@@ -86,7 +86,7 @@ class FsnerfSplatModelConfig(SceneModelConfig):
 
 
 def _kept_share(batch: Batch) -> Float[Tensor, ""]:
-    """Hidden pixels add nothing to an error, so a mean over all pixels is this share of the mean over the rest."""
+    """Return the share of pixels that the mask keeps. Dividing by it turns a mean error into the mean over those."""
     if "kept_share" not in batch:
         batch["kept_share"] = batch["mask"].sum().clamp(min=1) / batch["mask"].numel()
     return batch["kept_share"]
@@ -160,7 +160,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
             ops.backend_for(rgb).l1_and_ssim(rgb, torch.zeros_like(rgb)).sum().backward()
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor], *args: Any, **kwargs: Any) -> Any:
-        """One position that is not finite would make nerfstudio's exporter drop every Gaussian."""
+        """Load, and hide non-finite Gaussians: one such position makes nerfstudio's exporter drop them all."""
         result = super().load_state_dict(state_dict)
         broken = ~finite_rows(dict(self.gauss_params.items()))
         if broken.any():
@@ -175,7 +175,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         return torch.cat([frozen, trained]) if len(frozen) else trained
 
     def all_gaussians(self) -> dict[str, Float[Tensor, "n ..."]]:
-        """The extended borders and the trained Gaussians, as they are drawn and exported."""
+        """Return the extended borders and the trained Gaussians, as they are drawn and exported."""
         return {name: self._whole(name) for name in self.gauss_params}
 
     # nerfstudio's exporter and viewer read these.
@@ -199,7 +199,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         return self.features_dc
 
     def set_background(self, background_color: Float[Tensor, "3"]) -> None:
-        """The viewer calls this before every frame, and viewing must not change the model."""
+        """Do nothing: the viewer calls this before every frame, and viewing must not change the model."""
 
     def get_param_groups(self) -> dict[str, list[nn.Parameter]]:
         groups = {name: [parameter] for name, parameter in self.gauss_params.items()}
@@ -231,7 +231,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         return ops.backend_for(splats.means).rasterize(splats, camera, background, antialiased, absgrad=growing)
 
     def get_outputs(self, camera: Cameras) -> Outputs:
-        """The differentiable render of a training step."""
+        """Render a training step's picture differentiably."""
         if not isinstance(camera, Cameras):
             self.get_outputs_for_camera_ray_bundle(camera)
         training = self.training
@@ -282,7 +282,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         return losses
 
     def _compared(self, outputs: Outputs, batch: Batch) -> tuple[Float[Tensor, "h w 3"], Float[Tensor, "h w 3"]]:
-        """Kept in the outputs, since the metrics and the losses both ask."""
+        """Return the masked render and target, cached in the outputs since the metrics and the losses both ask."""
         if "compared" not in outputs:
             pair = outputs["rgb"], self.target(outputs, batch)
             outputs["compared"] = tuple(image * batch["mask"] for image in pair) if "mask" in batch else pair

@@ -21,7 +21,7 @@ _FACE_EXTENT = 1.05
 
 
 def draw_panorama(camera: Cameras, device: torch.device, draw: Callable[[Pinhole], Images]) -> Images:
-    """Depth is distance along the ray, since these cameras have no one z axis."""
+    """Resample the camera's images from cube faces. Depth is distance along the ray, as there is no one z axis."""
     kind = CameraType(int(camera.camera_type))
     if kind not in _FROM_ONE_POINT:
         raise FsnerfError(

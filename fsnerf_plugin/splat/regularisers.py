@@ -38,7 +38,7 @@ def lower_odds(logits: Float[Tensor, "n 1"], visible: Bool[Tensor, " n"], rate: 
 def roughness(
     depth: Float[Tensor, "h w 1"], solid: Bool[Tensor, "h w 1"], photo: Float[Tensor, "h w 3"]
 ) -> Float[Tensor, ""]:
-    """Relative steps in depth between neighbouring solid pixels of like colour, on a grid that starts at random."""
+    """Penalise relative depth steps between neighbouring solid pixels of like colour, on a randomly shifted grid."""
     stride = max(round(max(depth.shape) / SMOOTHNESS_SIDE), 1)
     top, left = (int(torch.randint(min(stride, side), ())) for side in depth.shape[:2])
     return steps_in_depth(depth, solid, photo, (top, left, stride), (COLOR_EDGE, DEPTH_EDGE))
@@ -66,7 +66,7 @@ def steps_in_depth(
 
 
 def size_on_screen(log_scales: Float[Tensor, "n 3"], raster: Raster) -> Float[Tensor, ""]:
-    """The Gaussians' axes in pixels, per pixel. Those centred outside are spared: they fill what no photo saw."""
+    """Sum the Gaussians' axes in pixels, per pixel. Those centred outside are spared: they fill what no photo saw."""
     height, width, _ = raster.rgb.shape
     return axes_in_pixels(log_scales, raster.radii, raster.means2d.detach()[0], (height, width))
 

@@ -62,7 +62,7 @@ class PhotoDataManager(VanillaDataManager[PhotoDataset]):
         max_total_pixels: int | None = None,
         **kwargs: Any,
     ) -> None:
-        """The dataparser works on a copy of its config. The limits apply where that sets none."""
+        """Give the dataparser a copy of its config, with these limits where that sets none."""
         parser = copy.copy(config.dataparser)
         if isinstance(parser, FsnerfDataParserConfig):
             parser.for_any_method = False
@@ -79,7 +79,7 @@ class PhotoDataManager(VanillaDataManager[PhotoDataset]):
         return PhotoDataset(self.train_dataparser_outputs, self.config.camera_res_scale_factor, self._reading)
 
     def create_eval_dataset(self) -> PhotoDataset:
-        """The training photos, if none are held out."""
+        """Return the held-out photos, or the training photos if there are none."""
         outputs = stock_parsers.held_out(self.dataparser, self.test_split, self.config.requires_readable_split)
         outputs = outputs or self.train_dataparser_outputs
         return PhotoDataset(outputs, self.config.camera_res_scale_factor, self._reading)
@@ -120,12 +120,12 @@ class ImageDataManager(PhotoDataManager):
 
     @cached_property
     def _photos(self) -> list[Photo]:
-        """On the device, as bytes."""
+        """The training photos, on the device, as bytes."""
         photos = map(self.train_dataset.photo, range(len(self.train_dataset)))
         return [Photo(**tree_map_only(torch.Tensor, lambda part: part.to(self.device), vars(one))) for one in photos]
 
     def next_train(self, step: int, pixels: int | None = None, growth: float = 0.0) -> tuple[Cameras, dict[str, Any]]:
-        """Every photo once in each round, in an order that depends only on the step, so that a resumed run has it.
+        """Return the step's photo. Each comes once a round, in an order set by the step alone, so resuming keeps it.
 
         Of a photo with more than `pixels`, one row and one column in each `stride` are taken, until `growth` is 1.
         Several devices start at different places in the round. The camera stays on the host.

@@ -15,14 +15,14 @@ Fault = Literal["empty", "not finite"]
 
 
 def all_finite(tensors: Iterable[Float[Tensor, "..."]]) -> bool:
-    """A sum is NaN or infinite if any term is, and is much quicker than looking at each."""
+    """Say whether every entry is finite, by sums: one bad term spoils a sum, which is much quicker to check."""
     return bool(torch.stack([tensor.detach().sum() for tensor in tensors]).isfinite().all())
 
 
 def examine(
     loss: Float[Tensor, ""], parameters: Iterable[Float[Tensor, "..."]], seen: Float[Tensor, ""] | float
 ) -> tuple[bool, bool]:
-    """Whether the loss or a gradient is not finite, and whether anything was seen. It waits for the device once."""
+    """Say whether the loss or a gradient is not finite, and whether anything was seen. Waits for the device once."""
     gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
     numbers = ops.backend_for(loss).checksums([loss, *gradients])
     if isinstance(seen, Tensor):

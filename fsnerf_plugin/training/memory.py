@@ -11,7 +11,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def reuse_freed_memory() -> None:
-    """A step frees hundreds of megabytes that the next needs again, and glibc would have each page faulted in anew."""
+    """Have glibc keep the hundreds of megabytes that a step frees, or the next would fault each page in anew."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 0)
@@ -19,7 +19,7 @@ def reuse_freed_memory() -> None:
 
 
 def release_freed_memory() -> None:
-    """Now and then. The viewer's frames come in ever new sizes, and leave gaps in the heap that nothing fits."""
+    """Trim the heap. Call it now and then: the viewer's frames, of ever new sizes, leave gaps that nothing fits."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 

@@ -110,7 +110,7 @@ class FsnerfPipeline(VanillaPipeline):
         return np.interp(range(total), steps, [self.model.step_cost(Progress(step, total), size) for step in steps])
 
     def record(self) -> dict[str, Any]:
-        """What this run chose."""
+        """Return what this run chose."""
         datamanager = self.datamanager
         return run_record(self.model.method_name, datamanager.train_dataset, datamanager.dataparser.config)
 

@@ -54,7 +54,7 @@ def rays_through(
     sizes: Int[Tensor, "views 2"],
     pixel_to_world: Float[Tensor, "views 3 3"],
 ) -> tuple[Float[Tensor, "rays 3"], Float[Tensor, "rays 2"]]:
-    """The direction through each pixel's centre, and where that is in its photo, from 0 to 1."""
+    """Return the direction through each pixel's centre, and where that is in its photo, from 0 to 1."""
     sizes, matrices = sizes[views], pixel_to_world[views]
     centres = torch.stack([pixels % sizes[:, 0], pixels // sizes[:, 0]], dim=1) + 0.5
     directions = matrices[..., 0] * centres[:, :1] + matrices[..., 1] * centres[:, 1:] + matrices[..., 2]

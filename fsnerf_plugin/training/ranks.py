@@ -38,7 +38,7 @@ class Ranks:
             self._parting: Any = dist.new_group(backend="gloo", timeout=_PARTING_LIMIT)
 
     def start_alike(self, model: nn.Module) -> None:
-        """As the first rank does. The others have other seeds, and their processors may round stereo otherwise."""
+        """Copy the first rank's model to all. The others have other seeds, and may round stereo differently."""
         if self.several:
             state = [{name: tensor.cpu() for name, tensor in model.state_dict().items()} if self.own == 0 else None]
             dist.broadcast_object_list(state, group=self._hosts)
@@ -47,7 +47,7 @@ class Ranks:
             dist.distributed_c10d._set_pg_timeout(_SUM_LIMIT)
 
     def roll_call(self, *flags: bool) -> list[bool]:
-        """For each flag, whether any rank has it set."""
+        """Return, for each flag, whether any rank has it set."""
         if not self.several:
             return list(flags)
         counts = torch.tensor(flags, dtype=torch.int32)
@@ -61,7 +61,7 @@ class Ranks:
         return counts.bool().tolist()
 
     def sum_gradients(self, parameters: Iterable[nn.Parameter]) -> None:
-        """In one message. A rank that has no gradient for a parameter adds zeros."""
+        """Sum the ranks' gradients in one message. A rank that has no gradient for a parameter adds zeros."""
         if self.several:
             learned = [parameter for parameter in parameters if parameter.numel()]
             flat = torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in learned])

@@ -37,7 +37,7 @@ class FsnerfMachineConfig(MachineConfig):
             self.device_type = _Auto("auto")  # type: ignore[assignment]
 
     def __getstate__(self) -> dict[str, Any]:
-        """config.yml holds the plain word."""
+        """Give config.yml the device type as a plain string."""
         return vars(self) | {"device_type": str(self.device_type)}
 
     def __setstate__(self, fields: dict[str, Any]) -> None:

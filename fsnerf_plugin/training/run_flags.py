@@ -64,11 +64,11 @@ class RunFlags(TrainerConfig):
             )
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
-        """YAML calls this, whichever command reads config.yml."""
+        """Migrate the stored fields. YAML calls this, whichever command reads config.yml."""
         self.__dict__.update(migrate_config(fields))
 
     def print_to_terminal(self) -> None:
-        """Hundreds of lines would bury what the run has to say. They are all in config.yml."""
+        """Print nothing: hundreds of lines would bury what the run has to say. They are all in config.yml."""
 
     def resumed_checkpoint(self) -> Path | None:
         if self.load_dir is None:
@@ -79,7 +79,7 @@ class RunFlags(TrainerConfig):
         return checkpoints.checkpoint_path(folder, step)
 
     def save_config(self) -> None:
-        """ns-train calls this before anything starts. The trainer calls `store` once the run has made its choices."""
+        """Check the flags, as ns-train calls this first. The trainer calls `store` once the run's choices are made."""
         self.check()
         # nerfstudio would join the GPUs through the host under any other name.
         if self.machine.device_type == "auto" and self.machine.num_devices * self.machine.num_machines > 1:
@@ -130,7 +130,7 @@ class RunFlags(TrainerConfig):
         return vars(self).get("_opened_in") or self.folder or super().get_base_dir()
 
     def get_checkpoint_dir(self) -> Path:
-        """Also open the run: this is all of ours that ns-eval, ns-viewer, ns-render and ns-export call first."""
+        """Return the folder and open the run: it is our only early hook in ns-eval, ns-viewer, ns-render, ns-export."""
         # nerfstudio does not tell a config which file it came from, and a moved run has no other way to know.
         if (path := config_being_opened()) is not None:
             self._open(path.absolute().parent)

@@ -60,7 +60,7 @@ def training_views(dataset: PhotoDataset) -> list[View]:
 
 
 def _landmarks(dataset: PhotoDataset, views: list[View]) -> Float[ndarray, "n 3"]:
-    """Features triangulated between neighbouring training photos."""
+    """Triangulate keypoints between neighbouring training photos."""
     poses = list(dataset.cameras.camera_to_worlds.double().numpy())
     pairs = sorted({pair for first in spread_views(views, MAX_MAPS) for pair in neighbour_pairs(poses, [first])})
     return landmarks(lambda i: detect(dataset.photo(i), dataset.sources[i]), poses, pairs, _MIN_PARALLAX_IN_PIXELS)

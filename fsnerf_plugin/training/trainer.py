@@ -111,7 +111,7 @@ class FsnerfTrainer(Trainer):
         profiler.setup_profiler(config.logging, logs)
 
     def setup_optimizers(self) -> Optimizers:
-        """The model gets its parameters here, before the optimisers and the viewer take hold of them."""
+        """Build the optimisers, first giving the model the parameters that they and the viewer take hold of."""
         pipeline, config = self.pipeline, self.config
         if self._resumed is None:
             pipeline.start()
@@ -180,7 +180,7 @@ class FsnerfTrainer(Trainer):
         return loss.detach(), {name: value.detach() for name, value in losses.items()}, metrics
 
     def _seed(self, step: int, rank: int) -> None:
-        """A step's randomness depends on nothing that came before it: not on a viewer, nor on an interruption."""
+        """Seed a step, so that its randomness depends on nothing before it: neither a viewer nor an interruption."""
         seed = hash((self.config.machine.seed, rank, step)) % 2**32
         torch.default_generator.manual_seed(seed)
         if self.device != "cpu":
@@ -203,7 +203,7 @@ class FsnerfTrainer(Trainer):
 
     @check_main_thread
     def save_checkpoint(self, step: int) -> None:
-        """Saves the last step that was done, whichever step the loop has come to."""
+        """Save the last step that was done, whichever step the loop has come to."""
         if self._last_step < 0 or not self._fit_to_save():
             return
         checkpoint = {
@@ -240,7 +240,7 @@ class FsnerfTrainer(Trainer):
 
     @check_main_thread
     def _update_viewer_state(self, step: int) -> None:
-        """The loop calls this just after it has worked out the time left, as if all steps took equally long."""
+        """Update the viewer and the time left, which the loop has just worked out as if all steps took equally long."""
         show_time_left(self.step_costs, step, self._start_step)
         super()._update_viewer_state(step)
         self.pipeline.viewer_hooks.let_frames_through()
@@ -274,7 +274,7 @@ class FsnerfTrainer(Trainer):
             give_verdict(scene, *self.pipeline.datamanager.scored_photos(), self.base_dir)
 
     def _train_complete_viewer(self) -> None:
-        """Ctrl-C is the usual way out of the open viewer, and no cause for a traceback."""
+        """Keep the viewer open until Ctrl-C, which is the usual way out and no cause for a traceback."""
         self._stop.release()
         if not self._stop.signal:
             with contextlib.suppress(KeyboardInterrupt):

@@ -50,5 +50,5 @@ TWINS = {
 
 
 def fused(formula: Formula) -> Formula:
-    """There is no launch to save, so only a formula that passes over many numbers has a twin."""
+    """Return the formula's twin, or itself. With no launch to save, only those over many numbers have twins."""
     return cast(Formula, TWINS.get(formula.__name__, formula))

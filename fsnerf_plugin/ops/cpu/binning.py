@@ -57,7 +57,7 @@ def tiles_across(width: int) -> int:
 
 @inline
 def _span(center: Vec, reach: Vec, radius: Vec, pixels: int) -> tuple[Vec, Vec]:
-    """The first and last pixel along one axis where alpha can pass the cut, within gsplat's tiles."""
+    """Return the first and last pixel along one axis where alpha can pass the cut, within gsplat's tiles."""
     first = maximum(ceil(center - reach - 0.5), floor((center - radius) * (1 / GSPLAT_TILE)) * GSPLAT_TILE)
     last = minimum(floor(center + reach - 0.5), ceil((center + radius) * (1 / GSPLAT_TILE)) * GSPLAT_TILE - 1.0)
     return maximum(first, 0.0), minimum(last, pixels - 1.0)
@@ -79,7 +79,7 @@ def _measure(
     part: int,
     parts: int,
 ) -> None:
-    """A box is a Gaussian's first tile, and its columns and rows of tiles. It stays 0 if nothing is drawn."""
+    """Fill in records and tile counts, and each drawn Gaussian's box: its first tile, columns and rows, else 0."""
     first, last = share((len(radii) + LANES - 1) // LANES, part, parts)
     found, counts, across = np.empty((3, LANES), np.float32), tile_counts[part], tiles_across(width)
     for row in range(first * LANES, last * LANES, LANES):
@@ -120,7 +120,7 @@ def _measure(
 
 @inline
 def _next_tile(tile: int, x_in_box: int, columns: int, across: int) -> tuple[int, int]:
-    """One loop over a box has fewer branches to mispredict than two."""
+    """Step to the box's next tile. One loop over a box has fewer branches to mispredict than two."""
     wraps = x_in_box + 1 == columns
     return tile + 1 + wraps * (across - columns), (x_in_box + 1) * (not wraps)
 
@@ -160,7 +160,7 @@ def _sort_tiles(
     part: int,
     parts: int,
 ) -> None:
-    """A stable radix sort: positive floats order as their bits do, and ties stay in index order, as in gsplat."""
+    """Radix-sort each tile by depth. Positive floats order as their bits do; ties keep index order, as in gsplat."""
     spare, slots, tile_starts = np.empty(longest, np.int64), np.empty((4, 256), np.uint32), bins.tile_starts
     while True:
         tile = claim(next_tile)

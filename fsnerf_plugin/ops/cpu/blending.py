@@ -114,7 +114,7 @@ def draw(
 def _draw_pairs_backward(
     bins: Bins, first: int, end: int, state: Tile, visits: Visits, g_pairs: Float[np.ndarray, "pairs 16"], absgrad: bool
 ) -> None:
-    """The pairs' visits are in the list."""
+    """Write each pair's row of gradients. `visits` must already list the pairs' visits."""
     visit = 0
     for pair in range(np.uint64(first), np.uint64(end)):
         later = np.uint64(min(int(np.int64(pair)) + 16, len(bins.gaussians) - 1))
@@ -164,7 +164,7 @@ def draw_backward(
     part: int,
     parts: int,
 ) -> None:
-    """Each pair has its own row of gradients, so threads never add to the same number and the result is repeatable."""
+    """Backpropagate into a row for each pair, so that threads never add to one number and results are repeatable."""
     state, visits = aligned_zeros(TILE_SIZE), new_visits()
     while True:
         tile = claim(next_tile)

@@ -28,7 +28,7 @@ _ROWS_PER_FLOAT = 3
 
 @inline
 def _edge(dy: Vec, shear: Vec, waist: Vec, per_reach: Vec) -> Vec:
-    """From the centre to the ellipse's right edge at this height, or to its left edge for a negative waist."""
+    """Return the x offset from the ellipse's centre to its right edge at `dy`, or its left for a negative waist."""
     share = dy * per_reach
     return waist * sqrt(maximum(1.0001 - share * share, 0.0)) - shear * dy
 

@@ -35,7 +35,7 @@ def _composite(
     part: int,
     parts: int,
 ) -> None:
-    """`slopes` gets the light left after each sample, which is its weight's slope in its own optical depth."""
+    """Composite rays. `slopes` gets the transmittance after each sample: its weight's slope in its optical depth."""
     first, last = share(len(depth), part, parts)
     for ray in range(first, last):
         light = np.float32(1)

@@ -47,7 +47,7 @@ def _copy_rows(source: Table, target: Table, count: int, columns: int) -> None:
 
 @inline
 def activated(raw: Table, row: int, direction: Triple, view_dependence: float) -> tuple[Vec, Triple]:
-    """Density and colour of LANES samples."""
+    """Return the density and colour of LANES samples."""
     log_density, red, green, blue, x, y, z, _ = columns8(raw, row)
     shade = dot((x, y, z), direction) * -view_dependence
     color = 1.0 / (1.0 + exp(shade - red)), 1.0 / (1.0 + exp(shade - green)), 1.0 / (1.0 + exp(shade - blue))
@@ -91,7 +91,7 @@ def _decode_backward(
     part: int,
     parts: int,
 ) -> tuple[Table, Table, Table]:
-    """This part's gradients of the hidden layer with its biases, of the head's weights, and of the head's biases."""
+    """Return this part's gradients of the hidden layer with its biases, the head's weights and the head's biases."""
     ins, width, unbounded = len(layers.hidden) - 1, len(layers.head) - 1, np.float32(-np.inf)
     inputs, hidden, raw = new_table(_RUN, ins), new_table(_RUN, width), new_table(_RUN, HEAD_WIDTH)
     g_inputs, g_hidden = new_table(_RUN, ins), new_table(_RUN, width)

@@ -24,7 +24,7 @@ _SAMPLES_PER_PRODUCT = 64
 
 @inline
 def _locate(wave: Float[np.ndarray, "run 8"], count: int, run: Run) -> None:
-    """The midpoints, contracted into the unit cube."""
+    """Put the samples' midpoints into `run`, contracted into the unit cube."""
     for row in range(0, count, LANES):
         x, y, z, along_x, along_y, along_z, start, end = columns8(wave, row)
         t = (start + end) * 0.5
@@ -39,7 +39,7 @@ def _locate(wave: Float[np.ndarray, "run 8"], count: int, run: Run) -> None:
 def _shade(
     wave: Float[np.ndarray, "run 8"], count: int, raw: Float[np.ndarray, "run 8"], view_dependence: float
 ) -> None:
-    """Each raw row becomes colour and depth, then the share of light that the sample lets through. NaN becomes 0."""
+    """Turn each raw row into colour, depth and the sample's own transmittance. NaN becomes 0."""
     for row in range(0, count, LANES):
         _, _, _, x, y, z, start, end = columns8(wave, row)
         density, (red, green, blue) = activated(raw, row, (x, y, z), view_dependence)

@@ -67,7 +67,7 @@ def _evaluate_bases(
 
 @inline
 def _take_rest(rest: Float[np.ndarray, "n bases*3"], row: int, lanes: Float[np.ndarray, "45 lanes"]) -> None:
-    """Degree 1 is the default, and has a quick way."""
+    """Copy the coefficients of LANES Gaussians into `lanes`. Degree 1 is the default, and has a fast path."""
     if rest.shape[1] == 9:
         for k, values in enumerate(columns9(rest, row)):
             store(lanes, k * LANES, values)

@@ -23,13 +23,13 @@ Run = tuple[Float[np.ndarray, " 3*run"], UInt32[np.ndarray, " 8*run"], Float[np.
 
 @allocator
 def new_run() -> Run:
-    """Room for coordinates, corners and fractions, each with the points along rows."""
+    """Allocate room for coordinates, corners and fractions, each with the points along rows."""
     return np.zeros(3 * RUN, np.float32), np.zeros(8 * RUN, np.uint32), np.zeros(3 * RUN, np.float32)
 
 
 @inline
 def _take_points(points: Float[np.ndarray, "n 3"], start: int, count: int, run: Run) -> None:
-    """Whatever lies outside [0, 1], NaN included, is clamped."""
+    """Copy points into `run`, clamping whatever lies outside [0, 1], NaN included."""
     for axis in range(3):
         for i in range(count):
             value = points[np.uint64(start + i), axis]
@@ -39,7 +39,7 @@ def _take_points(points: Float[np.ndarray, "n 3"], start: int, count: int, run: 
 
 @subroutine
 def _find_corners(run: Run, resolution: float, entries: int) -> None:
-    """Kept in 32 bits and free of branches, so that the compiler turns the loop into vectors."""
+    """Hash each point's corners, in 32 bits and without branches, so that the compiler vectorises the loop."""
     coordinates, corners, fractions = run
     mask = np.uint32(entries - 1)
     for i in range(RUN):
@@ -75,7 +75,7 @@ def _mix(low: Vec, high: Vec, fraction: float) -> Vec:
 
 @inline
 def _face(table: Float[np.ndarray, "entries 4"], a: int, b: int, c: int, d: int, u: float, v: float) -> Vec:
-    """Bilinear features on one face of a cell."""
+    """Interpolate features bilinearly on one face of a cell."""
     return _mix(_mix(load4(table, a), load4(table, b), u), _mix(load4(table, c), load4(table, d), u), v)
 
 
@@ -88,7 +88,7 @@ def encode_run(
     count: int,
     run: Run,
 ) -> None:
-    """Of the points that the run holds."""
+    """Encode the points that `run` holds into `features`, from row `start` on."""
     levels, entries, _ = tables.shape
     for level in range(levels):
         _find_corners(run, resolutions[level], entries)
@@ -133,7 +133,7 @@ def _tables_gradient(
     part: int,
     parts: int,
 ) -> None:
-    """Each thread owns whole levels, or with more threads a piece of one, so none adds to another's entries.
+    """Sum the tables' gradient. A thread owns whole levels, or a piece of one, so none adds to another's entries.
 
     What belongs to another piece goes to the thread's sink, past the tables' end, which costs no branch and no miss.
     """
@@ -190,7 +190,7 @@ def _points_gradient(
 
 
 class HashEncode(torch.autograd.Function):
-    """Differentiable in the points and the tables."""
+    """Hash-encodes points. Differentiable in the points and the tables."""
 
     @staticmethod
     def forward(

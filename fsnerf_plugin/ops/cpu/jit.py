@@ -73,7 +73,7 @@ def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
 
 
 def exact_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A kernel without fused multiply-adds, which rounds after each operation as torch does."""
+    """Compile a kernel without fused multiply-adds, so that it rounds after each operation as torch does."""
     return kernel(function, fastmath=False)
 
 
@@ -89,12 +89,12 @@ subroutine = _helper(_nrt=False)
 
 @inline
 def share(count: int, part: int, parts: int) -> tuple[int, int]:
-    """The start and end of this thread's even share of `count` items."""
+    """Return the start and end of this thread's even share of `count` items."""
     return count * part // parts, count * (part + 1) // parts
 
 
 def array(tensor: Shaped[Tensor, "*shape"], dtype: torch.dtype = torch.float32) -> Shaped[np.ndarray, "*shape"]:
-    """The tensor as kernels take it. It shares memory with a tensor that is contiguous and of that type already."""
+    """Return the tensor as kernels take it, sharing its memory if it is contiguous and of that type already."""
     return tensor.detach().to(dtype).contiguous().numpy()
 
 

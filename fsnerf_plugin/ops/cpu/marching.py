@@ -47,7 +47,7 @@ class Found(NamedTuple):
 
 @inline
 def _cross_cube(origin: Triple, direction: Triple, half_size: float) -> tuple[Vec, Vec]:
-    """Where the ray enters and leaves [-half_size, half_size]^3. On a miss both are infinite."""
+    """Return where the ray enters and leaves [-half_size, half_size]^3. On a miss both are infinite."""
     enter, leave = full(-np.inf), full(np.inf)
     for axis in range(3):
         low, high = (-half_size - origin[axis]) / direction[axis], (half_size - origin[axis]) / direction[axis]
@@ -59,14 +59,14 @@ def _cross_cube(origin: Triple, direction: Triple, half_size: float) -> tuple[Ve
 
 @inline
 def _skip(t: Vec, target: Vec, steps: Steps) -> Vec:
-    """Whole steps from t, until the next interval's midpoint is at or past the target."""
+    """Advance t by whole steps, until the next interval's midpoint is at or past the target."""
     step = maximum(t * steps[1], steps[0])
     return t + maximum(ceil((target - t) / step - 0.5), 0.0) * step
 
 
 @inline
 def _start_axis(origin: Vec, direction: Vec, t: Vec, half_size: float, resolution: int) -> tuple[Vec, ...]:
-    """Along one axis: the cell at t, and the way to the next. A cell's far wall is met at cell * gap + offset."""
+    """Return one axis's cell at t, way to the next, gap and offset. A cell's far wall is at cell * gap + offset."""
     cell_size = 2.0 * half_size / resolution
     cell = floor(minimum(maximum((origin + direction * (t + 1e-6) + half_size) / cell_size, 0.0), resolution - 1.0))
     is_still, first_wall = abs(direction) < 1e-25, where(direction > 0.0, cell_size - half_size, -half_size)
@@ -132,7 +132,7 @@ def _march(
     part: int,
     parts: int,
 ) -> Float[np.ndarray, " samples"]:
-    """Where the samples of this part's rays start."""
+    """March this part's rays, and return where their samples start."""
     (first, last), levels = share((len(origins) + LANES - 1) // LANES, part, parts), len(occupied)
     most = LANES * MAX_SAMPLES_PER_RAY
     found = Found(np.empty(most, np.uint8), np.empty(most, np.float32), np.empty(LANES, np.float32))

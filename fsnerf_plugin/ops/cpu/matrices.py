@@ -27,7 +27,7 @@ def _product(load_columns: Callable[..., Any], lanes: int) -> Callable[..., Any]
         product: Float[np.ndarray, "rows_or_more columns"],
         floor: float,
     ) -> None:
-        """Adds to `product`, and raises the result to `floor`. Strides lead along a row of `left` and to the next."""
+        """Add left @ right to `product`, clamped below at `floor`. `strides` are `left`'s: across, then down."""
         columns, (across, down) = right.shape[1], strides
         for row in range(0, rows, ROWS):
             for column in range(0, columns, lanes):

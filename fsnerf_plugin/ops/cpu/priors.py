@@ -14,7 +14,7 @@ from fsnerf_plugin.ops.cpu.threads import run_parallel, thread_count
 
 
 def _with_gradient(value: float, of: Float[Tensor, "*shape"], gradient: Float[Tensor, "*shape"]) -> Float[Tensor, ""]:
-    """A loss whose gradient the kernel has found along with it."""
+    """Return `value` as a loss, with the gradient that the kernel has found along with it."""
     linear = torch.dot(of.flatten(), gradient.flatten())
     return linear - linear.detach() + value
 

@@ -47,7 +47,7 @@ def _unit_quaternion(quats: Float[np.ndarray, "n 4"], row: int) -> tuple[Quatern
 
 @inline
 def _axes(quaternion: Quaternion) -> tuple[Triple, Triple, Triple]:
-    """The columns of the rotation matrix."""
+    """Return the columns of the rotation matrix."""
     w, x, y, z = quaternion
     return (
         (1.0 - 2.0 * (y * y + z * z), 2.0 * (x * y + w * z), 2.0 * (x * z - w * y)),
@@ -58,7 +58,7 @@ def _axes(quaternion: Quaternion) -> tuple[Triple, Triple, Triple]:
 
 @inline
 def _quaternion_gradient(quaternion: Quaternion, g0: Triple, g1: Triple, g2: Triple) -> tuple[Vec, Triple]:
-    """From the gradients of `_axes`, keeping only the part that is tangent to the unit sphere."""
+    """Backpropagate through `_axes`, keeping only the part that is tangent to the unit sphere."""
     w, x, y, z = quaternion
     skew = g1[2] - g2[1], g2[0] - g0[2], g0[1] - g1[0]
     xy, xz, yz = g0[1] + g1[0], g0[2] + g2[0], g1[2] + g2[1]
@@ -85,7 +85,7 @@ def _rotate(view: Float[np.ndarray, "4 4"], a: Triple) -> Triple:
 def _footprint(
     mean: Triple, axes: tuple[Triple, Triple, Triple], scale: Triple, view: Float[np.ndarray, "4 4"], lens: Lens
 ) -> tuple[Vec, tuple[Vec, Vec], tuple[Vec, Vec], Triple, Triple, Triple]:
-    """Depth, the slopes x/z and y/z free and clamped, u, v, and the z components of the scaled axes."""
+    """Return depth, the slopes x/z and y/z free and clamped, u, v, and the z components of the scaled axes."""
     fx, fy, cx, cy, width, height, _ = lens
     x, y, z = _rotate(view, mean)
     z += view[2, 3]
@@ -104,7 +104,7 @@ def _footprint(
 
 @inline
 def _covariance(u: Triple, v: Triple, blur: float) -> tuple[Vec, Vec, Vec, Vec, Vec]:
-    """The blurred entries a, b, c, their determinant, and the determinant before the blur over that after it."""
+    """Return the blurred entries a, b, c, their determinant, and the unblurred determinant divided by it."""
     a, b, c = dot(u, u), dot(u, v), dot(v, v)
     determinant = (a + blur) * (c + blur) - b * b
     return a + blur, b, c + blur, determinant, maximum((a * c - b * b) / determinant, 0.0)
@@ -148,7 +148,7 @@ def _project(
 def _covariance_gradient(
     u: Triple, v: Triple, blur: float, g_conic: Triple, g_compensation: Vec
 ) -> tuple[Triple, Triple]:
-    """The gradients of u and v."""
+    """Return the gradients of u and v."""
     a, b, c, determinant, shrinkage = _covariance(u, v, blur)
     inverse = 1.0 / determinant
     p, q, r = times((c, -b, a), inverse)

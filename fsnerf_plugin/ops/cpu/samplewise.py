@@ -17,7 +17,7 @@ _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 
 @inline
 def _clamped(value: np.float32, most: np.float32) -> np.float32:
-    """NaN gives 0."""
+    """Clamp to [0, most]. NaN gives 0."""
     value = value if value > _ZERO else _ZERO
     return value if value < most else most
 

@@ -50,7 +50,7 @@ def _define(target: Any, result: Callable[..., Any], *signatures: tuple[Any, ...
 
 
 def primitive(result: Callable[..., Any], *signature: Any) -> Callable[..., Any]:
-    """A new kernel function, which takes its name and docstring from the function that emits its code."""
+    """Define a kernel function, which takes its name and docstring from the function that emits its code."""
     return lambda emit: _define(emit, result, signature)(emit)
 
 
@@ -123,14 +123,14 @@ floor = _unary(_new_function(), lambda builder, a: _llvm(builder, "floor", a.typ
 
 @primitive(lambda mask, a, b: _vec_among(mask), VecType, types.Any, types.Any)
 def where(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """where(mask, a, b)"""
+    """`where(mask, a, b)` picks a or b in each lane."""
     return builder.select(*_operands(context, builder, signature, values))
 
 
 def _filler(lanes: int) -> Callable[..., Any]:
     @primitive(lambda number: VecType(lanes), types.Number)
     def full(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        """full(number): the number in every lane."""
+        """`full(number)` puts the number in every lane."""
         return _operands(context, builder, signature, values)[0]
 
     return full
@@ -141,19 +141,19 @@ full, full8, full16 = _filler(LANES), _filler(8), _filler(16)
 
 @primitive(lambda mask: types.int64, VecType)
 def lane_bits(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """lane_bits(mask): a bit for each lane, so 0 if none is on."""
+    """`lane_bits(mask)` returns a bit for each lane, so 0 if none is on."""
     return builder.zext(builder.bitcast(values[0], ir.IntType(values[0].type.count)), ir.IntType(64))
 
 
 @primitive(lambda bits: types.int64, types.Integer)
 def lowest_bit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """lowest_bit(bits): its position, in an int64 that is not 0."""
+    """`lowest_bit(bits)` finds the lowest set bit of an int64 that is not 0."""
     return builder.cttz(values[0], cgutils.true_bit)
 
 
 @primitive(lambda vec: types.float32, VecType)
 def total(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """total(vec): the sum of the lanes."""
+    """`total(vec)` sums the lanes."""
     return _llvm(builder, "vector.reduce.fadd", _FLOAT, _FLOAT(-0.0), values[0], fastmath=["reassoc"])
 
 
@@ -163,7 +163,7 @@ _EXP2_POLYNOMIAL = np.polynomial.Chebyshev.interpolate(np.exp2, 4, [-0.5, 0.5]).
 
 @primitive(lambda vec: vec, VecType)
 def exp2(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """exp2(vec): two to the power of each lane, for powers between -126 and 127."""
+    """`exp2(vec)` raises two to the power of each lane, for powers between -126 and 127."""
     (power,), floats = values, values[0].type
     integers = ir.VectorType(_INT, floats.count)
     # Adding 1.5 * 2^23 rounds to a whole number and leaves it in the low bits.
@@ -179,7 +179,7 @@ def exp2(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 @primitive(lambda vec: vec, VecType)
 def two_to_the(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """two_to_the(vec): `exp2` of whole numbers, and exact."""
+    """`two_to_the(vec)` computes `exp2` of whole numbers exactly."""
     floats = values[0].type
     integers = ir.VectorType(_INT, floats.count)
     biased = builder.bitcast(builder.fadd(values[0], ir.Constant(floats, [2.0**23 + 127] * floats.count)), integers)
@@ -188,7 +188,7 @@ def two_to_the(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 @primitive(lambda vec: types.UniTuple(vec, 2), VecType)
 def _exponent_and_rest(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """Of x = 2^e m, with m between the square roots of 1/2 and 2."""
+    """Split x = 2^e m into e and m, with m between the square roots of 1/2 and 2."""
     floats = values[0].type
     integers = ir.VectorType(_INT, floats.count)
     bits, shift = builder.bitcast(values[0], integers), ir.Constant(integers, [23] * floats.count)
@@ -200,7 +200,7 @@ def _exponent_and_rest(context: Any, builder: Any, signature: Any, values: Any) 
 
 @inline
 def log2(x: Vec) -> Vec:
-    """Of positive, normal numbers, by the series of artanh. Others give a finite number that means nothing."""
+    """Take log2 of positive, normal numbers, by the series of artanh. Others give a finite, meaningless number."""
     exponent, rest = _exponent_and_rest(x)
     ratio = (rest - 1.0) / (rest + 1.0)
     square = ratio * ratio
@@ -209,12 +209,12 @@ def log2(x: Vec) -> Vec:
 
 @inline
 def exp(x: Vec) -> Vec:
-    """Held between 2^-100 and 2^100. NaN stays NaN."""
+    """Return e^x, held between 2^-100 and 2^100. NaN stays NaN."""
     return where(x == x, exp2(minimum(maximum(x * LOG2_E, -100.0), 100.0)), x)
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any, lanes: int) -> Any:
-    """A pointer to `lanes` floats of the array values[0], from its flat index values[1]."""
+    """Return a pointer to `lanes` floats of the array values[0], from its flat index values[1]."""
     array = context.make_array(signature.args[0])(context, builder, values[0])
     index = context.cast(builder, values[1], signature.args[1], types.intp)
     if context.enable_boundscheck:
@@ -230,7 +230,7 @@ def if_floats(array: Any, result: Any) -> Any:
 def _loader(lanes: int) -> Callable[..., Any]:
     @primitive(lambda array, index: if_floats(array, VecType(lanes)), types.Array, types.Integer)
     def load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        """load(array, flat_index)"""
+        """`load(array, flat_index)` reads a vector."""
         return builder.load(_address(context, builder, signature, values, lanes), align=4)
 
     return load
@@ -241,13 +241,13 @@ load, load4, load8, load16 = map(_loader, (LANES, 4, 8, 16))
 
 @primitive(lambda array, index: if_floats(array, types.float32), types.Array, types.Integer)
 def load1(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """load1(array, flat_index): one float, without numba's test for a negative index."""
+    """`load1(array, flat_index)` reads one float, without numba's test for a negative index."""
     return builder.load(builder.bitcast(_address(context, builder, signature, values, 1), _FLOAT.as_pointer()))
 
 
 @primitive(lambda array, index, gap: if_floats(array, VecType(LANES)), types.Array, types.Integer, types.Integer)
 def load_quads(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """load_quads(array, flat_index, gap): four floats from there, four from `gap` further on, and so on."""
+    """`load_quads(array, flat_index, gap)` reads four floats from there, four from `gap` further on, and so on."""
     array, index, gap = values
     indices = (builder.add(index, builder.mul(gap, gap.type(k))) for k in range(LANES // 4))
     parts = [builder.load(_address(context, builder, signature, (array, at), 4), align=4) for at in indices]
@@ -259,14 +259,14 @@ def load_quads(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 @primitive(lambda array, index, vec: if_floats(array, types.none), types.Array, types.Integer, VecType)
 def store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """store(array, flat_index, vec)"""
+    """`store(array, flat_index, vec)` writes a vector."""
     builder.store(values[2], _address(context, builder, signature, values, values[2].type.count), align=4)
     return context.get_dummy_value()
 
 
 @primitive(lambda array, index: types.none, types.Array, types.Integer)
 def prefetch(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """prefetch(array, flat_index): start bringing it into the cache. An index outside the array does no harm."""
+    """`prefetch(array, flat_index)` starts to bring an entry into the cache. An index out of range does no harm."""
     array = context.make_array(signature.args[0])(context, builder, values[0])
     index = context.cast(builder, values[1], signature.args[1], types.intp)
     address = builder.bitcast(builder.gep(array.data, [index]), cgutils.voidptr_t)
@@ -280,7 +280,7 @@ def prefetch(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 @primitive(lambda words, indices: types.UniTuple(indices, 4), types.Array, VecType)
 def bytes_at(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """bytes_at(words, indices): from a flat int32 array, the four bytes of each lane's word, lowest first."""
+    """`bytes_at(words, indices)` gathers the four bytes of each lane's word in a flat int32 array, lowest first."""
     words, floats = context.make_array(signature.args[0])(context, builder, values[0]), values[1].type
     integers = ir.VectorType(_INT, floats.count)
     indices, found = builder.fptosi(values[1], integers), ir.Constant(integers, ir.Undefined)
@@ -298,7 +298,7 @@ def bytes_at(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 @primitive(lambda flags, rows, columns: VecType(rows.lanes, is_mask=True), types.Array, VecType, VecType)
 def flags_at(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """flags_at(flags, rows, columns): from a table of booleans, each lane's entry."""
+    """`flags_at(flags, rows, columns)` gathers each lane's entry from a table of booleans."""
     flags, lanes = context.make_array(signature.args[0])(context, builder, values[0]), values[1].type.count
     rows, columns = (builder.fptosi(floats, ir.VectorType(_INT, lanes)) for floats in values[1:])
     width = builder.trunc(cgutils.unpack_tuple(builder, flags.shape)[1], _INT)
@@ -314,14 +314,14 @@ def flags_at(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 @primitive(lambda counter: types.int64, types.Array)
 def claim(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """claim(counter): the next item of a job that threads share, from an int64 array that starts at zero."""
+    """`claim(counter)` takes the next item of a job that threads share, from an int64 array that starts at zero."""
     counter = context.make_array(signature.args[0])(context, builder, values[0])
     return builder.atomic_rmw("add", counter.data, ir.IntType(64)(1), "monotonic")
 
 
 @allocator
 def aligned_zeros(size: int) -> Float[np.ndarray, " size"]:
-    """Aligned to a cache line, so that no vector straddles two."""
+    """Allocate zeros aligned to a cache line, so that no vector straddles two."""
     memory = np.zeros(size + 16, np.float32)
     start = -(np.int64(memory.ctypes.data) >> 2) & 15
     return memory[start : start + size]
@@ -329,7 +329,7 @@ def aligned_zeros(size: int) -> Float[np.ndarray, " size"]:
 
 @inline
 def clear(values: Float[np.ndarray, "*shape"]) -> None:
-    """Several times quicker than numba's assignment to a slice."""
+    """Zero the array, several times quicker than numba's assignment to a slice."""
     for index in range(values.size):
         values.flat[index] = 0.0
 

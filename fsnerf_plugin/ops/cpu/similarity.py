@@ -37,7 +37,7 @@ def _compare(
     part: int,
     parts: int,
 ) -> None:
-    """Sum both by rows, and keep SSIM's slope in each window's mean of x, of x^2 + y^2 and of xy."""
+    """Sum L1 and SSIM by rows, and keep SSIM's slope in each window's mean of x, of x^2 + y^2 and of xy."""
     floats, inner = image.shape[1], slopes.shape[2]
     moments = np.empty((4, floats), np.float32)
     first, last = share(len(row_errors), part, parts)

@@ -20,7 +20,7 @@ def _shuffled(builder: Any, first: Any, second: Any, lanes: Sequence[int]) -> An
 
 
 def _picked(builder: Any, vectors: Sequence[Any], places: Sequence[int]) -> Any:
-    """The floats at these places in two or more vectors laid end to end."""
+    """Pick the floats at these places in two or more vectors laid end to end."""
     result = _shuffled(builder, vectors[0], vectors[1], [place if place < 2 * LANES else 0 for place in places])
     for index, vector in enumerate(vectors[2:], 2):
         lanes = [LANES + place % LANES if place // LANES == index else lane for lane, place in enumerate(places)]
@@ -29,7 +29,7 @@ def _picked(builder: Any, vectors: Sequence[Any], places: Sequence[int]) -> Any:
 
 
 def _to_columns(builder: Any, vectors: list[Any]) -> list[Any]:
-    """Deals the floats out to two or three streams, and each of those again, until a stream is one column."""
+    """Deal the floats out to two or three streams, and each of those again, until a stream is one column."""
     if len(vectors) == 1:
         return vectors
     ways = 3 if len(vectors) % 2 else 2
@@ -52,7 +52,7 @@ def _to_rows(builder: Any, columns: list[Any]) -> list[Any]:
 
 
 def _rows(context: Any, builder: Any, signature: Any, values: Any, width: int) -> tuple[Any, Any, Any, Any]:
-    """Where the rows start, how many of their floats the table has, whether that is too few, and room for them all."""
+    """Return the rows' address, the floats left in the table, whether those are too few, and room for all rows."""
     table = context.make_array(signature.args[0])(context, builder, values[0])
     row = context.cast(builder, values[1], signature.args[1], types.intp)
     start = builder.mul(row, row.type(width))
@@ -73,7 +73,7 @@ def _reader(width: int) -> Callable[..., Any]:
 
     @primitive(lambda table, row: if_floats(table, result), types.Array, types.Integer)
     def columns(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        """columns(table, row): of LANES rows from this one on. Rows past the table's end are zeros."""
+        """`columns(table, row)` reads the columns of LANES rows from this one on. Rows past the end are zeros."""
         address, left, is_short, spare = _rows(context, builder, signature, values, width)
         with builder.if_then(is_short, likely=False):
             cgutils.memset(builder, spare, left.type(4 * width * LANES), 0)
@@ -90,7 +90,7 @@ column, columns2, columns3, columns4, columns8, columns9, columns16 = map(_reade
 
 @primitive(lambda table, row, columns: if_floats(table, types.none), types.Array, types.Integer, types.Any)
 def put(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """put(table, row, columns): a vector for each column of the table. Lanes past its end are dropped."""
+    """`put(table, row, columns)` writes a vector to each column of the table. Lanes past its end are dropped."""
     columns = [values[2]] if isinstance(signature.args[2], VecType) else cgutils.unpack_tuple(builder, values[2])
     address, left, is_short, spare = _rows(context, builder, signature, values, len(columns))
     places = _vector_addresses(builder, builder.select(is_short, spare, address), len(columns))
@@ -103,7 +103,7 @@ def put(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 @primitive(lambda vectors: VecType(16), types.UniTuple)
 def totals(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """totals(vectors): the sum of each of up to 16 vectors, as one row of 16 floats."""
+    """`totals(vectors)` sums each of up to 16 vectors, into one row of 16 floats."""
     vectors, zeros = list(cgutils.unpack_tuple(builder, values[0])), ir.Constant(_VECTOR, None)
     for _ in range(LANES.bit_length() - 1):
         pairs = zip(vectors[::2], [*vectors[1::2], zeros])

@@ -47,7 +47,7 @@ def _watch_the_load() -> None:
 
 
 def thread_count(items: int) -> int:
-    """How many parts `run_parallel` should cut this much work into."""
+    """Return how many parts `run_parallel` should cut this much work into."""
     return max(1, min(torch.get_num_threads(), items // _ITEMS_PER_THREAD))
 
 

@@ -58,7 +58,7 @@ def start_tile(state: Tile, tile: int, images: Images) -> tuple[int, int]:
 
 @inline
 def open_blocks(state: Tile) -> int:
-    """A bit for each block that has a pixel which has not stopped."""
+    """Return a bit for each block that has a pixel which has not stopped."""
     blocks = 0
     for block in range(BLOCKS):
         blocks |= (lane_bits(load(state, block * STATE_SIZE + TRANSMITTANCE) > 0.0) != 0) << block
@@ -67,13 +67,13 @@ def open_blocks(state: Tile) -> int:
 
 @inline
 def _place(x: int, y: int) -> int:
-    """In the state, of a pixel that starts a block's row."""
+    """Return the offset in the state of a pixel that starts a block's row."""
     return (y // BLOCK_HEIGHT * BLOCKS_A_SIDE + x // BLOCK_WIDTH) * STATE_SIZE + y % BLOCK_HEIGHT * BLOCK_WIDTH
 
 
 @inline
 def _put_run(state: Tile, at: int, values: Vec) -> None:
-    """LANES pixels of one row, which lie in several blocks."""
+    """Store LANES pixels of one row, which lie in several blocks."""
     store(state, _RUN, values)
     for k in range(LANES // BLOCK_WIDTH):
         store(state, at + k * STATE_SIZE, load4(state, _RUN + k * BLOCK_WIDTH))
@@ -96,7 +96,7 @@ def write_pixels(state: Tile, left: int, top: int, background: Float[np.ndarray,
 
 @subroutine
 def read_gradients(state: Tile, left: int, top: int, images: Images, g_images: Images) -> None:
-    """What is to come starts as the gradient times the whole pixel, in which the light left over counts as a colour."""
+    """Load a tile's gradients. TO_COME starts as gradient times pixel, with the final transmittance as a colour."""
     height, width, _ = images.rgb.shape
     for y in range(min(TILE_HEIGHT, height - top)):
         for x in range(0, min(TILE_WIDTH, width - left), LANES):

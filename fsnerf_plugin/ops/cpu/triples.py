@@ -23,5 +23,5 @@ def times(a: Triple, factor: Vec) -> Triple:
 
 @inline
 def only(mask: Vec, a: Triple) -> Triple:
-    """Zero where the mask is off, also where `a` is NaN."""
+    """Zero `a` where the mask is off, even if it is NaN there."""
     return where(mask, a[0], 0.0), where(mask, a[1], 0.0), where(mask, a[2], 0.0)

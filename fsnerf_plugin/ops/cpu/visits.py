@@ -33,7 +33,7 @@ def new_visits() -> Visits:
 
 @inline
 def shape_of(bins: Bins, i: int) -> tuple[Vec, ...]:
-    """The centre and the conic."""
+    """Return a Gaussian's centre and conic."""
     records = bins.records
     a, b, c = records[i, binning.CONIC_A], records[i, binning.CONIC_B], records[i, binning.CONIC_C]
     return full(records[i, binning.X]), full(records[i, binning.Y]), full(a), full(b), full(c)
@@ -41,7 +41,7 @@ def shape_of(bins: Bins, i: int) -> tuple[Vec, ...]:
 
 @inline
 def list_visits(bins: Bins, pair: int, end: int, state: Tile, visits: Visits) -> tuple[int, int]:
-    """Of this pair and the next. Returns the first pair that is not in the batch, and the number of visits."""
+    """List a batch of visits from `pair` on. Return the first pair that is not in it, and the number of visits."""
     count = 0
     while pair < end and count < _ENOUGH_VISITS:
         i, blocks, pair = np.uint64(bins.gaussians[np.uint64(pair)]), bins.blocks[np.uint64(pair)], pair + 1

@@ -41,7 +41,7 @@ def spare_cores() -> Iterator[float]:
 
 
 def _hold_idle_team(start_team: Callable[[int], None]) -> threading.Event:
-    """Setting the event ends the team."""
+    """Start a team that sleeps until the returned event is set."""
     started, released = threading.Event(), threading.Event()
 
     def hold() -> None:
@@ -55,7 +55,7 @@ def _hold_idle_team(start_team: Callable[[int], None]) -> threading.Event:
 
 
 def spin_only_on_spare_cores(start_team: Callable[[int], None], threads: int) -> None:
-    """From now on. `start_team(size)` runs an empty job. Workers sleep until the cores are known to be spare."""
+    """Keep workers asleep from now on, unless cores are known to be spare. `start_team(size)` runs an empty job."""
 
     def watch(held: threading.Event) -> None:
         for spare in spare_cores():

@@ -37,5 +37,5 @@ l1_and_ssim = fused(plain.l1_and_ssim)
 
 @torch.no_grad()
 def checksums(tensors: Sequence[Float[Tensor, "..."]]) -> list[Float[Tensor, ""]]:
-    """All in one call, as torch's own gradient clipping does it."""
+    """Take all the norms in one call, as torch's own gradient clipping does."""
     return list(torch._foreach_norm(list(tensors), 1))

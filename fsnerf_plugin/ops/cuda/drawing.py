@@ -31,7 +31,7 @@ def draw(origins: Float[Tensor, "rays 3"], directions: Float[Tensor, "rays 3"], 
 
 
 def _stretches(samples: Samples, firsts: Int[Tensor, " rays"], counts: Int[Tensor, " rays"]) -> Samples:
-    """Runs of the samples, each as a ray of its own."""
+    """Gather runs of the samples, each as a ray of its own."""
     offsets, ray_indices = offsets_from_counts(counts), torch.repeat_interleave(counts)
     rows = (firsts - offsets[:-1])[ray_indices] + torch.arange(len(ray_indices), device=counts.device)
     return Samples(ray_indices, samples.t_starts[rows], samples.t_ends[rows], offsets)

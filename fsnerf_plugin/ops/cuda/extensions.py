@@ -53,7 +53,7 @@ class Toolkit:
 
 
 def build_folder(extension: Extension) -> Path:
-    """A binary fits one Python, one torch and one release of its library, so the path names all three."""
+    """Return where to build. A binary fits one Python, torch and library release, so the path names all three."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     root = Path(os.environ.get("TORCH_EXTENSIONS_DIR") or cache / "torch_extensions")
     platform = f"{sys.implementation.cache_tag}-torch{torch.__version__}"
@@ -61,7 +61,7 @@ def build_folder(extension: Extension) -> Path:
 
 
 def find_toolkit() -> Toolkit | None:
-    """The CUDA toolkit under CUDA_HOME, or else that of the nvcc on PATH, or else the one in its usual place."""
+    """Find the CUDA toolkit under CUDA_HOME, or else by the nvcc on PATH, or else in its usual place."""
     home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
     folders = [os.path.join(home, "bin")] if home else []
     nvcc = shutil.which("nvcc", path=os.pathsep.join([*folders, *os.get_exec_path(), "/usr/local/cuda/bin"]))
@@ -76,7 +76,7 @@ def find_toolkit() -> Toolkit | None:
 
 
 def gpu_architectures() -> list[str]:
-    """Compute capabilities of the visible GPUs, such as "8.6"."""
+    """List the compute capabilities of the visible GPUs, such as "8.6"."""
     capabilities = {torch.cuda.get_device_capability(index) for index in range(torch.cuda.device_count())}
     return [f"{major}.{minor}" for major, minor in sorted(capabilities)]
 
@@ -144,7 +144,7 @@ def build_extension(extension: Extension, architectures: list[str]) -> None:
 
 
 def first_error(log: str) -> str:
-    """The line of a build log that names the cause. What follows it is mostly consequences."""
+    """Return the line of a build log that names the cause. What follows it is mostly consequences."""
     lines = [line.strip() for line in log.splitlines() if line.strip()]
     compiler = re.compile(r"\berror( #[\w-]+)?\s*:|nvcc fatal|cannot find -l|undefined reference|^Killed|: not found$")
     return next((line for line in lines if compiler.search(line)), lines[-1] if lines else "the build was killed")
@@ -193,7 +193,7 @@ def _run_builder(extension: Extension, environment: dict[str, str], log: Path) -
 
 
 def _build_arguments(extension: Extension) -> dict[str, Any]:
-    """The library's own flags, and what it takes to get them through a current toolchain."""
+    """Return the library's own flags, and what it takes to get them through a current toolchain."""
     sources = _package_folder(extension) / "cuda" / "csrc"
     # A minimal toolkit lacks the cuBLAS and cuSPARSE headers that torch includes. Look in torch's wheels last.
     wheels = Path(torch.__file__).parents[1] / "nvidia"
@@ -218,12 +218,12 @@ def _build_arguments(extension: Extension) -> dict[str, Any]:
 
 
 def _uses_msvc() -> bool:
-    """torch builds with it on Windows, and quotes the flags for it."""
+    """Say whether torch builds with MSVC, as on Windows, where it quotes the flags itself."""
     return sys.platform == "win32"
 
 
 def _bundle(files: list[Path], folder: Path) -> list[Path]:
-    """One file for each compiler, to include the many: nvcc spends over a minute on torch's headers for each file.
+    """Bundle the sources into one file for each compiler: nvcc spends over a minute a file on torch's headers.
 
     A build that carries on keeps its bundles, or it would lose those that it had finished.
     """
@@ -237,7 +237,7 @@ def _bundle(files: list[Path], folder: Path) -> list[Path]:
 
 
 def _obstacle() -> ExtensionState | None:
-    """Why no build can succeed here, if that is plain without trying."""
+    """Say why no build can succeed here, if that is plain without trying."""
     if torch.version.cuda is None:
         return ExtensionState("unbuildable", "this torch was built without CUDA", "Install a CUDA build of torch.")
     toolkit, major = find_toolkit(), torch.version.cuda.split(".")[0]
@@ -289,19 +289,19 @@ def _import_binary(extension: Extension) -> ModuleType:
 
 
 def _built_architectures(extension: Extension) -> list[str]:
-    """Written last, so a half-linked binary never counts as built."""
+    """Read what the binary was built for. That is written last, so a half-linked binary never counts as built."""
     record = build_folder(extension) / "architectures"
     return record.read_text().split() if record.exists() and _binary(extension).exists() else []
 
 
 def _is_built_for(extension: Extension, architectures: list[str]) -> bool:
-    """Machine code runs on GPUs of the same major capability and the same or a later minor one."""
+    """Say whether the binary suits these GPUs. Code runs on its own major capability, from its minor one up."""
     built = [float(architecture) for architecture in _built_architectures(extension)]
     return bool(built) and all(any(int(gpu) <= code <= gpu for code in built) for gpu in map(float, architectures))
 
 
 def _is_being_built(folder: Path) -> bool:
-    """The system frees this lock when its holder dies, so it is never stale."""
+    """Say whether a build holds the folder's lock. The system frees it when its holder dies, so it is never stale."""
     if not (folder / "owner").exists():
         return False
     try:
@@ -322,7 +322,7 @@ def _output(*command: str) -> str:
 
 
 def main(arguments: list[str]) -> None:
-    """scripts/build-cuda: build both extensions for the given compute capabilities, or for this machine's GPUs."""
+    """Build both extensions for the given compute capabilities, or this machine's GPUs, for scripts/build-cuda."""
     architectures = arguments or gpu_architectures()
     if not architectures or not all(re.fullmatch(r"\d+\.\d", architecture) for architecture in architectures):
         raise FsnerfError("name the compute capabilities to build for, such as: scripts/build-cuda 8.6 9.0")

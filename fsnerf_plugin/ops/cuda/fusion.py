@@ -18,7 +18,7 @@ _TOLERANCE = 1e-2
 
 @functools.cache
 def fused(formula: Formula) -> Formula:
-    """The kernel and the example that checks it are found by the formula's name."""
+    """Wrap a formula to run as a kernel. The kernel and the example that checks it are found by its name."""
 
     @functools.wraps(formula)
     def run(*arguments: Any) -> Any:
@@ -61,7 +61,7 @@ def _report(cause: str) -> None:
 
 
 def outcome(function: Callable[..., Any], example: tuple[Any, ...], device: torch.device | str) -> list[Tensor]:
-    """All that a call on a copy of the example gives: its results, its arguments afterwards, and their gradients."""
+    """Call the function on a copy of the example. Return its results, its arguments afterwards and their gradients."""
     with torch.inference_mode(False), torch.enable_grad():
         arguments = tree_map_only(
             Tensor, lambda tensor: tensor.detach().to(device, copy=True).requires_grad_(tensor.requires_grad), example
@@ -76,7 +76,7 @@ def outcome(function: Callable[..., Any], example: tuple[Any, ...], device: torc
 
 
 def agree(found: list[Tensor], expected: list[Tensor], tolerance: float) -> bool:
-    """What is not finite must be so in both."""
+    """Say whether the tensors match within a relative tolerance. What is not finite must be so in both."""
 
     def near(got: Tensor, wanted: Tensor) -> bool:
         if (got.shape, got.dtype) != (wanted.shape, wanted.dtype):

@@ -22,7 +22,7 @@ _TILE = 16
 def cull_broken(
     radii: Int[Tensor, " n"], depths: Float[Tensor, " n"], splats: Splats, intrinsics: Float[Tensor, "3 3"]
 ) -> Bool[Tensor, " n"]:
-    """Which Gaussians are drawn. Those that would give NaN get radius 0: gsplat's culls let them through."""
+    """Return which Gaussians are drawn. Those that would give NaN get radius 0: gsplat's culls let them through."""
     quat_lengths = splats.quats.square().sum(-1)
     checksums = splats.means.square().sum(-1) + quat_lengths + splats.opacities
     checksums += splats.sh_base.sum(-1) + splats.sh_rest.sum((1, 2))

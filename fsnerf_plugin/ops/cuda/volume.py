@@ -20,7 +20,7 @@ def screen_rays(
     fars: Float[Tensor, " rays"],
     horizon: float,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The rays, with an empty stretch of a harmless one in the place of each that nerfacc cannot walk."""
+    """Replace each ray that nerfacc cannot traverse with an empty stretch of a harmless one."""
     nears, fars = torch.where(nears.isfinite(), nears.clamp(min=-horizon), horizon), fars.clamp(max=horizon)
     lengths = directions.norm(dim=-1)
     usable = origins.norm(dim=-1).isfinite() & (lengths > MIN_DIRECTION) & (lengths < MAX_DIRECTION)
@@ -38,7 +38,7 @@ def screen_rays(
 def intervals_between(
     edges: Float[Tensor, " edges"], is_end: Bool[Tensor, " edges"], count: int
 ) -> tuple[Float[Tensor, " samples"], Float[Tensor, " samples"]]:
-    """An interval starts at the edge before its end. Picking those by their masks would wait for the GPU twice."""
+    """Pair each end with the edge before it, its start. Picking those by their masks would wait for the GPU twice."""
     starts = torch.searchsorted(is_end[1:].cumsum(0), torch.arange(1, count + 1, device=edges.device))
     return edges[starts], edges[1:][starts]
 
@@ -76,7 +76,7 @@ def march(
 
 @fused
 def composite(densities: Float[Tensor, " samples"], colors: Float[Tensor, "samples 3"], samples: Samples) -> Composite:
-    """With its backward pass this takes dozens of launches, so a kernel does it where Triton is at hand."""
+    """Volume-render through nerfacc. With backward that is dozens of launches, so Triton does it where it can."""
     weights = densities.float()
     if len(weights) > 0:  # with no samples there is nothing to scan, and the empty densities carry the graph
         ceiling = MAX_OPTICAL_DEPTH / (samples.t_ends - samples.t_starts).clamp(min=1e-20)

@@ -18,7 +18,7 @@ _MAX_OPTICAL_DEPTH = tl.constexpr(MAX_OPTICAL_DEPTH)
 
 @triton.jit
 def _interval(t_starts: tl.tensor, t_ends: tl.tensor, at: tl.tensor, taken: tl.tensor) -> tuple:
-    """Its length, its midpoint, and the density at which it is opaque."""
+    """Return an interval's length, its midpoint, and the density at which it is opaque."""
     start, end = tl.load(t_starts + at, taken, 0.0), tl.load(t_ends + at, taken, 0.0)
     return end - start, (start + end) * 0.5, 1 / tl.maximum(end - start, 1e-20) * _MAX_OPTICAL_DEPTH
 
@@ -80,7 +80,7 @@ def _composite_backward(
     g_densities: tl.tensor,
     g_colors: tl.tensor,
 ) -> None:
-    """From back to front: a denser sample gains the light that is left after it, and dims all that lie behind."""
+    """Backpropagate from back to front: a denser sample gains the transmittance after it, and dims all behind."""
     rays = tl.program_id(0) * _RAYS + tl.arange(0, _RAYS)
     live = rays < count
     firsts, ends = tl.load(offsets + rays, live, 0).to(tl.int32), tl.load(offsets + rays + 1, live, 0).to(tl.int32)
@@ -104,7 +104,7 @@ def _composite_backward(
 
 
 class FusedComposite(torch.autograd.Function):
-    """Differentiable in densities and colours."""
+    """Volume-renders samples. Differentiable in densities and colours."""
 
     @staticmethod
     def forward(

@@ -38,7 +38,7 @@ def _depth_or_far_backward(
 
 
 class FusedDepth(torch.autograd.Function):
-    """Differentiable in the sum and the accumulation."""
+    """Gives the mean depth. Differentiable in the sum and the accumulation."""
 
     @staticmethod
     def forward(

@@ -12,7 +12,7 @@ from fsnerf_plugin.ops.cuda.kernels.launch import floats, kernel, launch, load3,
 
 @triton.jit
 def _between(values: tl.tensor, most: tl.tensor) -> tl.tensor:
-    """From 0 to `most`, and 0 for NaN."""
+    """Clamp to [0, most]. NaN gives 0."""
     return tl.where(values > 0, tl.minimum(values, most), 0.0)
 
 

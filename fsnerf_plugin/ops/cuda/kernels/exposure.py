@@ -120,7 +120,7 @@ def _fit_gains(
     tolerance: tl.float32,
     most: tl.float32,
 ) -> None:
-    """One program takes one channel of all photos, since it needs their mean."""
+    """Update the gains. One program takes one channel of all photos, since it needs their mean."""
     channel, totals = tl.program_id(1), tl.full((BLOCK,), 0.0, tl.float32)
     for first in range(0, count, BLOCK):
         rows = first + tl.arange(0, BLOCK)

@@ -102,7 +102,7 @@ def _activate_backward(
 
 
 class FusedActivate(torch.autograd.Function):
-    """Differentiable in the head's outputs and the directions."""
+    """Gives densities and colours. Differentiable in the head's outputs and the directions."""
 
     @staticmethod
     def forward(

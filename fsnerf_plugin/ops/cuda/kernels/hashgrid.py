@@ -19,7 +19,7 @@ _PRIME_Y, _PRIME_Z = (tl.constexpr(prime) for prime in HASH_PRIMES[1:])
 
 @triton.jit
 def _along(at: tl.tensor, live: tl.tensor, resolution: tl.tensor) -> tuple:
-    """On one axis: the cell, the place in it, and that place's slope. Outside [0, 1], and at NaN, it is clamped."""
+    """Return the cell on one axis, the place in it and that place's slope. Clamps to [0, 1], NaN included."""
     value = tl.load(at, live, 0.0)
     scaled = tl.where(value > 0, tl.minimum(value, 1.0), 0.0) * resolution
     cell = tl.floor(scaled)
@@ -28,14 +28,14 @@ def _along(at: tl.tensor, live: tl.tensor, resolution: tl.tensor) -> tuple:
 
 @triton.jit
 def _entry(x: tl.tensor, y: tl.tensor, z: tl.tensor, entries: tl.tensor) -> tl.tensor:
-    """The offsets of a corner's features in the tables."""
+    """Return the offsets of a corner's features in the tables."""
     slots = (x ^ (y * _PRIME_Y) ^ (z * _PRIME_Z)).to(tl.int32) & (entries - 1)
     return (tl.program_id(1) * entries + slots)[:, None] * _FEATURES + tl.arange(0, _FEATURES)[None, :]
 
 
 @triton.jit
 def _feature(rows: tl.tensor) -> tl.tensor:
-    """The offsets of this level's features in the encoding."""
+    """Return the offsets of this level's features in the encoding."""
     return (rows * tl.num_programs(1) + tl.program_id(1))[:, None] * _FEATURES + tl.arange(0, _FEATURES)[None, :]
 
 
@@ -121,7 +121,7 @@ def _over_levels(function: Any, points: Float[Tensor, "n 3"], shape: torch.Size,
 
 
 class FusedHashEncode(torch.autograd.Function):
-    """Differentiable in the points and the tables."""
+    """Hash-encodes points. Differentiable in the points and the tables."""
 
     @staticmethod
     def forward(

@@ -17,19 +17,19 @@ INFINITY = tl.constexpr(math.inf)
 
 
 def kernel(function: Callable[..., None]) -> Any:
-    """Triton would compile anew for a size of 1 or a multiple of 16: in mid-training, or in the viewer."""
+    """JIT a kernel once for all sizes. Triton would recompile for 1 or a multiple of 16, in training or the viewer."""
     sizes = [name for name, kind in function.__annotations__.items() if kind is tl.int32]
     return triton.jit(function, do_not_specialize=sizes)
 
 
 def differentiable(function: Formula) -> Formula:
-    """It has a backward pass. For the others, plain torch serves whenever a gradient is wanted."""
+    """Mark a kernel as having a backward pass. For the others, plain torch serves whenever a gradient is wanted."""
     function.is_differentiable = True  # type: ignore[attr-defined]
     return function
 
 
 def launch(function: Any, rows: int, *arguments: Any, across: int = 1, block: int = BLOCK.value) -> None:
-    """The kernel gets the number of rows first. With none there is no launch."""
+    """Launch the kernel over the rows, if there are any. It gets their number as its first argument."""
     if rows:
         function[math.ceil(rows / block), across](rows, *arguments)
 
@@ -44,7 +44,7 @@ def longs(tensor: Int[Tensor, "*shape"]) -> Int[Tensor, "*shape"]:
 
 @triton.jit
 def own_rows(count: tl.tensor) -> tuple:
-    """This program's rows, and which of them exist."""
+    """Return this program's rows, and which of them exist."""
     rows = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     return rows, rows < count
 
@@ -79,7 +79,7 @@ def is_finite(values: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def at_most(values: tl.tensor, limit: tl.tensor) -> tl.tensor:
-    """NaN stays, as in torch's clamp, so that the health check finds it. `tl.minimum` would drop it."""
+    """Clamp from above, keeping NaN for the health check as torch does. `tl.minimum` would drop it."""
     return tl.where(values > limit, limit, values)
 
 

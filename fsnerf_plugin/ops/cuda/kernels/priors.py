@@ -84,7 +84,7 @@ def _step_to(
     color_edge: tl.tensor,
     depth_edge: tl.tensor,
 ) -> tuple:
-    """The cost of the step in depth between two pixels, and its slope in the log of the first one's."""
+    """Return the cost of the step in depth between two pixels, and its slope in the first one's log depth."""
     red, green, blue = load3(photo + 3 * at, paired)
     x, y, z = load3(photo + 3 * other, paired)
     similarity = tl.exp((tl.abs(red - x) + tl.abs(green - y) + tl.abs(blue - z)) / (-3 * color_edge))

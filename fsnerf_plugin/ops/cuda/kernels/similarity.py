@@ -30,7 +30,7 @@ def _down_columns(
     taps: tl.int32,
     width: tl.int32,
 ) -> None:
-    """Adds up L1, and blurs x, y, x^2 + y^2 and xy."""
+    """Sum L1, and blur x, y, x^2 + y^2 and xy."""
     at, live = own_rows(count)
     add_total(means, tl.abs(tl.load(image + at, live, 0.0) - tl.load(target + at, live, 0.0)) / count, live)
     plane = count - (taps - 1) * width
@@ -61,7 +61,7 @@ def _along_rows(
     width: tl.int32,
     share: tl.float32,
 ) -> None:
-    """Adds up SSIM, and keeps its slope in each window's mean of x, of x^2 + y^2 and of xy. `share` is one window's."""
+    """Sum SSIM, and keep its slope in each window's mean of x, of x^2 + y^2 and of xy. `share` is one window's."""
     at, live = own_rows(plane)
     inside = live & (at % width < width - 3 * (taps - 1))
     mean_x = tl.full((BLOCK,), 0.0, tl.float32)
@@ -85,7 +85,7 @@ def _along_rows(
 
 @kernel
 def _back_along_rows(count: tl.int32, slopes: tl.tensor, window: tl.tensor, spread: tl.tensor, taps: tl.int32) -> None:
-    """Each row ends in the zeros of windows that do not fit, so a tap may reach into the row before."""
+    """Blur the slopes along rows. Each ends in zeros, where no window fits, so a tap may reach into the row before."""
     at, live = own_rows(count)
     total = tl.full((BLOCK,), 0.0, tl.float32)
     for tap in range(taps):

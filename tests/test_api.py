@@ -34,7 +34,8 @@ def test_the_examples_in_the_docs_run_and_only_they_print(tmp_path, monkeypatch,
     for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(example, names)
     assert capfd.readouterr() == ("", "")
-    assert printed[1] == "placed 3 photos, and left out []" and "already holds a run" in printed[3]
+    assert printed[1] == "placed 3 photos, and left out []" and "already holds a run" in printed[-1]
+    assert json.loads(printed[-2])["cc_psnr"] > 10 and "training fsnerf-splat: 4 of 4" in printed
     assert names["depth"].shape[:2] == np.array(Image.open("higher.png")).shape[:2]
     assert Path("statue/index.html").exists() and "<title>The statue" in Path("scene.html").read_text()
 

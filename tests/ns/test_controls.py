@@ -22,8 +22,8 @@ pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExce
 # nerfstudio shrinks the depth of a moving frame that has more than 128x128 pixels.
 SIDE = 200
 REDRAWN_BY = {"Max res", "Output type", "Composite depth", "Enable", "Enable ", "Split percentage", "Crop scale"}
-# nerfstudio's Render panel fails on these while its path has under two keyframes.
-NEED_A_PATH = {"Preview Render", "Preview frame", "Play", "Generate Command"}
+# The Render panel works out every frame of its path at each change.
+KEPT_SMALL = {"FPS": 5, "Transition (sec)": 1}
 
 
 class Started(Exception):
@@ -62,7 +62,7 @@ def other_value(control, rng):
         return rng.choice([side for side in (SIDE, SIDE + 32) if side != value])
     if kind in ("Slider", "Number"):
         low = -1 if control["min"] is None else control["min"]
-        high = min(low + 100 if control["max"] is None else control["max"], 1000)
+        high = min(low + 100 if control["max"] is None else control["max"], KEPT_SMALL.get(control["label"], 1000))
         return type(control["step"])(rng.uniform(low, high))
     if kind in ("Vector2", "Vector3"):
         return [rng.randint(50, 400) if control["label"] == "Resolution" else rng.uniform(-0.5, 2) for _ in value]
@@ -86,6 +86,7 @@ def connected(viewer, pose, side):
 
 
 def add_keyframes(client, pose):
+    """nerfstudio's Render panel fails on Play and Preview while its path has under two keyframes."""
     for shift in (0, 0.1):
         client.look_from(pose + shift * np.eye(4)[3])
         client.set("Add Keyframe", True)
@@ -102,11 +103,12 @@ def work_every_control(viewer, pose, seed):
     try:
         eventually(lambda: max(client.next_frame().shape) == SIDE)
         (thread,) = viewer.render_statemachines.values()
+        for label, value in KEPT_SMALL.items():
+            client.set(label, value)
+        add_keyframes(client, pose)
         order = list(keys_of(client))
         assert {label for label, _ in order} >= REDRAWN_BY | {"Add Keyframe", "Camera type"}
         for label, folder in rng.sample(order, len(order)) + rng.sample(order, len(order)):
-            if label in NEED_A_PATH:
-                add_keyframes(client, pose)
             key = keys_of(client).get((label, folder))
             if key is None:
                 continue

@@ -25,8 +25,8 @@ BLUR = 0.3
 # Past this, a sample is opaque to float32. Clamping keeps an infinite density out of the sums.
 MAX_OPTICAL_DEPTH = 80.0
 MAX_LOG_DENSITY = 12.0
-# A picture's ray stops with less than this share of its light left.
-MIN_LIGHT = 2e-3
+# A picture's ray stops once its transmittance is below this.
+MIN_TRANSMITTANCE = 2e-3
 
 Formula = TypeVar("Formula", bound=Callable[..., Any])
 
@@ -231,7 +231,7 @@ class Backend(Protocol):
 
             composite(decode(hash_encode(locate(samples))))
 
-        A ray may stop once its transmittance, prod_j (1 - alpha_j), is below `MIN_LIGHT`.
+        A ray may stop once its transmittance, prod_j (1 - alpha_j), is below `MIN_TRANSMITTANCE`.
 
         >>> layers = torch.zeros(8, 4), torch.zeros(8), torch.zeros(7, 8), torch.zeros(7)  # grey fog of density 1
         >>> field = ops.Field(torch.zeros(1, 8, 4), torch.ones(1), *layers, view_dependence=0.0)

@@ -43,7 +43,7 @@ from fsnerf_plugin.splat.gaussians import (
     thinned,
 )
 from fsnerf_plugin.splat.panorama import draw_panorama
-from fsnerf_plugin.splat.regularisers import drop_out, fade, roughness, size_on_screen
+from fsnerf_plugin.splat.regularisers import depth_smoothness_loss, drop_out, fade, size_on_screen
 
 PIXELS_AS_COSTLY_AS_A_GAUSSIAN = 0.7
 DEPTH_OVERSAMPLING = 5
@@ -274,7 +274,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
             losses = {name: loss / _kept_share(batch) for name, loss in losses.items()}
         if self.config.smoothness_weight:
             solid = outputs["accumulation"].detach() > 0.5
-            rough = roughness(outputs["depth"], solid & batch["mask"] if "mask" in batch else solid, target)
+            rough = depth_smoothness_loss(outputs["depth"], solid & batch["mask"] if "mask" in batch else solid, target)
             losses["smoothness_loss"] = self.config.smoothness_weight * self.strengths["smoothness"] * rough
         if weight := self.config.size_weight * self.strengths["size"]:
             losses["size_loss"] = weight * size_on_screen(outputs["log_scales"], outputs["raster"])

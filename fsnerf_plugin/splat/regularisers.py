@@ -35,7 +35,7 @@ def lower_odds(logits: Float[Tensor, "n 1"], visible: Bool[Tensor, " n"], rate: 
     logits -= logits.clamp(max=20).exp_().add_(1).mul_(rate).log1p_().mul_(visible[:, None])
 
 
-def roughness(
+def depth_smoothness_loss(
     depth: Float[Tensor, "h w 1"], solid: Bool[Tensor, "h w 1"], photo: Float[Tensor, "h w 3"]
 ) -> Float[Tensor, ""]:
     """Penalise relative depth steps between neighbouring solid pixels of like colour, on a randomly shifted grid."""

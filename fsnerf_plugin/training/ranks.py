@@ -16,11 +16,11 @@ from torch import nn
 from fsnerf_plugin.errors import FsnerfError
 
 # The first rank may be scoring or saving, or paused in the viewer. This is nerfstudio's own limit.
-_ROLL_CALL_LIMIT = timedelta(minutes=30)
-# Sums follow a roll call, which all have just answered.
+_POLL_LIMIT = timedelta(minutes=30)
+# Sums follow `any_rank`, which all have just answered.
 _SUM_LIMIT = timedelta(minutes=2)
 # The first rank's viewer stays open after the run.
-_PARTING_LIMIT = timedelta(days=20)
+_BARRIER_LIMIT = timedelta(days=20)
 
 
 class RankLostError(FsnerfError):
@@ -34,10 +34,10 @@ class Ranks:
         self.several, self.own = count > 1, dist.get_rank() if count > 1 else 0
         if self.several:
             # Between the hosts: gloo notices at once that a process has ended, where NCCL would wait for it.
-            self._hosts: Any = dist.new_group(backend="gloo", timeout=_ROLL_CALL_LIMIT)
-            self._parting: Any = dist.new_group(backend="gloo", timeout=_PARTING_LIMIT)
+            self._hosts: Any = dist.new_group(backend="gloo", timeout=_POLL_LIMIT)
+            self._ending: Any = dist.new_group(backend="gloo", timeout=_BARRIER_LIMIT)
 
-    def start_alike(self, model: nn.Module) -> None:
+    def broadcast_model(self, model: nn.Module) -> None:
         """Copy the first rank's model to all. The others have other seeds, and may round stereo differently."""
         if self.several:
             state = [{name: tensor.cpu() for name, tensor in model.state_dict().items()} if self.own == 0 else None]
@@ -46,7 +46,7 @@ class Ranks:
             # Its public name is newer than some torches that we run on.
             dist.distributed_c10d._set_pg_timeout(_SUM_LIMIT)
 
-    def roll_call(self, *flags: bool) -> list[bool]:
+    def any_rank(self, *flags: bool) -> list[bool]:
         """Return, for each flag, whether any rank has it set."""
         if not self.several:
             return list(flags)
@@ -69,8 +69,8 @@ class Ranks:
             for parameter, gradient in zip(learned, flat.split([p.numel() for p in learned])):
                 parameter.grad = gradient.view_as(parameter)
 
-    def part(self) -> None:
+    def barrier(self) -> None:
         """Wait until all have finished: the launcher ends every rank as soon as one has left with an error status."""
         if self.several:
             with contextlib.suppress(RuntimeError):
-                dist.all_reduce(torch.zeros(1), group=self._parting)
+                dist.all_reduce(torch.zeros(1), group=self._ending)

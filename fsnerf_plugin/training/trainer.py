@@ -124,7 +124,7 @@ class FsnerfTrainer(Trainer):
             pipeline.load_pipeline(self._resumed["pipeline"], self._resumed["step"])
         self.total_steps = config.max_num_iterations = config.max_num_iterations or pipeline.default_steps()
         pipeline.model.begin_step(Progress(max(self._last_step, 0), self.total_steps))
-        self.ranks.start_alike(pipeline.model)
+        self.ranks.broadcast_model(pipeline.model)
         self.step_costs = pipeline.step_costs(self.total_steps)
         adopt_views(config.pipeline.datamanager.dataparser, pipeline.record())
         check_main_thread(type(config).store)(config)
@@ -152,7 +152,7 @@ class FsnerfTrainer(Trainer):
         loss.backward()
         # All ranks step, skip or stop together.
         flags = *examine(loss, model.parameters(), model.amount_seen(outputs)), bool(self._stop.signal)
-        broken, saw_something, interrupted = self.ranks.roll_call(*flags)
+        broken, saw_something, interrupted = self.ranks.any_rank(*flags)
         self._fault = "not finite" if broken else None if saw_something else "empty"
         if interrupted:
             self._stop.signal = self._stop.signal or signal.SIGINT
@@ -225,7 +225,7 @@ class FsnerfTrainer(Trainer):
             short_of_memory = explaining_lack_of_memory("training", self.pipeline.model.size_flags, self._what_is_kept)
             with explaining_system_faults(self.base_dir), short_of_memory:
                 super().train()
-            self.ranks.part()
+            self.ranks.barrier()
         except RankLostError:
             self.save_checkpoint(self._last_step)
             raise
@@ -259,7 +259,7 @@ class FsnerfTrainer(Trainer):
             if self._last_step >= 0 and self.ranks.own == 0:
                 resume = f"--load-dir {shlex.quote(str(self.checkpoint_dir))}"
                 say(f"saved step {self._last_step:,}. To carry on, add {resume} after the method's name.")
-            self.ranks.part()
+            self.ranks.barrier()
             raise SystemExit(128 + self._stop.signal)
         if any(self.health.skipped.values()):
             warn("steps skipped: " + ", ".join(f"{count} {fault}" for fault, count in self.health.skipped.items()))

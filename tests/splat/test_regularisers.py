@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from fsnerf_plugin import ops
-from fsnerf_plugin.splat.regularisers import roughness, size_on_screen
+from fsnerf_plugin.splat.regularisers import depth_smoothness_loss, size_on_screen
 from tests.reference.splatting import random_splats, tilted_camera
 
 
@@ -17,13 +17,13 @@ def test_roughness_equals_its_definition():
         if math.dist(a, b) == 1 and solid[a] and solid[b]:
             similarity = math.exp(-(photo[a] - photo[b]).abs().mean() / 0.1)
             expected += similarity * 0.02 * math.log(1 + abs(math.log(depth[a] / depth[b])) / 0.02)
-    assert float(roughness(depth, solid, photo)) == pytest.approx(expected / 35, rel=1e-4)
+    assert float(depth_smoothness_loss(depth, solid, photo)) == pytest.approx(expected / 35, rel=1e-4)
 
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 900), (700, 500)])
 def test_roughness_of_any_picture_is_zero_where_nothing_is_solid(size):
     depth = (1 + torch.rand(*size, 1)).requires_grad_()
-    loss = roughness(depth, torch.zeros(*size, 1, dtype=torch.bool), torch.rand(*size, 3))
+    loss = depth_smoothness_loss(depth, torch.zeros(*size, 1, dtype=torch.bool), torch.rand(*size, 3))
     assert loss == 0 and not torch.autograd.grad(loss, depth)[0].any()
 
 

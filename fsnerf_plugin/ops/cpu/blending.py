@@ -32,9 +32,9 @@ from fsnerf_plugin.ops.cpu.tiles import (
     DEPTH,
     GREEN,
     RED,
+    REMAINDER,
     STATE_SIZE,
     TILE_SIZE,
-    TO_COME,
     TRANSMITTANCE,
     Images,
     Tile,
@@ -138,8 +138,8 @@ def _draw_pairs_backward(
             s_red, s_green = s_red + weight * g_red, s_green + weight * g_green
             s_blue, s_z = s_blue + weight * g_blue, s_z + weight * g_z
             own = weight * (g_red * red + g_green * green + g_blue * blue + g_z * z)
-            behind = load(state, at + TO_COME) - own
-            store(state, at + TO_COME, behind)
+            behind = load(state, at + REMAINDER) - own
+            store(state, at + REMAINDER, behind)
             # The gradient of ln(alpha): what this Gaussian adds, less what it hides. A clamped alpha has none.
             g_log = where((weight > 0.0) & (alpha < MAX_ALPHA), own - behind * (alpha / (1.0 - alpha)), 0.0)
             pixel_x, pixel_y = pixel_centres(state, block)

@@ -1,4 +1,4 @@
-"""The packed volume renderer, fused: weight = T * (1 - exp(-density * length)), with T the light left before it.
+"""The packed volume renderer, fused: weight = T * (1 - exp(-density * length)), with T the transmittance before it.
 
 Each ray is summed on its own, so whatever one holds cannot reach another.
 """
@@ -38,15 +38,15 @@ def _composite(
     """Composite rays. `slopes` gets the transmittance after each sample: its weight's slope in its optical depth."""
     first, last = share(len(depth), part, parts)
     for ray in range(first, last):
-        light = np.float32(1)
+        transmittance = np.float32(1)
         red = green = blue = distance = opacity = np.float32(0)
         for i in range(np.uint64(offsets[ray]), np.uint64(offsets[ray + 1])):
             length = t_ends[i] - t_starts[i]
             optical_depth = densities[i] * length if length > 0 else np.float32(0)
-            after = np.float32(0) if optical_depth > MAX_OPTICAL_DEPTH else light * math.exp(-optical_depth)
-            weight = light - after
-            light = np.float32(0) if after < _DARK else after
-            weights[i], slopes[i] = weight, light
+            after = np.float32(0) if optical_depth > MAX_OPTICAL_DEPTH else transmittance * math.exp(-optical_depth)
+            weight = transmittance - after
+            transmittance = np.float32(0) if after < _DARK else after
+            weights[i], slopes[i] = weight, transmittance
             red, green, blue = red + weight * colors[i, 0], green + weight * colors[i, 1], blue + weight * colors[i, 2]
             distance, opacity = distance + weight * (t_starts[i] + t_ends[i]) * np.float32(0.5), opacity + weight
         rgb[ray, 0], rgb[ray, 1], rgb[ray, 2], depth[ray], accumulation[ray] = red, green, blue, distance, opacity

@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from fsnerf_plugin.ops.contracts import MIN_LIGHT, Field, Samples, Sums, check_tables
+from fsnerf_plugin.ops.contracts import MIN_TRANSMITTANCE, Field, Samples, Sums, check_tables
 from fsnerf_plugin.ops.cpu.decoding import activated, new_table
 from fsnerf_plugin.ops.cpu.hashgrid import RUN, Run, encode_run, new_run
 from fsnerf_plugin.ops.cpu.jit import array, empty, inline, kernel
@@ -57,7 +57,7 @@ def _draw(
     tables: Float[np.ndarray, "levels entries 4"],
     resolutions: Float[np.ndarray, " levels"],
     sums: Float[np.ndarray, "rays 4"],
-    lights: Float[np.ndarray, " rays"],
+    transmittances: Float[np.ndarray, " rays"],
     layers: Layers,
     view_dependence: float,
     offsets: Int[np.ndarray, " rays_plus_1"],
@@ -84,7 +84,9 @@ def _draw(
             for k in range(before):
                 ray = going[k]
                 end = (
-                    min(cursors[ray] + stride, offsets[np.int64(ray) + 1]) if lights[ray] >= MIN_LIGHT else cursors[ray]
+                    min(cursors[ray] + stride, offsets[np.int64(ray) + 1])
+                    if transmittances[ray] >= MIN_TRANSMITTANCE
+                    else cursors[ray]
                 )
                 going[np.uint64(left)] = ray
                 left += end > cursors[ray]
@@ -99,18 +101,27 @@ def _draw(
                 run_layers(features[start:], layers, min(_SAMPLES_PER_PRODUCT, count - start), hidden, raw[start:])
             _shade(wave, count, raw, view_dependence)
             for row in range(count):
-                light, own = lights[rays[row]], np.int64(rays[row]) * 4
-                lights[rays[row]] = after = light * raw[row, 4]
-                store(sums, own, load4(sums, own) + load4(raw, row * HEAD_WIDTH) * (light - after))
+                transmittance, own = transmittances[rays[row]], np.int64(rays[row]) * 4
+                transmittances[rays[row]] = after = transmittance * raw[row, 4]
+                store(sums, own, load4(sums, own) + load4(raw, row * HEAD_WIDTH) * (transmittance - after))
 
 
 @torch.no_grad()
 def draw(origins: Float[Tensor, "rays 3"], directions: Float[Tensor, "rays 3"], samples: Samples, field: Field) -> Sums:
     check_tables(field.tables, field.resolutions)
-    sums, lights = empty(len(origins), 4).zero_(), empty(len(origins)).fill_(1)
-    floats = origins, directions, samples.t_starts, samples.t_ends, field.tables, field.resolutions, sums, lights
+    sums, transmittances = empty(len(origins), 4).zero_(), empty(len(origins)).fill_(1)
+    floats = (
+        origins,
+        directions,
+        samples.t_starts,
+        samples.t_ends,
+        field.tables,
+        field.resolutions,
+        sums,
+        transmittances,
+    )
     offsets = array(samples.offsets, torch.int64)
     network = layers_of(*field[2:6]), float(field.view_dependence)
     progress = offsets, offsets[:-1].copy(), np.zeros(1, np.int64)
     run_parallel(_draw, thread_count(len(origins)), *map(array, floats), *network, *progress)
-    return Sums(sums[:, :3], sums[:, 3], 1 - lights)
+    return Sums(sums[:, :3], sums[:, 3], 1 - transmittances)

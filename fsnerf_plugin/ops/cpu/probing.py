@@ -76,7 +76,7 @@ def _probe(
 def _probe_tiles(
     bins: Bins,
     images: Images,
-    light_left: float,
+    transmittance: float,
     sums: Float[np.ndarray, " pairs"],
     next_tile: Int[np.ndarray, " 1"],
     part: int,
@@ -100,7 +100,7 @@ def _probe_tiles(
                 at, before = block * STATE_SIZE, load(state, block * STATE_SIZE + TRANSMITTANCE)
                 weight = blend(state, block, load(visits.alphas, visit * LANES))
                 weighted = weighted + weight * load(state, at + RED)
-                passes = (before >= light_left) & (before - weight < light_left)
+                passes = (before >= transmittance) & (before - weight < transmittance)
                 store(state, at + DEPTH, where(passes, float(bins.gaussians[pair]), load(state, at + DEPTH)))
             sums[bins.numbers[pair]] = total(weighted)
         write_pixels(state, left, top, black, images)

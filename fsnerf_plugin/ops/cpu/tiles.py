@@ -19,7 +19,7 @@ from fsnerf_plugin.ops.cpu.tables import column, columns3, put
 
 BLOCKS = BLOCKS_A_SIDE**2
 # A block's state is one vector each of these. Forward sums the colours and depth; backward holds their gradients.
-TRANSMITTANCE, RED, GREEN, BLUE, DEPTH, TO_COME, STATE_SIZE = range(0, 7 * LANES, LANES)
+TRANSMITTANCE, RED, GREEN, BLUE, DEPTH, REMAINDER, STATE_SIZE = range(0, 7 * LANES, LANES)
 # After the blocks come the pixels' x for each column of blocks, their y for each row, and a run of pixels.
 _XS = BLOCKS * STATE_SIZE
 _YS = _XS + BLOCKS_A_SIDE * LANES
@@ -85,26 +85,28 @@ def write_pixels(state: Tile, left: int, top: int, background: Float[np.ndarray,
     for y in range(min(TILE_HEIGHT, height - top)):
         for x in range(0, min(TILE_WIDTH, width - left), LANES):
             at = _place(x, y)
-            light = abs(load_quads(state, at + TRANSMITTANCE, STATE_SIZE))
-            red = load_quads(state, at + RED, STATE_SIZE) + light * background[0]
-            green = load_quads(state, at + GREEN, STATE_SIZE) + light * background[1]
-            blue = load_quads(state, at + BLUE, STATE_SIZE) + light * background[2]
+            transmittance = abs(load_quads(state, at + TRANSMITTANCE, STATE_SIZE))
+            red = load_quads(state, at + RED, STATE_SIZE) + transmittance * background[0]
+            green = load_quads(state, at + GREEN, STATE_SIZE) + transmittance * background[1]
+            blue = load_quads(state, at + BLUE, STATE_SIZE) + transmittance * background[2]
             put(images.rgb[top + y], left + x, (red, green, blue))
             put(images.depth[top + y], left + x, load_quads(state, at + DEPTH, STATE_SIZE))
-            put(images.accumulation[top + y], left + x, 1.0 - light)
+            put(images.accumulation[top + y], left + x, 1.0 - transmittance)
 
 
 @subroutine
 def read_gradients(state: Tile, left: int, top: int, images: Images, g_images: Images) -> None:
-    """Load a tile's gradients. TO_COME starts as gradient times pixel, with the final transmittance as a colour."""
+    """Load a tile's gradients. REMAINDER starts as gradient times pixel, with the final transmittance as a colour."""
     height, width, _ = images.rgb.shape
     for y in range(min(TILE_HEIGHT, height - top)):
         for x in range(0, min(TILE_WIDTH, width - left), LANES):
             at, row, start = _place(x, y), top + y, left + x
             red, green, blue = columns3(images.rgb[row], start)
             g_red, g_green, g_blue = columns3(g_images.rgb[row], start)
-            g_depth, light = column(g_images.depth[row], start), 1.0 - column(images.accumulation[row], start)
-            to_come = g_depth * column(images.depth[row], start) - column(g_images.accumulation[row], start) * light
-            _put_run(state, at + TO_COME, to_come + g_red * red + g_green * green + g_blue * blue)
+            g_depth, transmittance = column(g_images.depth[row], start), 1.0 - column(images.accumulation[row], start)
+            remainder = (
+                g_depth * column(images.depth[row], start) - column(g_images.accumulation[row], start) * transmittance
+            )
+            _put_run(state, at + REMAINDER, remainder + g_red * red + g_green * green + g_blue * blue)
             for k, gradient in enumerate((g_red, g_green, g_blue, g_depth)):
                 _put_run(state, at + RED + k * LANES, gradient)

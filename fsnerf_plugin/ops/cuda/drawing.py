@@ -4,7 +4,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from fsnerf_plugin.ops.contracts import MIN_LIGHT, Field, Samples, Sums, offsets_from_counts
+from fsnerf_plugin.ops.contracts import MIN_TRANSMITTANCE, Field, Samples, Sums, offsets_from_counts
 from fsnerf_plugin.ops.cuda.field import decode, hash_encode, locate
 from fsnerf_plugin.ops.cuda.volume import composite
 
@@ -16,7 +16,7 @@ _SAMPLES_PER_CHUNK = 2**20
 def draw(origins: Float[Tensor, "rays 3"], directions: Float[Tensor, "rays 3"], samples: Samples, field: Field) -> Sums:
     cursors, ends = samples.offsets[:-1].clone(), samples.offsets[1:]
     sums, wave = origins.new_zeros(samples.num_rays, 5, dtype=torch.float32), _SAMPLES_PER_WAVE
-    while len(unfinished := ((cursors < ends) & (sums[:, 4] < 1 - MIN_LIGHT)).nonzero()[:, 0]):
+    while len(unfinished := ((cursors < ends) & (sums[:, 4] < 1 - MIN_TRANSMITTANCE)).nonzero()[:, 0]):
         # The last few rays go in longer strides, since a wave has a cost of its own.
         wave = max(wave, _SAMPLES_PER_CHUNK // 16 // len(unfinished))
         for chosen in unfinished.split(max(_SAMPLES_PER_CHUNK // wave, 1)):

@@ -35,7 +35,7 @@ def _composite(
     depth: tl.tensor,
     accumulation: tl.tensor,
     weights: tl.tensor,
-    light_left: tl.tensor,
+    transmittance: tl.tensor,
 ) -> None:
     rays = tl.program_id(0) * _RAYS + tl.arange(0, _RAYS)
     live = rays < count
@@ -50,7 +50,7 @@ def _composite(
         through = passed[:, None] + tl.cumsum(optical_depth, 1)
         weight = tl.exp(optical_depth - through) * (1 - tl.exp(-optical_depth))
         tl.store(weights + at, weight, taken)
-        tl.store(light_left + at, tl.exp(-through), taken)
+        tl.store(transmittance + at, tl.exp(-through), taken)
         red, green, blue = load3(colors + 3 * at, taken)
         reds += tl.sum(weight * red, 1)
         greens += tl.sum(weight * green, 1)
@@ -72,7 +72,7 @@ def _composite_backward(
     t_ends: tl.tensor,
     offsets: tl.tensor,
     weights: tl.tensor,
-    light_left: tl.tensor,
+    transmittance: tl.tensor,
     g_rgb: tl.tensor,
     g_depth: tl.tensor,
     g_accumulation: tl.tensor,
@@ -97,7 +97,7 @@ def _composite_backward(
         g_weight = tl.load(g_weights + at, taken, 0.0) + g_opacity + g_distance * midpoint
         g_weight += g_red * red + g_green * green + g_blue * blue
         behind = passed[:, None] + (tl.cumsum(g_weight * weight, 1) - g_weight * weight)
-        slope = (g_weight * tl.load(light_left + at, taken, 0.0) - behind) * length
+        slope = (g_weight * tl.load(transmittance + at, taken, 0.0) - behind) * length
         tl.store(g_densities + at, tl.where(tl.load(densities + at, taken, 0.0) > ceiling, 0.0, slope), taken)
         store3(g_colors + 3 * at, weight * g_red, weight * g_green, weight * g_blue, taken)
         passed += tl.sum(g_weight * weight, 1)
@@ -112,9 +112,9 @@ class FusedComposite(torch.autograd.Function):
     ) -> tuple[Tensor, ...]:
         inputs = *map(floats, (densities, colors, samples.t_starts, samples.t_ends)), samples.offsets.contiguous()
         rays, new = samples.num_rays, inputs[0].new_empty
-        sums, weights, light_left = (new(rays, 3), new(rays), new(rays)), new(len(densities)), new(len(densities))
-        launch(_composite, rays, *inputs, *sums, weights, light_left, block=_RAYS.value)
-        ctx.save_for_backward(*inputs, weights, light_left)
+        sums, weights, transmittance = (new(rays, 3), new(rays), new(rays)), new(len(densities)), new(len(densities))
+        launch(_composite, rays, *inputs, *sums, weights, transmittance, block=_RAYS.value)
+        ctx.save_for_backward(*inputs, weights, transmittance)
         return *sums, weights
 
     @staticmethod

@@ -19,7 +19,7 @@ SIGNATURE = (_PHRASE + b" " + _BLANK).decode()
 
 
 def check_destination(file: Path, overwrite: bool = False, cure: str = "Give another name, or --overwrite.") -> None:
-    """Fail now, and not after the slow part."""
+    """Refuse a file that cannot be written or replaced now, and not after the slow part."""
     target = Path(os.path.realpath(file))
     check_writable(target.parent, f"Give another place for {file.name}.")
     try:

@@ -39,7 +39,7 @@ def capture_frame(to_run: Float[np.ndarray, "3 4"]) -> FileFrame:
 
 
 def in_frame(splats: Splats, frame: FileFrame) -> Splats:
-    """The same scene, seen from cameras that are moved likewise. Positions come back as float64."""
+    """Move the splats into the frame, so that cameras moved likewise see the same. Positions come back as float64."""
     # A Gaussian is its own mirror image through its centre.
     turn = Rotation.from_matrix(frame.axes * np.sign(np.linalg.det(frame.axes)))
     xyzw = (turn * Rotation.from_quat(splats.quats.roll(-1, dims=1).numpy())).as_quat()
@@ -57,14 +57,14 @@ def sh_degree(splats: Splats) -> int:
 
 
 def _harmonics_mixing(axes: Float[np.ndarray, "3 3"], count: int) -> Float[np.ndarray, "bases bases"]:
-    """M such that Y(axes @ d) M = Y(d) for every direction d. It exists, so a fit on any few directions is exact."""
+    """Fit M such that Y(axes @ d) M = Y(d) for every direction d. It exists, so any few directions give it exactly."""
     directions = np.random.default_rng(0).normal(size=(64, 3))
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     return np.linalg.lstsq(_harmonics(directions @ axes.T), _harmonics(directions), rcond=None)[0][:count, :count]
 
 
 def _harmonics(directions: Float[np.ndarray, "n 3"]) -> Float[np.ndarray, "n 15"]:
-    """The real spherical harmonics of degrees 1 to 3, in the order and with the signs that 3DGS uses."""
+    """Evaluate the real spherical harmonics of degrees 1 to 3, in the order and with the signs that 3DGS uses."""
     x, y, z = directions.T
     columns = []
     for degree in (1, 2, 3):

@@ -20,7 +20,7 @@ _SWAY_REACH = math.radians(30)
 
 
 def loop_through(tour: Tour, frames: int) -> list[Viewpoint]:
-    """A full turn for a walk-around, otherwise a sway. The horizon is level, and the last frame leads to the first."""
+    """Plan a full turn for a walk-around, or else a sway. It is level, and the last frame leads to the first."""
     opening = tour.viewpoints[tour.opening]
     orbits = (_turn if tour.walks_around else _sway)(tour, np.linspace(0, 2 * math.pi, frames, endpoint=False))
     level = replace(opening, roll=0.0, cx=opening.width / 2, cy=opening.height / 2)

@@ -23,7 +23,7 @@ _STL_HEADER = 80
 def standing_frame(
     mesh: Mesh, level: Float[np.ndarray, "3 3"], axes: Float[np.ndarray, "3 3"], size: float
 ) -> FileFrame:
-    """Turns by `level` and then by `axes`, with the mesh standing on the origin and its longest side `size` long."""
+    """Turn by `level` and then by `axes`, and stand the mesh on the origin with its longest side `size` long."""
     levelled = mesh.vertices @ level.T
     low, high = levelled.min(axis=0), levelled.max(axis=0)
     scale, foot = size / float((high - low).max()), np.append((low + high)[:2] / 2, low[2])

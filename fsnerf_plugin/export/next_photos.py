@@ -33,7 +33,7 @@ class Suggestion:
 
 
 def suggest_photos(scene: Scene, tour: Tour, count: int = 3) -> list[Suggestion]:
-    """The best first. Fewer than `count` if photos were taken nearly everywhere."""
+    """Suggest `count` viewpoints, the best first, or fewer if photos were taken nearly everywhere."""
     taken, step = list(tour.viewpoints), math.radians(STEP_DEGREES)
     open_steps = [(view, direction) for view, direction in _steps(tour) if _apart(view, taken) > step / 2]
     candidates = [
@@ -69,7 +69,7 @@ def _steps(tour: Tour) -> Iterator[tuple[Viewpoint, str]]:
 
 
 def _apart(view: Viewpoint, others: list[Viewpoint]) -> float:
-    """From the nearest of the others, as a share of the distance to what it looks at: about an angle in radians."""
+    """Return the distance to the nearest of the others over that to the pivot, which is about an angle in radians."""
     return min(float(np.linalg.norm(view.position - other.position)) for other in others) / view.distance
 
 

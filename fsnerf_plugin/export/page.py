@@ -60,7 +60,7 @@ def encode_page(content: PageContent) -> bytes:
 def fit_page(
     content: PageContent, megabytes: float, importance: Callable[[], Float[Tensor, " n"]]
 ) -> tuple[bytes, Splats]:
-    """The page, and the Gaussians in it. To fit, it loses harmonics above degree 1, then the least important."""
+    """Return the page and its Gaussians. To fit, it loses harmonics above degree 1, then the least important ones."""
     limit, page, splats = 1e6 * megabytes, encode_page(content), content.splats
     if len(page) > limit and splats.sh_rest.shape[1] > 3:
         splats = splats._replace(sh_rest=splats.sh_rest[:, :3])

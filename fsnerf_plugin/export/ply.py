@@ -12,7 +12,7 @@ _BASES = 15
 
 
 def encode_ply(splats: Splats, antialiased: bool, unit: float = 1.0) -> bytes:
-    """`unit` is the run's, in the splats' coordinates."""
+    """Encode the splats as a binary PLY. `unit` is the run's, in the splats' coordinates."""
     count = len(splats.means)
     if (splats.means.float() - splats.means).abs().amax(dim=1).median() > LARGEST_UNSEEN_ERROR * unit:
         raise FsnerfError("the scene is too far from its origin for a PLY's precision. Leave out --frame capture.")

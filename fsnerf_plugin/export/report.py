@@ -84,7 +84,7 @@ def _plan_around(views: Sequence[Viewpoint]) -> GroundPlan:
 
 
 def _from_above(scene: Scene, tour: Tour, plan: GroundPlan) -> UInt8[np.ndarray, "side side 3"]:
-    """What the photos show, as dots. A render from up there would show the ceiling, or guesses."""
+    """Draw what the photos show as dots. A render from up there would show the ceiling, or guesses."""
     dots = []
     for index in evenly_spread(len(tour.viewpoints), _PLAN_PHOTOS):
         view = tour.viewpoints[index]

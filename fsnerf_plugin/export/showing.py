@@ -41,7 +41,7 @@ class Showing:
 
 
 def _framing(view: Viewpoint, centre: Float[np.ndarray, "3"], radius: float) -> Viewpoint:
-    """From the photo's side, level, and as far back as shows the whole of a ball."""
+    """Place a level camera on the photo's side, as far back as shows the whole of a ball."""
     x, y, z = centre - view.position
     half_angle = math.atan(min(view.width / view.fx, view.height / view.fy) / 2)
     return replace(

@@ -24,7 +24,7 @@ _HARMONICS_STEPS = (2, 4, 8, 16)
 
 
 def encode_spz(splats: Splats, antialiased: bool, unit: float = 1.0) -> bytes:
-    """With the finest harmonics that fit in 22 bytes a Gaussian. `unit` is the run's, in the splats' coordinates."""
+    """Encode the finest harmonics that fit in 22 bytes a Gaussian. `unit` is the run's, in the splats' coordinates."""
     means, quats, scales, opacities, base, rest = (values.numpy() for values in splats)
     log_scales = np.log(scales.clip(min=1e-30))
     bits = _fractional_bits(means, log_scales, unit)

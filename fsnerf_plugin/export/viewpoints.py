@@ -53,11 +53,11 @@ class Viewpoint:
         return np.array(self.pivot) - self.distance * self.forward
 
     def with_distance(self, distance: float) -> "Viewpoint":
-        """The same camera, with its pivot moved along its axis."""
+        """Move the pivot along the camera's axis, and leave the camera where it is."""
         return replace(self, distance=distance, pivot=tuple((self.position + distance * self.forward).tolist()))
 
     def resized(self, factor: float) -> "Viewpoint":
-        """Sides are made even, as video needs them."""
+        """Scale the picture, and make its sides even, as video needs them."""
         width, height = (2 * max(round(factor * side / 2), 1) for side in (self.width, self.height))
         cx, cy = self.cx * width / self.width, self.cy * height / self.height
         return replace(self, fx=factor * self.fx, fy=factor * self.fy, cx=cx, cy=cy, width=width, height=height)
@@ -98,7 +98,7 @@ def viewpoint_of(camera: Pinhole, name: str) -> Viewpoint:
 
 
 def plan_tour(viewpoints: Sequence[Viewpoint], surface_depth: Callable[[Viewpoint], float]) -> Tour:
-    """Pivots go to the middle of a subject that was walked around, and otherwise onto what each photo shows."""
+    """Put the pivots in the middle of a subject that was walked around, and otherwise on what each photo shows."""
     positions, forwards = np.array([v.position for v in viewpoints]), np.array([v.forward for v in viewpoints])
     crossing = where_lines_cross(positions, forwards)[0]
     depths = ((crossing - positions) * forwards).sum(axis=1)
@@ -135,7 +135,7 @@ def _surface_depth(scene: Scene, viewpoint: Viewpoint) -> float:
 
 
 def _best_supported(viewpoints: Sequence[Viewpoint]) -> int:
-    """A scene looks best among many photos. Of those, prefer one that is level and is no close-up."""
+    """Choose a viewpoint among many photos, where a scene looks best, preferring one that is level and no close-up."""
     positions, forwards = np.array([v.position for v in viewpoints]), np.array([v.forward for v in viewpoints])
     distances, pitches, rolls = np.array([(v.distance, v.pitch, v.roll) for v in viewpoints]).T
     apart = np.linalg.norm(positions[:, None] - positions, axis=2) / np.median(distances)

@@ -66,7 +66,7 @@ def fit_backdrop(surface: Float[ndarray, "n 3"], views: Sequence[View]) -> Backd
 def _trial_planes(
     points: Float[ndarray, "n 3"], facing: Float[ndarray, "3"], rng: np.random.Generator
 ) -> Float[ndarray, "trials 4"]:
-    """Each through a point and two of its nearer neighbours, which are likelier than any two to share its plane."""
+    """Sample planes, each through a point and two nearby ones, which are likelier than any two to be coplanar."""
     firsts, others = (
         points[rng.integers(len(points), size=_TRIALS)],
         points[rng.integers(len(points), size=(_TRIALS, 16))],

@@ -21,7 +21,7 @@ MAX_STRAY = 0.7
 
 
 def border_points(maps: dict[int, DepthMap], views: Sequence[View]) -> Points:
-    """Each photo's border carried outwards, ever more blurred, wherever no photo shows that place better."""
+    """Extend each photo's border outwards, ever more blurred, wherever no photo shows that place better."""
     measured = np.concatenate([own.positions()[own.confirmed][::7] for own in maps.values()])
     sightlines = Sightlines(measured[:: len(measured) // 40_000 + 1], [own.view for own in maps.values()])
     parts, inner = [], 0.0
@@ -41,7 +41,7 @@ def border_points(maps: dict[int, DepthMap], views: Sequence[View]) -> Points:
 
 
 def _moved_behind(points: Points, sightlines: Sightlines, views: Sequence[View]) -> Points:
-    """Each along its own photo's ray, until it hides no measured surface from beside any photo."""
+    """Move each point along its own photo's ray, until it hides no measured surface from beside any photo."""
     origins, factors = np.stack([view.position for view in views])[points.views], np.ones(len(points))
     offsets, rows = points.positions - origins, np.arange(len(points))
     for _ in range(8):

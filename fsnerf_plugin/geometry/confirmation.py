@@ -20,7 +20,7 @@ MAX_HUE_ERROR = 0.15
 
 
 def confirmed_by(candidates: Sequence[DepthMap], others: Sequence[DepthMap]) -> DepthMap:
-    """At each pixel, the first of a photo's candidate depths that a map of another photo agrees with."""
+    """Keep, at each pixel, the first of a photo's candidate depths that a map of another photo agrees with."""
     depths, confirmed = candidates[0].depths, np.zeros_like(candidates[0].confirmed)
     for candidate in candidates:
         agreed = _without_specks(_votes(candidate, others)[0] > 0, candidate.depths)
@@ -29,7 +29,7 @@ def confirmed_by(candidates: Sequence[DepthMap], others: Sequence[DepthMap]) -> 
 
 
 def uncontradicted(own: DepthMap, others: Sequence[DepthMap]) -> DepthMap:
-    """Two photos can agree on a wrong depth. It shows when as many others see clear through that place."""
+    """Reject depths that as many photos see through as agree with, since two photos can agree on a wrong one."""
     agreeing, seeing_through = _votes(own, others)
     return DepthMap(
         own.view, own.depths, _without_specks(own.confirmed & (seeing_through < np.maximum(agreeing, 1)), own.depths)
@@ -58,7 +58,7 @@ def _add_votes(
     max_hue_error: float,
     votes: Int[ndarray, "2 h w"],
 ) -> None:
-    """A depth of 0 is none."""
+    """Add a vote at each pixel whose depth the other map agrees with or sees through. A depth of 0 is none."""
     for row in range(depths.shape[0]):
         for column in range(depths.shape[1]):
             x, y, z = column + 0.5, row + 0.5, depths[row, column]
@@ -88,7 +88,7 @@ def _moved(matrix: Float[ndarray, "4 4"], x: float, y: float, z: float) -> tuple
 
 @inline
 def _hue_error(first: UInt8[ndarray, " 3"], second: UInt8[ndarray, " 3"]) -> float:
-    """Some grey is added to both, since the hue of dark pixels is noise."""
+    """Measure the difference in hue, with some grey added to both colours, since the hue of dark pixels is noise."""
     first_sum, second_sum = 60.0 + first[0] + first[1] + first[2], 60.0 + second[0] + second[1] + second[2]
     error = 0.0
     for channel in range(3):
@@ -97,7 +97,7 @@ def _hue_error(first: UInt8[ndarray, " 3"], second: UInt8[ndarray, " 3"]) -> flo
 
 
 def _without_specks(confirmed: Bool[ndarray, "h w"], depths: Float[ndarray, "h w"]) -> Bool[ndarray, "h w"]:
-    """Small islands of agreement are mostly chance. Cells between the pixels stand for the links between them."""
+    """Drop small islands of agreement, which are mostly chance. Cells between the pixels stand for their links."""
     cells = np.zeros((2 * len(depths), 2 * depths.shape[1]), np.uint8)
     cells[::2, ::2] = confirmed
     cells[1:-1:2, ::2] = np.abs(np.diff(depths, axis=0)) < DEPTH_EDGE * depths[1:]

@@ -30,7 +30,7 @@ def estimate_geometry(
     start: Literal["photos", "random"] = "photos",
     even_exposure: bool = True,
 ) -> Geometry:
-    """`cloud` is the capture's own positions and colours. `find_landmarks` is called only if depth has no bounds."""
+    """Find points to start from. `cloud` is the capture's own. Landmarks are sought only if depth has no bounds."""
     rng, background = np.random.default_rng(0), _background(views)
     if start == "photos" and has_outlines(views) and (found := visual_hull(views, rng)):
         say(f"starting from the visual hull of the photos' outlines ({len(found[1]):,} points)")
@@ -73,7 +73,7 @@ def estimate_geometry(
 
 
 def _background(views: Sequence[View]) -> Float[ndarray, "3"]:
-    """White behind cut-out objects, as is the custom. Otherwise the mean colour, in which gaps show least."""
+    """Choose white behind cut-out objects, as is the custom, or else the mean colour, in which gaps show least."""
     if any(view.alpha is not None for view in views):
         return np.ones(3)
     colors = np.concatenate([view.rgb[view.solid()][::17] for view in views])

@@ -28,7 +28,7 @@ _VARIANCES = np.geomspace(0.003, 1, 30) ** 2
 
 
 def log_gains(views: Sequence[View], maps: Mapping[int, DepthMap]) -> Float[ndarray, "photos 3"]:
-    """A photo shows the scene times e to this power. The mean is 0, so the scene has the photos' mean look."""
+    """Fit the log of each photo's gain over the scene. The mean is 0, so the scene has the photos' mean look."""
     samples = {}
     for index, own in maps.items():
         stride = int(own.confirmed.sum()) // POINTS_PER_MAP + 1
@@ -58,7 +58,7 @@ def log_gains(views: Sequence[View], maps: Mapping[int, DepthMap]) -> Float[ndar
 
 
 def abrupt_part(gains: Float[ndarray, "photos 3"], views: Sequence[View]) -> Float[ndarray, "photos 3"]:
-    """What of the gains the scene cannot show: neither light that changes smoothly with the viewpoint, nor noise.
+    """Return the part of the gains that is neither noise nor light that changes smoothly with the viewpoint.
 
     Gains are modelled as a Gaussian process over the poses plus a jump for each photo. The likeliest such model splits
     them, unless jumps alone explain them nearly as well.

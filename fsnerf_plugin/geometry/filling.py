@@ -39,7 +39,7 @@ def filled(own: DepthMap, backdrop: Backdrop, free_space: FreeSpace) -> DepthMap
 def _spread(
     values: Float[ndarray, "h w"], known: Bool[ndarray, "h w"], rgb: UInt8[ndarray, "h w 3"], sinking_length: float
 ) -> Float[ndarray, "h w"]:
-    """Each unknown value becomes a little less than the mean of its neighbours of like colour."""
+    """Fill in each unknown value with a little less than the mean of its neighbours of like colour."""
     if known.all():
         return values
     pixels = np.arange(values.size).reshape(values.shape)

@@ -24,7 +24,7 @@ CORE = 0.5
 
 
 def find_free_space(surface: Float[ndarray, "n 3"], distance: float, views: Sequence[View]) -> FreeSpace:
-    """`surface` is what stereo confirmed, and `distance` how far that usually is from the photo that shows it."""
+    """Find empty cells near the cameras, from the `surface` that stereo confirmed and its usual `distance`."""
     views = [views[index] for index in spread_views(views, MAX_CAMERAS)]
     path, reach = _path(np.stack([view.position for view in views])), REACH * distance
     corner = path.min(axis=0) - reach
@@ -46,7 +46,7 @@ def find_free_space(surface: Float[ndarray, "n 3"], distance: float, views: Sequ
 
 
 def _path(cameras: Float[ndarray, "cameras 3"]) -> Float[ndarray, "n 3"]:
-    """Points on the way from each camera to its nearest few, since photos need not be in the order taken."""
+    """Return points on the way from each camera to its nearest few, since photos need not be in the order taken."""
     neighbours = cameras[KDTree(cameras).query(cameras, k=range(1, min(NEIGHBOURS + 1, len(cameras)) + 1))[1]]
     shares = np.linspace(0, 1, 5)[:, None, None, None]
     return np.unique((cameras[:, None] * (1 - shares) + neighbours * shares).reshape(-1, 3), axis=0)

@@ -19,7 +19,7 @@ _COARSE_RESOLUTION = 48
 
 
 def has_outlines(views: Sequence[View]) -> bool:
-    """Whether alpha or masks cut an object out. A mask that is the same in all photos only hides part of the frame."""
+    """Tell whether alpha or masks cut an object out. A mask that all photos share only hides part of the frame."""
     solids = [views[index].solid() for index in spread_views(views, MAX_VIEWS)]
     borders = [np.concatenate([solid[0], solid[-1], solid[:, 0], solid[:, -1]]).mean() for solid in solids]
     all_alike = all(np.array_equal(solid, solids[0]) for solid in solids)
@@ -27,7 +27,7 @@ def has_outlines(views: Sequence[View]) -> bool:
 
 
 def visual_hull(views: Sequence[View], rng: np.random.Generator) -> tuple[Points, Points] | None:
-    """The hull's cells and points to start from, or None if the outlines do not enclose a bounded space."""
+    """Return the hull's cells and points to start from, or None if the outlines do not enclose a bounded space."""
     indices = [index for index in spread_views(views, MAX_VIEWS) if views[index].solid().any()]
     carving = [views[index] for index in indices]
     centre = _where_outlines_meet(carving)
@@ -51,7 +51,7 @@ def visual_hull(views: Sequence[View], rng: np.random.Generator) -> tuple[Points
 
 
 def _where_outlines_meet(views: Sequence[View]) -> Float[ndarray, "3"] | None:
-    """The point nearest to the rays through the outlines' centres."""
+    """Find the point nearest to the rays through the outlines' centres."""
     if len(views) < 2:
         return None
     origins = np.stack([view.position for view in views])
@@ -64,7 +64,7 @@ def _where_outlines_meet(views: Sequence[View]) -> Float[ndarray, "3"] | None:
 def _carve(
     views: Sequence[View], centre: Float[ndarray, "3"], half_size: float, resolution: int
 ) -> tuple[Float[ndarray, "r r r 3"], Bool[ndarray, "r r r"]]:
-    """A cell stays if it touches the outline in every photo that frames it, and most photos do."""
+    """Keep the cells that most photos frame, and that touch the outline in every photo that frames them."""
     axis = ((np.arange(resolution) + 0.5) / resolution * 2 - 1) * half_size
     centres = np.stack(np.meshgrid(axis, axis, axis, indexing="ij"), axis=-1) + centre
     alive, times_framed = np.arange(resolution**3), np.zeros(resolution**3, np.int16)
@@ -82,7 +82,7 @@ def _carve(
 
 
 def _colors(positions: Float[ndarray, "n 3"], views: Sequence[View]) -> Float[ndarray, "n 3"]:
-    """The mean over the photos, favouring those that are on the point's side of the object."""
+    """Average each point's colour over the photos, favouring those that are on its side of the object."""
     total, weights = np.zeros_like(positions), np.zeros((len(positions), 1))
     for view in views:
         there = view.project(positions)

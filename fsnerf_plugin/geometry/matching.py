@@ -30,7 +30,7 @@ class Sources(NamedTuple):
 
 
 def grey_of(view: View) -> Grey:
-    """Centred on zero, which keeps variances accurate in float32. What is masked out is blank."""
+    """Return the brightness centred on zero, which keeps variances accurate in float32. Masked pixels are blank."""
     return (cv2.cvtColor(view.rgb.astype(np.float32) / 255, cv2.COLOR_RGB2GRAY) - np.float32(0.5)) * view.solid()
 
 
@@ -57,7 +57,7 @@ def packed(view: View, sources: Sequence[View]) -> Sources:
 
 @inline
 def land(sources: Sources, source: int, x: int, y: int, inverse_depth: Vec) -> tuple[Vec, Vec, Vec]:
-    """The place in the source, and the depth in the view over the depth there."""
+    """Return where a pixel lands in the source, and its depth in the view over its depth there."""
     rows, index, across, down = sources.transfers, np.uint64(source), np.float32(x), np.float32(y)
     u = inverse_depth * rows[index, 0, 3] + (rows[index, 0, 0] * across + rows[index, 0, 1] * down + rows[index, 0, 2])
     v = inverse_depth * rows[index, 1, 3] + (rows[index, 1, 0] * across + rows[index, 1, 1] * down + rows[index, 1, 2])
@@ -68,14 +68,14 @@ def land(sources: Sources, source: int, x: int, y: int, inverse_depth: Vec) -> t
 
 @inline
 def in_frame(sources: Sources, source: int, u: Vec, v: Vec, nearness: Vec) -> Vec:
-    """Never for a point behind the source's camera."""
+    """Tell whether a point is inside the source's frame and in front of its camera."""
     width, height = sources.frames[np.uint64(source), 1], sources.frames[np.uint64(source), 2]
     return (nearness > 0.0) & (u > -0.5) & (u + 0.5 < width) & (v > -0.5) & (v + 0.5 < height)
 
 
 @inline
 def brightness_at(sources: Sources, source: int, u: Vec, v: Vec) -> Vec:
-    """Bilinear, on the scale of `grey_of`. Places outside, or not finite, get the nearest edge."""
+    """Sample a source bilinearly, on the scale of `grey_of`. Places outside, or not finite, get the nearest edge."""
     index, one = np.uint64(source), np.float32(1)
     start, width, height = sources.frames[index, 0], sources.frames[index, 1], sources.frames[index, 2]
     u, v = minimum(maximum(u, 0.0), width - one), minimum(maximum(v, 0.0), height - one)

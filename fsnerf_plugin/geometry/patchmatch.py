@@ -39,7 +39,7 @@ SECOND_SHARE, SECOND_LIMIT = 0.5, 0.6
 LEAST_AREA = 0.15
 STEEPEST_SLOPE = 2.5
 FARTHEST_NEIGHBOUR = 16
-_DICE = 4099
+_NOISE_ROWS = 4099
 _TRIES = 8
 
 
@@ -57,7 +57,7 @@ def resized_planes(planes: Planes, size: tuple[int, int]) -> Planes:
 def improve_planes(
     view: View, sources: Sequence[View], depths: DepthRange, planes: Planes, rounds: int
 ) -> tuple[Planes, Grey]:
-    """Better planes, and 1 - ZNCC of each in the source where it matches best."""
+    """Return better planes, and 1 - ZNCC of each in the source where it matches best."""
     planes, costs = planes.copy(), np.full((*planes.shape[:2], 2), np.inf, np.float32)
     margins = (REACH, REACH), (REACH, REACH)
     grey = np.pad(grey_of(view), margins, "edge")
@@ -68,8 +68,8 @@ def improve_planes(
     limits = np.array([1 / depths[1], 1 / depths[0], 1 / view.focal, *level], np.float32)
     others, rng = packed(view, sources), np.random.default_rng(0)
     for index in range(rounds):
-        dice = rng.uniform(-1, 1, (_DICE, 16)).astype(np.float32)
-        _improve(grey, rgb, similarity, others, limits, dice, index % 2 == 1, planes, costs)
+        noise = rng.uniform(-1, 1, (_NOISE_ROWS, 16)).astype(np.float32)
+        _improve(grey, rgb, similarity, others, limits, noise, index % 2 == 1, planes, costs)
     return planes, costs[..., 1]
 
 
@@ -79,7 +79,9 @@ def _put(tries: Float[ndarray, "3 lanes"], lane: int, inverse: float, across: fl
 
 
 @inline
-def _borrow(tries: Float[ndarray, "3 lanes"], lane: int, planes: Planes, x: int, y: int, right: int, down: int) -> None:
+def _propagate(
+    tries: Float[ndarray, "3 lanes"], lane: int, planes: Planes, x: int, y: int, right: int, down: int
+) -> None:
     column, row = min(max(x + right, 0), planes.shape[1] - 1), min(max(y + down, 0), planes.shape[0] - 1)
     inverse, by_x, by_y = planes[row, column, 0], planes[row, column, 1], planes[row, column, 2]
     _put(tries, lane, inverse + by_x * (x - column) + by_y * (y - row), by_x, by_y)
@@ -93,30 +95,30 @@ def _propose(
     y: int,
     back: int,
     limits: Float[ndarray, " 6"],
-    dice: Float[ndarray, " 16"],
+    noise: Float[ndarray, " 16"],
     is_new: bool,
 ) -> None:
-    """The planes of two neighbours just done and of two farther off, two changes to its own, and two new ones."""
+    """Propose the planes of two neighbours just done and two farther off, two changes to its own, and two new ones."""
     inverse, by_x, by_y = planes[y, x, 0], planes[y, x, 1], planes[y, x, 2]
-    _borrow(tries, 0, planes, x, y, back, 0)
-    _borrow(tries, 1, planes, x, y, 0, back)
-    _borrow(tries, 2, planes, x, y, int(dice[0] * FARTHEST_NEIGHBOUR), int(dice[1] * FARTHEST_NEIGHBOUR))
-    _borrow(tries, 3, planes, x, y, int(dice[2] * REACH), int(dice[3] * REACH))
-    slope, shift = inverse * limits[2], 0.02 * dice[4] * abs(dice[4])
-    _put(tries, 4, inverse * (1 + shift), by_x + 0.1 * slope * dice[5], by_y + 0.1 * slope * dice[6])
+    _propagate(tries, 0, planes, x, y, back, 0)
+    _propagate(tries, 1, planes, x, y, 0, back)
+    _propagate(tries, 2, planes, x, y, int(noise[0] * FARTHEST_NEIGHBOUR), int(noise[1] * FARTHEST_NEIGHBOUR))
+    _propagate(tries, 3, planes, x, y, int(noise[2] * REACH), int(noise[3] * REACH))
+    slope, shift = inverse * limits[2], 0.02 * noise[4] * abs(noise[4])
+    _put(tries, 4, inverse * (1 + shift), by_x + 0.1 * slope * noise[5], by_y + 0.1 * slope * noise[6])
     _put(
         tries,
         5,
         inverse * (1 + 0.2 * shift),
-        by_x + slope * dice[7] * abs(dice[8]),
-        by_y + slope * dice[9] * abs(dice[8]),
+        by_x + slope * noise[7] * abs(noise[8]),
+        by_y + slope * noise[9] * abs(noise[8]),
     )
     if is_new:
         _put(tries, 5, inverse, by_x, by_y)
-    anywhere = limits[0] + (limits[1] - limits[0]) * abs(dice[10])
-    steepness = anywhere * limits[2] * STEEPEST_SLOPE * dice[11]
-    _put(tries, 6, anywhere, steepness * dice[12], steepness * dice[13])
-    height = inverse if dice[14] > 0.5 else limits[0] + (limits[1] - limits[0]) * abs(dice[15])
+    anywhere = limits[0] + (limits[1] - limits[0]) * abs(noise[10])
+    steepness = anywhere * limits[2] * STEEPEST_SLOPE * noise[11]
+    _put(tries, 6, anywhere, steepness * noise[12], steepness * noise[13])
+    height = inverse if noise[14] > 0.5 else limits[0] + (limits[1] - limits[0]) * abs(noise[15])
     tilt = height / (limits[3] * x + limits[4] * y + limits[5])
     _put(tries, 7, height, tilt * limits[3], tilt * limits[4])
 
@@ -130,7 +132,7 @@ def _weigh_taps(
     y: int,
     taps: Float[ndarray, "2 taps"],
 ) -> Any:
-    """Each tap's weight, and its weighted difference from the window's mean. Returns the window's variance."""
+    """Store each tap's weight and weighted difference from the window's mean, and return the window's variance."""
     weights = sums = squares = np.float32(0)
     for tap in range(len(_TAPS)):
         row, column = np.uint64(y + REACH + int(_TAPS[tap, 1])), np.uint64(x + REACH + int(_TAPS[tap, 0]))
@@ -159,7 +161,7 @@ def _mismatch(
     taps: Float[ndarray, "2 taps"],
     variance: float,
 ) -> Vec:
-    """1 - ZNCC, or 1 where the source does not see the window. Over so few pixels, the warp is as good as affine."""
+    """Return 1 - ZNCC, or 1 if the source does not see the window. Over so few pixels, the warp is taken as affine."""
     u, v, nearness = land(sources, source, x, y, load8(tries, 0))
     rows, by_x, by_y = sources.transfers, load8(tries, _TRIES), load8(tries, 2 * _TRIES)
     w_x, w_y = by_x * rows[source, 2, 3] + rows[source, 2, 0], by_y * rows[source, 2, 3] + rows[source, 2, 1]
@@ -188,12 +190,12 @@ def _improve(
     similarity: Float[ndarray, " steps"],
     sources: Sources,
     limits: Float[ndarray, " 6"],
-    dice: Float[ndarray, "throws 16"],
+    noise: Float[ndarray, "rows 16"],
     backwards: bool,
     planes: Planes,
     costs: Float[ndarray, "h w 2"],
 ) -> None:
-    """One pass over the picture. A vector holds the planes tried at one pixel. `costs` are overall and at best."""
+    """Make one pass over the picture. A vector holds the planes tried at one pixel. `costs` are overall and at best."""
     height, width, _ = planes.shape
     tries, taps, found = (
         np.zeros((3, _TRIES), np.float32),
@@ -203,8 +205,8 @@ def _improve(
     for row in range(height):
         for column in range(width):
             x, y = (width - 1 - column, height - 1 - row) if backwards else (column, row)
-            throw = dice[(row * width + column) % _DICE]
-            _propose(tries, planes, x, y, 1 if backwards else -1, limits, throw, costs[y, x, 0] == np.inf)
+            randoms = noise[(row * width + column) % _NOISE_ROWS]
+            _propose(tries, planes, x, y, 1 if backwards else -1, limits, randoms, costs[y, x, 0] == np.inf)
             variance = _weigh_taps(grey, rgb, similarity, x, y, taps)
             best, second = full8(1.0), full8(SECOND_LIMIT)
             for source in range(len(sources.frames)):

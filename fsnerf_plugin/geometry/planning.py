@@ -17,7 +17,7 @@ _MAX_POINTS = 20_000
 
 
 def spread_views(views: Sequence[View], count: int) -> list[int]:
-    """Up to `count` views, each as far as can be from the others in position and heading."""
+    """Choose up to `count` views, each as far as can be from the others in position and heading."""
     if len(views) <= count:
         return list(range(len(views)))
     positions = np.stack([view.position for view in views])
@@ -29,7 +29,7 @@ def spread_views(views: Sequence[View], count: int) -> list[int]:
 def depth_range(
     view: View, views: Sequence[View], landmarks: Float[ndarray, "n 3"], known: Float[ndarray, "m"] | None = None
 ) -> DepthRange:
-    """From the capture's bounds, else from points in view, else from how far apart the cameras are."""
+    """Take near and far from the capture's bounds, else from points in view, else from the cameras' spread."""
     if view.depth_bounds is not None:
         return 0.9 * view.depth_bounds[0], 1.5 * view.depth_bounds[1]
     landmarks = landmarks[:: len(landmarks) // _MAX_POINTS + 1]
@@ -49,7 +49,7 @@ def depth_range(
 def choose_sources(
     index: int, views: Sequence[View], depths: DepthRange, widest_degrees: float = 60, count: int = MAX_SOURCES
 ) -> list[int]:
-    """The views that overlap this one most, at an angle wide enough to give depth and narrow enough to match."""
+    """Choose the views that overlap this one most, at an angle wide enough to give depth and narrow enough to match."""
     view = views[index]
     fractions = np.linspace(0.05, 0.95, 7)
     pixels = np.dstack(np.meshgrid(fractions, fractions)).reshape(-1, 2) * view.size

@@ -27,17 +27,17 @@ def surface_points(maps: dict[int, DepthMap], rng: np.random.Generator) -> Point
         picked[stride // 2 :: stride, stride // 2 :: stride] = True
         picked &= own.view.solid()
         positions, colors = own.positions()[picked], cv2.blur(own.view.rgb, (3, 3))[picked] / 255
-        agreeing, contradicted = _opinions(positions, [other for other in maps.values() if other is not own])
+        agreeing, contradicted = _consistency(positions, [other for other in maps.values() if other is not own])
         kept = (own.confirmed[picked] | ~contradicted) & (rng.random(len(positions)) * (1 + agreeing) < LAYERS)
         spacings = own.depths[picked] * stride / own.view.focal
         parts.append(Points(positions, colors, spacings, np.full(len(positions), index))[kept])
     return Points.joined(parts)
 
 
-def _opinions(
+def _consistency(
     positions: Float[ndarray, "n 3"], maps: Sequence[DepthMap]
 ) -> tuple[Int[ndarray, "n"], Bool[ndarray, "n"]]:
-    """How many maps have a surface at each point, and whether one saw clear through it."""
+    """Count the maps that have a surface at each point, and tell whether one saw clear through it."""
     agreeing, contradicted = np.zeros(len(positions), int), np.zeros(len(positions), bool)
     for other in maps:
         there = other.view.project(positions)
@@ -73,7 +73,7 @@ def _always_masked(positions: Float[ndarray, "n 3"], views: Sequence[View]) -> B
 
 
 def guessed_points(views: Sequence[View], landmarks: Float[ndarray, "n 3"], rng: np.random.Generator) -> Points:
-    """Pixels of the photos, each at a random depth."""
+    """Place pixels of the photos at random depths."""
     indices, parts = spread_views(views, 24), []
     for index in indices:
         view = views[index]

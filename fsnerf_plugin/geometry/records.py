@@ -34,11 +34,11 @@ class View:
 
     @property
     def projection(self) -> Float[ndarray, "4 4"]:
-        """From (x, y, z, 1) in the world to (column z, row z, z, 1)."""
+        """The matrix from (x, y, z, 1) in the world to (column z, row z, z, 1)."""
         return np.vstack([self.intrinsics @ self.viewmat[:3], [0, 0, 0, 1]])
 
     def solid(self) -> Bool[ndarray, "h w"]:
-        """The pixels that show a surface and are to be used."""
+        """Return the mask of the pixels that show a surface and are to be used."""
         solid = np.ones(self.rgb.shape[:2], bool) if self.alpha is None else self.alpha > 127
         return solid if self.mask is None else solid & self.mask
 
@@ -86,7 +86,7 @@ class Projection:
     inside: Bool[ndarray, "*batch"]
 
     def look_up(self, image: Shaped[ndarray, "h w *channels"]) -> Shaped[ndarray, "..."]:
-        """The pixel that each point falls in. It means nothing where `inside` is false."""
+        """Read the pixel that each point falls in. It means nothing where `inside` is false."""
         columns = np.clip(self.pixels[..., 0], 0, image.shape[1] - 1).astype(np.intp)
         return image[np.clip(self.pixels[..., 1], 0, image.shape[0] - 1).astype(np.intp), columns]
 
@@ -140,7 +140,7 @@ class FreeSpace:
         return inside & self.cells[tuple((places * inside[:, None]).astype(np.intp).T)]
 
     def beyond(self, view: View, pixels: Float[ndarray, "n 2"], depths: Float[ndarray, "n"]) -> Float[ndarray, "n"]:
-        """The depths, each moved back along its ray until it has left the free space."""
+        """Move each depth back along its ray until it has left the free space."""
         depths, rows = depths.copy(), np.arange(len(depths))
         while len(rows := rows[self.holds(view.unproject(pixels[rows], depths[rows]))]):
             depths[rows] += self.cell_size / 2
@@ -165,10 +165,10 @@ class Geometry:
     """How each photo was exposed, if stereo could tell. The points and maps have the photos' mean look."""
 
     def distances(self) -> Float[ndarray, "n"]:
-        """From each surface point to its camera."""
+        """Return the distance from each surface point to its camera."""
         cameras = np.stack([view.position for view in self.views])
         return np.linalg.norm(self.surface.positions - cameras[self.surface.views], axis=1)
 
     def pixel_sizes(self) -> Float[ndarray, "n"]:
-        """The width of a photo's pixel at each surface point."""
+        """Return the width of a photo's pixel at each surface point."""
         return self.distances() / np.array([view.focal for view in self.views])[self.surface.views]

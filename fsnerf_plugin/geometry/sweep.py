@@ -33,7 +33,7 @@ TEXTURE_REACH = 0.03
 
 
 def sweep(view: View, sources: Sequence[View], depths: DepthRange) -> tuple[Grey, Bool[ndarray, "h w"]]:
-    """Camera z at each pixel, and whether the photos had any say in it."""
+    """Return camera z at each pixel, and whether the photos constrain it."""
     inverse_depths = np.linspace(1 / depths[1], 1 / depths[0], PLANES, dtype=np.float32)
     grey = grey_of(view)
     mean, variance = window_moments(grey, 3)
@@ -57,7 +57,7 @@ def _near_texture(variance: Grey) -> Bool[ndarray, "h w"]:
 def _window_cost(
     padded: Grey, y: int, x: int, mean: float, variance: float, rows: Float[ndarray, "sources 3 w lanes"], source: int
 ) -> Vec:
-    """1 - ZNCC of 3x3 windows, plus twice the difference in brightness, capped at 1."""
+    """Return 1 - ZNCC of 3x3 windows, plus twice the difference in brightness, capped at 1."""
     sums = squares = products = full(0.0)
     for down in range(3):
         start = ((source * 3 + (y + down) % 3) * rows.shape[2] + x) * LANES
@@ -80,7 +80,7 @@ def _fill_costs(
     inverse_depths: Float[ndarray, " planes"],
     costs: UInt8[ndarray, "h w planes"],
 ) -> None:
-    """Half from the best source, half from all that see the point. A vector holds neighbouring planes."""
+    """Fill in costs, half from the best source and half from all that see the point. A vector holds adjacent planes."""
     (height, width, planes), count = costs.shape, len(sources.frames)
     # The last three rows of each source, as they look through the planes.
     rows = np.zeros((count, 3, width + 2, LANES), np.float32)
@@ -97,13 +97,13 @@ def _fill_costs(
                     store(rows, at, brightness_at(sources, source, u, v))
                     store(seen, at, where(in_frame(sources, source, u, v, nearness), 1.0, 0.0))
             for x in range(width if row >= 2 else 0):
-                y, best, total, witnesses = row - 2, full(1.0), full(0.0), full(0.0)
+                y, best, total, visible = row - 2, full(1.0), full(0.0), full(0.0)
                 for source in range(count):
                     cost = _window_cost(padded, y, x, mean[y, x], variance[y, x], rows, source)
                     sees = load(seen, ((source * 3 + (y + 1) % 3) * (width + 2) + x + 1) * LANES)
                     best = where(sees > 0.0, minimum(cost, best), best)
-                    total, witnesses = total + cost * sees, witnesses + sees
-                blended = where(witnesses > 0.0, 0.5 * (best + total / witnesses), COST_WHEN_UNSEEN)
+                    total, visible = total + cost * sees, visible + sees
+                blended = where(visible > 0.0, 0.5 * (best + total / visible), COST_WHEN_UNSEEN)
                 store(found, 0, maximum(blended, 0.0) * 255.0 + 0.5)
                 for lane in range(LANES):
                     costs[np.uint64(y), np.uint64(x), np.uint64(first + lane)] = np.int32(found[lane])
@@ -114,6 +114,6 @@ def _at(volume: UInt16[ndarray, "h w planes"], planes: UInt16[ndarray, "h w"]) -
 
 
 def _offset_of_minimum(totals: UInt16[ndarray, "h w planes"], best: UInt16[ndarray, "h w"]) -> Grey:
-    """The lowest point of the parabola through the best plane's cost and its neighbours'."""
+    """Find the lowest point of the parabola through the best plane's cost and its neighbours'."""
     before, centre, after = (_at(totals, best + step) for step in (-1, 0, 1))
     return 0.5 * (before - after) / np.maximum(before + after - 2 * centre, 1)

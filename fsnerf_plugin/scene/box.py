@@ -21,13 +21,13 @@ class Box:
 
     @staticmethod
     def from_viewer(numbers: Sequence[float]) -> "Box":
-        """The crop's center and scale, and perhaps its rotation: roll, pitch and yaw in radians."""
+        """Read the crop's center and scale, and perhaps its rotation: roll, pitch and yaw in radians."""
         turn = Rotation.from_euler("xyz", numbers[6:] or (0, 0, 0))
         return Box(np.array(numbers[:3], float), np.array(numbers[3:6], float), turn.as_matrix())
 
     @staticmethod
     def around(points: Float[ndarray, "n 3"], up: Float[ndarray, "3"] | None = None) -> "Box":
-        """With some room to spare, and its third axis along `up`."""
+        """Enclose the points with some room to spare, and with the third axis along `up`."""
         axes = np.eye(3) if up is None else Rotation.align_vectors([up], [(0, 0, 1)])[0].as_matrix()
         low, high = (points @ axes).min(axis=0), (points @ axes).max(axis=0)
         return Box(axes @ (low + high) / 2, high - low + 2 * _MARGIN * (high - low).max(), axes)
@@ -36,7 +36,7 @@ class Box:
         return self.centre + (np.array(list(itertools.product((-0.5, 0.5), repeat=3))) * self.sides) @ self.axes.T
 
     def beyond(self, points: Float[ndarray, "*batch 3"]) -> Float[ndarray, "*batch"]:
-        """How far each point is outside its farthest face: negative inside."""
+        """Return how far each point is outside its farthest face, which is negative inside."""
         return (np.abs((points - self.centre) @ self.axes) - self.sides / 2).max(axis=-1)
 
     def stretches(

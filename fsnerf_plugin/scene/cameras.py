@@ -37,7 +37,7 @@ def pinhole_at(
 
 
 def to_pinhole(camera: "Cameras", device: torch.device, pose: Float[Tensor, "3 4"] | None = None) -> Pinhole:
-    """One camera, optionally at another pose."""
+    """Convert one camera, optionally at another pose."""
     pose = camera.camera_to_worlds.reshape(-1, 4)[:3] if pose is None else pose
     fx, fy, cx, cy = (float(value) for value in (camera.fx, camera.fy, camera.cx, camera.cy))
     pinhole = pinhole_at(pose, fx, fy, cx, cy, int(camera.width), int(camera.height))
@@ -52,7 +52,7 @@ def resized(camera: Pinhole, width: int, height: int) -> Pinhole:
 
 
 def pixel_rays(camera: Pinhole) -> tuple[Float[Tensor, "3"], Float[Tensor, "h w 3"]]:
-    """The camera's position, and the world step through each pixel that adds 1 to camera z."""
+    """Return the camera's position, and the world step through each pixel that adds 1 to camera z."""
     rotation, intrinsics, device = camera.viewmat[:3, :3], camera.intrinsics, camera.viewmat.device
     x = (torch.arange(camera.width, device=device) + 0.5 - intrinsics[0, 2]) / intrinsics[0, 0]
     y = (torch.arange(camera.height, device=device) + 0.5 - intrinsics[1, 2]) / intrinsics[1, 1]

@@ -37,7 +37,7 @@ class Coverage(nn.Module):
         self.register_buffer("num_photos", torch.ones(()))
 
     def start_from(self, views: Sequence[View]) -> None:
-        """An even sample of a large capture stands for all of it."""
+        """Keep the cameras and masks of the views. An even sample of a large capture stands for all of it."""
         self.num_photos.fill_(len(views))
         views = [views[i] for i in evenly_spread(len(views), MAX_PHOTOS)]
         cameras = [Pinhole(torch.tensor(v.viewmat).float(), torch.tensor(v.intrinsics).float(), *v.size) for v in views]
@@ -78,6 +78,6 @@ class Coverage(nn.Module):
 
 
 def on_grid(image: Float[Tensor, "h w channels"]) -> Float[Tensor, "rows columns channels"]:
-    """The pixels that coverage is worked out for."""
+    """Pick the pixels that coverage is worked out for."""
     stride = -(-max(image.shape[:2]) // GRID_SIDE)
     return image[min(stride, len(image)) // 2 :: stride, min(stride, image.shape[1]) // 2 :: stride]

@@ -12,6 +12,6 @@ def is_shared() -> bool:
 
 
 def merge(values: Shaped[Tensor, "*shape"], how: Literal["SUM", "MAX"] = "SUM") -> None:
-    """In place, over all devices. Call it only where all of them come: after the trainer has judged the step."""
+    """Reduce in place over all devices. Call it only where all of them come: after the trainer has judged the step."""
     if is_shared():
         dist.all_reduce(values, getattr(dist.ReduceOp, how))

@@ -1,4 +1,4 @@
-"""Each training photo's exposure and white balance, as a gain on each channel."""
+"""Each training photo's exposure and white balance as gains, which stereo fits first and the renders then refine."""
 
 from collections.abc import Sequence
 
@@ -53,7 +53,7 @@ class Exposure(nn.Module):
     def evened(
         self, photo: Float[Tensor, "*batch 3"], views: Int[Tensor, "*batch"] | int, render: Float[Tensor, "*batch 3"]
     ) -> Float[Tensor, "*batch 3"]:
-        """The photo in the scene's look."""
+        """Divide the photo by its gains, which gives it the scene's look."""
         return undo_gains(photo, self.log_gains[views], render.detach(), CLIPPED)
 
     @torch.no_grad()
@@ -65,7 +65,7 @@ class Exposure(nn.Module):
         render: tuple[Float[Tensor, "*batch 3"], Float[Tensor, "*batch 1"], Float[Tensor, "*#batch 3"]],
         fraction: float,
     ) -> None:
-        """`render` is the colour, the accumulation and the background."""
+        """Update the gains from one batch. `render` is the colour, the accumulation and the background."""
         views = photo.new_full((1,), views, dtype=torch.long) if isinstance(views, int) else views
         mask = photo.new_ones(1, dtype=torch.bool) if mask is None else mask.flatten()
         photo, rgb, opacity, background = (image.reshape(-1, image.shape[-1]) for image in (photo, *render))
@@ -83,7 +83,7 @@ def undo_gains(
     render: Float[Tensor, "*batch 3"],
     clipped: float,
 ) -> Float[Tensor, "*batch 3"]:
-    """A clipped pixel says only that the scene is at least that bright."""
+    """Divide a photo by its gains. A clipped pixel says only that the scene is at least that bright."""
     return torch.maximum(photo * log_gains.neg().exp(), render.clamp(max=1) * (photo > clipped))
 
 
@@ -99,7 +99,7 @@ def color_sums(
     stride: int,
     limits: tuple[float, float],
 ) -> Float[Tensor, "photos 7"]:
-    """Of each photo: its colours, the render's, and their count, over every `stride`th pixel where both are opaque."""
+    """Sum each photo's colours, the render's, and their count, over every `stride`th pixel where both are opaque."""
     (clipped, opaque), count = limits, len(photo)
     photo, rgb, opacity, background, views, mask = (
         values.expand(count, *values.shape[1:])[::stride].contiguous()

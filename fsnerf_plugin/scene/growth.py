@@ -11,11 +11,11 @@ GROWING = (0.45, 0.93)
 
 
 def growth_at(progress: Progress) -> float:
-    """From 0 to 1, which the last step of any run has."""
+    """Return how far the pictures have grown, from 0 to 1. The last step of any run has 1."""
     return float(np.interp((progress.step + 1) / progress.total, GROWING, (0, 1)))
 
 
 def stride_of(size: tuple[int, int], first_pixels: int | None, growth: float) -> int:
-    """The gap between the pixels that a step takes. At growth 0 they are at most `first_pixels`."""
+    """Return the gap between the pixels that a step takes. At growth 0 they are at most `first_pixels`."""
     first = max(math.prod(size) / (first_pixels or math.inf), 1) ** 0.5
     return min(math.ceil(first ** (1 - growth)), *size)

@@ -20,13 +20,13 @@ _MIN_SIDE = 31
 
 
 def find_lpips_weights() -> Path | None:
-    """AlexNet's weights in torch hub's cache, if they are there and genuine. Never downloads."""
+    """Find AlexNet's weights in torch hub's cache, if they are there and genuine. This never downloads."""
     path = Path(torch.hub.get_dir()) / "checkpoints" / _WEIGHTS_NAME
     return path if path.is_file() and _is_genuine(path) else None
 
 
 def lpips(image: Float[Tensor, "h w 3"], target: Float[Tensor, "h w 3"]) -> float | None:
-    """LPIPS (AlexNet) between images with values from 0 to 1. None without weights, or for too small an image."""
+    """Return LPIPS (AlexNet) between images with values from 0 to 1, or None without weights or for tiny images."""
     if min(image.shape[:2]) < _MIN_SIDE or find_lpips_weights() is None:
         return None
     # On the CPU whatever the device: a GPU's memory is needed for training.
@@ -37,7 +37,7 @@ def lpips(image: Float[Tensor, "h w 3"], target: Float[Tensor, "h w 3"]) -> floa
 
 @cache
 def _is_genuine(path: Path) -> bool:
-    """Any weights at all give plausible scores, so the file's name is not proof enough."""
+    """Check the file's hash. Any weights at all give plausible scores, so its name is not proof enough."""
     if hashlib.sha256(path.read_bytes()).hexdigest().startswith(_WEIGHTS_SHA256_PREFIX):
         return True
     warn(f"{path} is damaged, so LPIPS is left out. Delete it; `fsnerf doctor` then says how to fetch it again.")

@@ -13,19 +13,19 @@ _CLIPPED_WITHIN = 0.5 / 255
 
 
 def on_background(image: Float[Tensor, "*batch channels"], background: Float[Tensor, "*#batch 3"]) -> Tensor:
-    """RGB as it is, or RGBA blended over the background."""
+    """Blend RGBA over the background, and leave RGB as it is."""
     return image if image.shape[-1] == 3 else torch.lerp(background, image[..., :3], image[..., 3:])
 
 
 def psnr(squared_error: Float[Tensor, ""]) -> Float[Tensor, ""]:
-    """At most 100, since JSON has no infinity."""
+    """Return the PSNR, capped at 100 since JSON has no infinity."""
     return -10 * squared_error.clamp(min=1e-10).log10()
 
 
 def score(
     image: Float[Tensor, "h w 3"], target: Float[Tensor, "h w 3"], mask: Bool[Tensor, "h w 1"]
 ) -> dict[str, float]:
-    """Over the pixels that the mask keeps. SSIM takes the windows centred on them, with the rest made equal."""
+    """Score the pixels that the mask keeps. SSIM takes the windows centred on them, with the rest made equal."""
     image = torch.where(mask, image, target)
     similarity = ssim_map(image, target)
     top, left = ((outer - inner) // 2 for outer, inner in zip(image.shape[:2], similarity.shape))
@@ -37,7 +37,7 @@ def score(
 
 
 def psnr_after_color_fit(image: Float[Tensor, "pixels 3"], target: Float[Tensor, "pixels 3"]) -> float:
-    """splatfacto's `cc_psnr`. The fit ignores clipped pixels and can spoil them; then the image stands as it is."""
+    """Return splatfacto's `cc_psnr`, or plain PSNR if the fit spoils the clipped pixels that it ignores."""
     rows = torch.randperm(len(image), generator=torch.Generator().manual_seed(0))[:_PIXELS_IN_COLOR_FIT]
     image, target = image.cpu(), target.cpu()
     errors = [(image - target).square().sum() / max(image.numel(), 1)]
@@ -47,7 +47,7 @@ def psnr_after_color_fit(image: Float[Tensor, "pixels 3"], target: Float[Tensor,
 
 
 def _color_fitted(image: Float[Tensor, "pixels 3"], target: Float[Tensor, "pixels 3"]) -> Float[Tensor, "pixels 3"]:
-    """The quadratic fit of Mip-NeRF 360. nerfstudio's raises an error where colours hardly vary, as in fog."""
+    """Apply the quadratic fit of Mip-NeRF 360. nerfstudio's raises an error where colours hardly vary, as in fog."""
 
     def unclipped(colors: Float[Tensor, "pixels 3"]) -> Bool[Tensor, "pixels 3"]:
         return (colors - 0.5).abs() <= 0.5 - _CLIPPED_WITHIN

@@ -86,7 +86,7 @@ class SceneModel(Model):
         self.register_buffer("confirmed_share", torch.tensor(-1.0))
 
     def to(self, *args: Any, **kwargs: Any) -> "SceneModel":
-        """Buffers that are single numbers stay on the host, where a step can read them without waiting for a GPU."""
+        """Move the model, but keep scalar buffers on the host, where a step can read them without waiting for a GPU."""
         numbers = [
             (module, name, buffer)
             for module in self.modules()
@@ -106,11 +106,11 @@ class SceneModel(Model):
         raise NotImplementedError
 
     def amount_seen(self, outputs: Outputs) -> Float[Tensor, ""] | float:
-        """Above 0 if a training step had something to learn from."""
+        """Return a number above 0 if a training step had something to learn from."""
         raise NotImplementedError
 
     def start_from(self, geometry: Geometry) -> None:
-        """Called while the model is still on the CPU."""
+        """Initialise the model from the starting geometry, while it is still on the CPU."""
         self.coverage.start_from(geometry.views)
         self.empty_cells.start_from(geometry.free_space)
         if geometry.log_gains is not None:
@@ -129,15 +129,15 @@ class SceneModel(Model):
         return 1.0
 
     def batch_wanted(self) -> dict[str, Any]:
-        """The size of the next batch, as its datamanager takes it."""
+        """Return the size of the next batch, as its datamanager takes it."""
         raise NotImplementedError
 
     def step_cost(self, progress: Progress, photo_size: tuple[int, int]) -> float:
-        """In any unit."""
+        """Estimate how long a step takes, in any unit."""
         return 1.0
 
     def with_priors(self, inputs: Any, batch: Batch) -> tuple[Any, Batch]:
-        """The training batch, with what the starting geometry adds to it."""
+        """Add the starting geometry's priors to the training batch."""
         return inputs, batch
 
     @torch.no_grad()
@@ -150,19 +150,19 @@ class SceneModel(Model):
         self.progress = progress
 
     def end_step(self, outputs: Outputs, optimizers: Optimizers, applied: bool) -> None:
-        """`applied` is false if the step was skipped."""
+        """Do the upkeep that follows a step. `applied` is false if the step was skipped."""
         if self.progress.ends_one_of(_COVERAGE_REFRESHES, 100) or self.progress.is_last:
             self.coverage.refresh(self.render_z)
 
     def background(self) -> Float[Tensor, "3"]:
-        """Behind a picture. Training uses others."""
+        """Return the colour behind a picture. Training uses others."""
         override = renderers.BACKGROUND_COLOR_OVERRIDE
         if override is not None:
             return override.to(self.default_background)
         return background_of(self.config.background_color, self.default_background)
 
     def target(self, outputs: Outputs, batch: Batch) -> Float[Tensor, "*batch 3"]:
-        """What a training render should be: the photo in the scene's look, on the render's background."""
+        """Return what a training render should be: the photo in the scene's look, on the render's background."""
         photo = batch["image"]
         if self.exposure.is_learned and "views" in batch:
             evened = self.exposure.evened(photo[..., :3], batch["views"], outputs["rgb"])
@@ -173,7 +173,7 @@ class SceneModel(Model):
         return []
 
     def get_rgba_image(self, outputs: Outputs, output_name: str = "rgb") -> Tensor:
-        """Colour with the background taken out again, and accumulation as alpha."""
+        """Take the background out of the colour again, and add accumulation as alpha."""
         alpha = outputs["accumulation"].clamp(0, 1)
         colors = outputs[output_name]
         if output_name == "rgb":
@@ -200,7 +200,7 @@ class SceneModel(Model):
         return metrics, images
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor], *args: Any, **kwargs: Any) -> Any:
-        """All or nothing. A tensor that has no rows until the model starts takes its length from the checkpoint."""
+        """Load all or nothing. A tensor with no rows until the model starts takes its length from the checkpoint."""
         own = self.state_dict(keep_vars=True)
         faults = [f"{name} is missing" for name in own.keys() - state_dict.keys()]
         faults += [f"{name} is not part of this model" for name in state_dict.keys() - own.keys()]

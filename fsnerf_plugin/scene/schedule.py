@@ -16,7 +16,7 @@ class Progress(NamedTuple):
         return self.step + 1 == self.total
 
     def stretch(self, parts: int, min_steps: int) -> int:
-        """The steps in each of `parts` equal stretches of the run."""
+        """Return the number of steps in each of `parts` equal stretches of the run."""
         return max(self.total // parts, min_steps)
 
     def ends_one_of(self, parts: int, min_steps: int) -> bool:

@@ -21,5 +21,5 @@ class Strengths(nn.Module):
 
 
 def few_view_strength(num_views: int) -> float:
-    """1 up to three photos, then falling: the more photos there are, the less a prior has to add."""
+    """Return 1 up to three photos and then less: the more photos there are, the less a prior has to add."""
     return min(1.0, 3 / max(num_views, 1))

@@ -75,7 +75,7 @@ def _belong(splats: Splats, subject: Subject) -> Bool[ndarray, " n"]:
 
 
 def _lining(subject: Subject, bases: int) -> Splats:
-    """A disc under each vertex, in the colour that the photos give that."""
+    """Put a disc under each vertex, in the colour that the photos give the vertex."""
     mesh, cell = subject.mesh, subject.solid.grid.cell
     (x, y, z), count = (mesh.normals * np.where(mesh.normals[:, 2:] < 0, -1, 1)).T, len(mesh.vertices)
     columns = (

@@ -30,7 +30,7 @@ class Grid:
 
     @staticmethod
     def over(box: Box, cell: float) -> "Grid":
-        """With two cells to spare, and of whole blocks even if every second sample is left out."""
+        """Cover a box with two cells to spare, in whole blocks even if every second sample is left out."""
         shape = 2 * BLOCK * np.ceil((box.sides / cell + 5) / (2 * BLOCK)).astype(int)
         return Grid(box.centre - box.axes @ (box.sides / 2 + 2 * cell), box.axes, cell, tuple(shape.tolist()))
 
@@ -44,7 +44,7 @@ class Grid:
 def fuse_everywhere(
     maps: Iterable[Depths], grid: Grid, band: float
 ) -> tuple[Float[ndarray, "x y z"], Float[ndarray, "x y z"]]:
-    """At each sample, the mean distance to the surface over `band` cells, up to 1, and how many maps had a say."""
+    """Return each sample's mean distance to the surface over `band` cells, up to 1, and how many maps observed it."""
     counts = np.array(grid.shape) // BLOCK
     blocks = np.indices(counts).reshape(3, -1).T
     volume = _fused(maps, grid, blocks, band)
@@ -57,7 +57,7 @@ def fuse_everywhere(
 
 
 def fuse_near(maps: Iterable[Depths], points: Float[ndarray, "n 3"], cell: float, band: float) -> Mesh:
-    """The surface around these points, wherever two maps show it."""
+    """Mesh the surface around these points, wherever two maps show it."""
     grid = Grid.over(Box.around(points), cell)
     steps = 0.5 * band * (2 * np.indices((2, 2, 2)).reshape(3, -1).T - 1)
     blocks = np.floor((grid.places(points)[:, None] + steps) / BLOCK).reshape(-1, 3).clip(min=0).astype(np.int64)

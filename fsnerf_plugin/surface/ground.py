@@ -24,7 +24,7 @@ def find_ground(
     thickness: float,
     views: Sequence[View],
 ) -> Float[ndarray, "4"] | None:
-    """The largest plane under the focus that is about level, and goes on beyond what the photos frame."""
+    """Find the largest plane under the focus that is about level, and goes on beyond what the photos frame."""
     if len(points) < _FEWEST_POINTS:
         return None
     rng = np.random.default_rng(0)

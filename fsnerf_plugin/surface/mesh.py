@@ -7,8 +7,8 @@ import numpy as np
 import open3d as o3d
 from jaxtyping import Bool, Float, Int, Shaped
 from numpy import ndarray
-from scipy.sparse import coo_matrix
-from scipy.sparse.csgraph import connected_components
+from trimesh import Trimesh
+from trimesh.graph import connected_component_labels
 
 from fsnerf_plugin.geometry.records import View
 
@@ -34,10 +34,9 @@ class Mesh:
 
     @cached_property
     def normals(self) -> Float[ndarray, "vertices 3"]:
-        sums = np.zeros_like(self.vertices)
-        np.add.at(sums, self.faces, self.area_vectors[:, None])
-        lengths = np.linalg.norm(sums, axis=1, keepdims=True)
-        return np.where(lengths > 0, sums / lengths.clip(min=1e-300), (0, 0, 1))
+        normals = Trimesh(self.vertices, self.faces, process=False).vertex_normals
+        # A vertex whose faces have no area gets zeros, which glTF forbids.
+        return np.where(normals.any(axis=1, keepdims=True), normals, (0, 0, 1))
 
     @cached_property
     def _scene(self) -> o3d.t.geometry.RaycastingScene:
@@ -46,14 +45,14 @@ class Mesh:
         return scene
 
     def cast(self, origins: Float[ndarray, "*#batch 3"], rays: Float[ndarray, "*#batch 3"]) -> dict[str, ndarray]:
-        """Open3D's `t_hit`, which is infinite for a miss, `primitive_ids` and `primitive_uvs`."""
+        """Cast rays, and return Open3D's `t_hit`, which is infinite for a miss, `primitive_ids` and `primitive_uvs`."""
         both = np.concatenate(np.broadcast_arrays(origins, rays), axis=-1, dtype=np.float32)
         return {name: values.numpy() for name, values in self._scene.cast_rays(open3d_tensor(both, np.float32)).items()}
 
     def interpolated(
         self, values: Float[ndarray, "vertices channels"], hits: dict[str, ndarray]
     ) -> tuple[Bool[ndarray, "*batch"], Float[ndarray, "hits channels"]]:
-        """Which rays hit, and the vertices' values where they did."""
+        """Return which rays hit, and the vertices' values interpolated where they did."""
         hit = np.isfinite(hits["t_hit"])
         (first, second, third), uvs = values[self.faces[hits["primitive_ids"][hit]].T], hits["primitive_uvs"][hit]
         return hit, first + uvs[:, :1] * (second - first) + uvs[:, 1:] * (third - first)
@@ -63,20 +62,16 @@ class Mesh:
         return Mesh(self.vertices[used], faces.reshape(-1, 3))
 
     def without_specks(self) -> "Mesh":
-        links = coo_matrix((np.ones(self.faces.size), self._edges()), (len(self.vertices),) * 2)
-        pieces = connected_components(links, directed=False)[1][self.faces[:, 0]]
+        edges = Trimesh(self.vertices, self.faces, process=False).edges
+        pieces = connected_component_labels(edges, len(self.vertices))[self.faces[:, 0]]
         sizes = np.bincount(pieces)
         return self.with_faces(sizes[pieces] >= _LEAST_PIECE * sizes.max())
 
     def is_closed(self) -> bool:
-        """Whether each edge joins two faces, even to a reader that takes vertices in one place for one."""
-        places = np.unique(self.vertices.astype(np.float32), axis=0, return_inverse=True)[1].reshape(-1)
-        starts, ends = (places[side] for side in self._edges())
-        forwards, backwards = np.unique(starts * len(places) + ends), np.unique(ends * len(places) + starts)
-        return 0 < len(forwards) == self.faces.size and np.array_equal(forwards, backwards)
-
-    def _edges(self) -> tuple[Int[ndarray, " edges"], Int[ndarray, " edges"]]:
-        return self.faces.ravel(), np.roll(self.faces, -1, axis=1).ravel()
+        """Tell whether each edge joins two faces, even to a reader that merges vertices in one place."""
+        places, rows = np.unique(self.vertices.astype(np.float32), axis=0, return_inverse=True)
+        merged = Trimesh(places, rows.reshape(-1)[self.faces], process=False)
+        return merged.is_watertight and merged.is_winding_consistent
 
     def depths(self, view: View) -> Float[ndarray, "h w"]:
         rays = view.unproject(view.pixel_centres(), np.ones(view.size[::-1])) - view.position

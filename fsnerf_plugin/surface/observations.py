@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 MOST_PHOTOS = 32
 _DEPTH_PIXELS = 80_000
-_WITNESSES = 10
+_NEIGHBOURS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,18 +46,18 @@ def observe(drawable: Drawable, photos: Sequence[View]) -> list[Observation]:
 
 
 def cross_checked(maps: Sequence[DepthMap]) -> list[DepthMap]:
-    """A depth stays confirmed if that of one of the nearest photos agrees."""
+    """Keep a depth confirmed only if that of one of the nearest photos agrees."""
     positions = np.array([own.view.position for own in maps])
     nearest = np.linalg.norm(positions[:, None] - positions, axis=2).argsort(axis=1, kind="stable")
     finite = [replace(own, depths=np.where(own.confirmed, own.depths, 0)) for own in maps]
     return [
-        replace(own, confirmed=confirmed_by([finite[i]], [finite[j] for j in others[:_WITNESSES] if j != i]).confirmed)
+        replace(own, confirmed=confirmed_by([finite[i]], [finite[j] for j in others[:_NEIGHBOURS] if j != i]).confirmed)
         for i, (own, others) in enumerate(zip(maps, nearest))
     ]
 
 
 def resampled(image: Shaped[ndarray, "h w"], source: View, target: View) -> Shaped[ndarray, "rows columns"]:
-    """From the pixels of one view to those of another size or crop of the same photo."""
+    """Resample an image from the pixels of one view to those of another size or crop of the same photo."""
     to_source = source.intrinsics @ np.linalg.inv(target.intrinsics)
     columns, rows = (
         (to_source[axis, axis] * (np.arange(side) + 0.5) + to_source[axis, 2]).astype(int).clip(0, limit - 1)

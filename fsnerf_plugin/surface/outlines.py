@@ -23,14 +23,14 @@ def are_cut_out(observations: Sequence[Observation]) -> bool:
 
 
 def with_outlines(observations: Sequence[Observation]) -> list[Observation]:
-    """With `clear` filled in, if the photos have outlines or a plain backdrop. No depth is confirmed there."""
+    """Fill in `clear` if the photos have outlines or a plain backdrop. No depth is confirmed there."""
     if are_cut_out(observations):
         return [_cleared(one, ~one.photo.solid()) for one in observations]
     colors, shares = zip(*(_commonest(_border(one.drawn.view.rgb)) for one in observations))
     if np.median(shares) < _LEAST_OF_BORDER:
         return list(observations)
     usual = np.median(colors, axis=0)
-    # Exposure differs between photos, but one whose border shows something else altogether has no say.
+    # Exposure differs between photos, but one whose border shows something else altogether is overruled.
     colors = tuple(color if np.abs(color - usual).max() < 3 * _BACKDROP_TOLERANCE else usual for color in colors)
     return [_cleared(one, _backdrop(one, color)) for one, color in zip(observations, colors)]
 
@@ -46,7 +46,7 @@ def _border(image: Shaped[ndarray, "h w *channels"]) -> Shaped[ndarray, "n *chan
 
 
 def _commonest(colors: Shaped[ndarray, "n 3"]) -> tuple[Float[ndarray, "3"], float]:
-    """The colour that most others are like, and their share."""
+    """Return the colour that most others are like, and their share."""
     colors = colors[:: len(colors) // 256 + 1].astype(int)
     alike = np.abs(colors[:, None] - colors).max(axis=2) <= _BACKDROP_TOLERANCE / 2
     best = alike[alike.sum(axis=1).argmax()]
@@ -54,7 +54,7 @@ def _commonest(colors: Shaped[ndarray, "n 3"]) -> tuple[Float[ndarray, "3"], flo
 
 
 def _backdrop(observation: Observation, color: Float[ndarray, "3"]) -> Bool[ndarray, "h w"]:
-    """Patches of that colour, but not those that lie on a surface which the photos agree on and the border lacks."""
+    """Find patches of that colour, but not those on a surface which the photos agree on and the border lacks."""
     photo, drawn = observation.photo, observation.drawn
     plain = (np.abs(cv2.blur(photo.rgb, (3, 3)) - color.astype(np.float32)) <= _BACKDROP_TOLERANCE).all(axis=2)
     count, labels = cv2.connectedComponents((plain & photo.solid()).astype(np.uint8), connectivity=4)

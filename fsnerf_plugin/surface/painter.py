@@ -1,6 +1,7 @@
 """The colour of any point of a mesh, blended from the photos that show it best."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import cv2
@@ -12,24 +13,25 @@ from scipy.spatial import KDTree
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
+from fsnerf_plugin.geometry.exposure import log_gains
 from fsnerf_plugin.geometry.records import View
 from fsnerf_plugin.surface.mesh import Mesh
 from fsnerf_plugin.surface.observations import Observation, resampled
 
 Colors = Float[ndarray, "n 3"]
 
-# A photo's say goes with its pixels on a piece of surface, to this power. Less would blur, and more show seams.
+# A photo's weight goes with its pixels on a piece of surface, to this power. Less would blur, and more show seams.
 _SHARPNESS = 3
 # It fades over this many pixels of its small depth map, towards an outline or the frame.
 _FEATHER = 4
 # In those pixels too: a surface this far behind the one that a photo shows is hidden from it.
 _HIDDEN = 6
-# Against 1 for a usual photo seen head on: the say of the colours nearby, which is all that unseen parts have.
+# Against 1 for a usual photo seen head on: the weight of the colours nearby, which is all that unseen parts have.
 _GUESS_WEIGHT = 2e-3
 _SAMPLES, _NEIGHBOURS = 8000, 24
 
 
-class Witness(NamedTuple):
+class Source(NamedTuple):
     photo: View
     depths: Float[Tensor, "1 1 h w"]
     weights: Float[Tensor, "1 1 h w"]
@@ -44,35 +46,37 @@ class Painter:
         ]
         self.pixel = float(np.median([distance / one.photo.focal for distance, one in zip(distances, observations)]))
         """The width of a usual photo's pixel on the mesh."""
-        self._witnesses = [_witness(mesh, one, self.pixel) for one in observations]
+        self._sources = [_source(mesh, one, self.pixel) for one in observations]
         points = mesh.vertices[:: len(mesh.vertices) // _SAMPLES + 1]
         colors, weights = np.zeros((len(observations), len(points), 3)), np.zeros((len(observations), len(points), 1))
-        for index, witness in enumerate(self._witnesses):
-            rows, colors[index, rows], weights[index, rows] = _shown(witness, points)
-        self._gains = _gains(colors, weights.clip(max=0.02))
+        for index, source in enumerate(self._sources):
+            rows, colors[index, rows], weights[index, rows] = _shown(source, points)
+        # The photos are already divided by any gains that the run learned, so this fits what is left.
+        maps = [replace(one.drawn, depths=np.where(one.drawn.confirmed, one.drawn.depths, 0)) for one in observations]
+        self._gains = np.exp(log_gains([one.photo for one in observations], dict(enumerate(maps))))[:, None]
         totals = weights.sum(axis=0)
         seen = totals[:, 0] >= min(10 * _GUESS_WEIGHT, np.percentile(totals, 90))
         self._seen = KDTree(points[seen])
         self._seen_colors = ((colors / self._gains * weights).sum(axis=0) / totals.clip(min=1e-30))[seen]
 
     def nearby_colors(self, points: Float[ndarray, "n 3"]) -> Colors:
-        """A blur of what was seen near each point."""
+        """Blur the colours that were seen near each point."""
         distances, rows = self._seen.query(points, np.arange(min(_NEIGHBOURS, self._seen.n)) + 1)
         weights = 1.001 - distances / distances[:, -1:].clip(min=1e-30)
         return np.einsum("nk,nkc->nc", weights / weights.sum(axis=1, keepdims=True), self._seen_colors[rows])
 
     def colors(self, points: Float[ndarray, "n 3"], nearby: Colors | None = None) -> Colors:
-        """From 0 to 1, in the photos' mean exposure. `nearby` saves the work of `nearby_colors`."""
+        """Blend colours from 0 to 1, in the photos' mean exposure. `nearby` saves the work of `nearby_colors`."""
         sums = _GUESS_WEIGHT * (self.nearby_colors(points) if nearby is None else nearby).astype(np.float32)
         totals, points = np.full((len(points), 1), _GUESS_WEIGHT, np.float32), points.astype(np.float32)
-        for witness, gains in zip(self._witnesses, self._gains.astype(np.float32)):
-            rows, colors, weights = _shown(witness, points)
+        for source, gains in zip(self._sources, self._gains.astype(np.float32)):
+            rows, colors, weights = _shown(source, points)
             sums[rows] += colors / gains * weights
             totals[rows] += weights
         return (sums / totals).clip(0, 1)
 
 
-def _witness(mesh: Mesh, observation: Observation, usual_pixel: float) -> Witness:
+def _source(mesh: Mesh, observation: Observation, usual_pixel: float) -> Source:
     view, photo = observation.drawn.view, observation.photo
     rays = view.unproject(view.pixel_centres(), np.ones(view.size[::-1])) - view.position
     hits = mesh.cast(view.position, rays)
@@ -88,34 +92,22 @@ def _witness(mesh: Mesh, observation: Observation, usual_pixel: float) -> Witnes
     density = facing * (usual_pixel * photo.focal / np.where(shown, depths, np.inf)).clip(max=2)
     weights = density**_SHARPNESS * (inner / _FEATHER).clip(max=1) ** 2
     images = [torch.from_numpy(image).float()[None, None] for image in (depths, weights)]
-    return Witness(photo, images[0], images[1], tolerance)
+    return Source(photo, images[0], images[1], tolerance)
 
 
 def _shown(
-    witness: Witness, points: Float[ndarray, "n 3"]
+    source: Source, points: Float[ndarray, "n 3"]
 ) -> tuple[Int[ndarray, " shown"], Colors, Float[ndarray, "shown 1"]]:
-    """The rows of the points that a photo shows, their colours in it, and its say in them."""
-    photo = witness.photo
+    """Return the rows of the points that a photo shows, their colours in it, and its weights for them."""
+    photo = source.photo
     to_frame = np.array([[2 / photo.size[0], 0, -1], [0, 2 / photo.size[1], -1], [0, 0, 1]]) @ photo.projection[:3]
     matrix = torch.from_numpy(to_frame).float()
     scaled = torch.addmm(matrix[:, 3:], matrix[:, :3], torch.from_numpy(points).float().T)
     places = (scaled[:2] / scaled[2].clamp(min=1e-9)).T.contiguous()[None, None]
-    depths = grid_sample(witness.depths, places, "nearest", align_corners=False).view(-1)
-    rows = ((scaled[2] - depths).abs() < witness.tolerance * depths).nonzero()[:, 0]
+    depths = grid_sample(source.depths, places, "nearest", align_corners=False).view(-1)
+    rows = ((scaled[2] - depths).abs() < source.tolerance * depths).nonzero()[:, 0]
     image, places = torch.from_numpy(photo.rgb).permute(2, 0, 1)[None] / 255, places[:, :, rows]
     colors, weights = (
-        grid_sample(one, places, "bilinear", "border", False)[0, :, 0].T for one in (image, witness.weights)
+        grid_sample(one, places, "bilinear", "border", False)[0, :, 0].T for one in (image, source.weights)
     )
     return rows.numpy(), colors.numpy(), weights.numpy()
-
-
-def _gains(colors: Float[ndarray, "photos n 3"], weights: Float[ndarray, "photos n 1"]) -> Float[ndarray, "photos 1 3"]:
-    """Each photo's exposure and white balance, from points that others show too. Their geometric mean is 1."""
-    gains, slack = np.ones((len(colors), 1, 3)), 0.1 * weights.max() + 1e-30
-    for _ in range(20):
-        means = (colors / gains * weights).sum(axis=0) / weights.sum(axis=0).clip(min=1e-30)
-        gains = ((colors * weights).sum(axis=1, keepdims=True) + slack) / (
-            (means * weights).sum(axis=1, keepdims=True) + slack
-        )
-        gains /= np.exp(np.log(gains).mean(axis=0))
-    return gains

@@ -43,7 +43,7 @@ class Region:
     """The box that the user gave."""
 
     def extent(self) -> Positions:
-        """The points, and their shadows on the ground: the lowest part of a subject is often hidden."""
+        """Return the points and their projections onto the ground, since a subject's lowest part is often hidden."""
         if self.ground is None:
             return self.points
         return np.concatenate(
@@ -55,7 +55,7 @@ class Region:
         return self.crop if self.crop is not None and self.crop.sides.max() < 1.2 * box.sides.max() else box
 
     def with_ground_through(self, points: Positions) -> "Region":
-        """Fitted again, to those of these more exact points that lie on it."""
+        """Fit the ground again, to those of these more exact points that lie on it."""
         if self.ground is None:
             return self
         plane = self.ground
@@ -68,7 +68,7 @@ class Region:
 
 
 def find_region(observations: Sequence[Observation], crop: Box | None = None) -> Region:
-    """A crop box decides, or else masks or alpha, or else the cameras."""
+    """Find the subject from a crop box, or else from masks or alpha, or else from the cameras."""
     points, views = confirmed_points([one.drawn for one in observations]), [one.photo for one in observations]
     if crop is not None:
         if len(points := points[crop.beyond(points) < 0]) < _FEWEST_POINTS:
@@ -97,7 +97,7 @@ def confirmed_points(maps: Sequence[DepthMap]) -> Positions:
 
 
 def _circled(views: Sequence[View]) -> tuple[Float[ndarray, "3"], float]:
-    """Where the cameras' axes cross, and how far around that they show."""
+    """Return where the cameras' axes cross, and how far around that they show."""
     positions, axes = np.array([view.position for view in views]), np.array([view.viewmat[2, :3] for view in views])
     focus = where_lines_cross(positions, axes)[0]
     aimed = np.array([view.project(focus).inside for view in views])
@@ -114,7 +114,7 @@ def _circled(views: Sequence[View]) -> tuple[Float[ndarray, "3"], float]:
 
 
 def thinned_to_cells(points: Positions, cell: float) -> Positions:
-    """One in each cell, so that their number measures area and not how often that was seen."""
+    """Keep one point in each cell, so that their number measures area and not how often that was seen."""
     cells = np.floor(points / cell).astype(np.int64)
     return points[np.unique(cells @ [1, 2**20, 2**40], return_index=True)[1]]
 
@@ -122,7 +122,7 @@ def thinned_to_cells(points: Positions, cell: float) -> Positions:
 def share_of_photos(
     points: Positions, observations: Sequence[Observation], of_those_in_view: bool
 ) -> Float[ndarray, " n"]:
-    """That have each point in their frame, and not where they are clear of the subject."""
+    """Return the share of photos that have each point in their frame, and not where they are clear of the subject."""
     showing, in_view = np.zeros(len(points)), np.zeros(len(points))
     for one in observations:
         seen = one.photo.project(points)
@@ -132,7 +132,7 @@ def share_of_photos(
 
 
 def _central_parts(points: Positions, framed: Float[ndarray, " n"], cell: float) -> Positions:
-    """Of the connected parts, the one that the photos frame most of, and those of some size that they frame as well."""
+    """Keep the connected part that the photos frame most of, and those of some size that they frame as well."""
     if not len(points):
         return points
     cells = tuple(((points - points.min(axis=0)) / cell).astype(int).T)

@@ -72,7 +72,7 @@ def _outlined(observation: Observation, region: Region, surface: KDTree, extent:
 
 
 def _similarity(view: View, subject: Bool[ndarray, "h w"], around: Bool[ndarray, "h w"]) -> Float[ndarray, "h w"]:
-    """1 for a colour that only the subject has, 0 for one that only its surroundings have, and a half for neither."""
+    """Score colours: 1 if only the subject has one, 0 if only its surroundings do, and a half if neither does."""
     shape = tuple(255 // width + 1 for width in _BIN_WIDTHS)
     lab = cv2.cvtColor(cv2.blur(view.rgb, (3, 3)), cv2.COLOR_RGB2Lab)
     bins = np.ravel_multi_index(tuple(np.moveaxis(lab // _BIN_WIDTHS, -1, 0)), shape)

@@ -27,7 +27,7 @@ MAX_CORRECTION = 0.1
 
 
 def sharpened(observations: Sequence[Observation], outline: Mesh | None) -> list[DepthMap]:
-    """For each photo, the part that shows the box with these corners. Depth is confirmed where two photos' agree."""
+    """Refine each photo's depth by PatchMatch, cropped to the `outline`. It is confirmed where two photos agree."""
     corners = None if outline is None else outline.vertices[:: len(outline.vertices) // 5000 + 1]
     pixels = min(PIXELS / len(observations), _MOST_IN_ONE)
     views = [_cropped(one.photo, corners).with_at_most(pixels) for one in observations]

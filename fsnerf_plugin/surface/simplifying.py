@@ -13,7 +13,7 @@ _SOLE_COSINE, _SOLE_BAND = 0.98, 0.015
 
 
 def simplified(mesh: Mesh, faces: int) -> Mesh:
-    """To at most that many. A closed mesh stays closed."""
+    """Simplify the mesh to at most that many faces. A closed mesh stays closed."""
     if len(mesh.faces) <= faces:
         return mesh
     given = o3d.utility.Vector3dVector(mesh.vertices), o3d.utility.Vector3iVector(mesh.faces)
@@ -25,7 +25,7 @@ def simplified(mesh: Mesh, faces: int) -> Mesh:
 
 
 def with_flat_sole(mesh: Mesh, up: Float[np.ndarray, "3"]) -> Mesh:
-    """Simplifying bends the underside a little towards its rounded rim, and a print would rock on that."""
+    """Flatten the underside, which simplifying bends a little towards its rounded rim, so that a print cannot rock."""
     heights, shadows = mesh.vertices @ up, -mesh.area_vectors @ up
     is_low = (heights[mesh.faces] < heights.min() + _SOLE_BAND * np.ptp(mesh.vertices, axis=0).max()).all(axis=1)
     in_sole = is_low & (shadows > _SOLE_COSINE * np.linalg.norm(mesh.area_vectors, axis=1))

@@ -21,9 +21,9 @@ from fsnerf_plugin.surface.region import Region, confirmed_points
 Volume = Float[ndarray, "x y z"]
 
 SAMPLES = 4_000_000
-# In cells: how far behind a surface its photo still has a say.
+# In cells: the truncation distance, to which a photo counts behind a surface.
 BAND = 4.0
-# Against 1 for a depth that photos matched: the say of a model's depth, and that of the guess where there is neither.
+# Against 1 for a depth that photos matched: the weights of a model's depth, and of the guess where there is neither.
 DRAWN_WEIGHT, GUESS_WEIGHT = 0.1, 0.15
 DRAWN_BLUR, EXACT_BLUR = 1.5, 0.7
 GUESS_BLUR = 1.5
@@ -43,13 +43,13 @@ class Solid:
         return Mesh(self.grid.positions(places), faces)
 
     def distances(self, points: Float[ndarray, "n 3"]) -> Float[ndarray, " n"]:
-        """From the solid, to within two cells: 0 inside it, and infinite off the grid."""
+        """Return the distance from the solid, to within two cells: 0 inside it, and infinite off the grid."""
         outside = ndimage.distance_transform_edt(self.field[::2, ::2, ::2] >= 0, sampling=2 * self.grid.cell)
         return ndimage.map_coordinates(outside, self.grid.places(points).T / 2, order=0, cval=np.inf)
 
 
 def solid_of(region: Region, observations: Sequence[Observation], matched: Sequence[DepthMap] | None = None) -> Solid:
-    """Without `matched` depth for each observation, a coarse one."""
+    """Fuse the observations into a solid, which is coarse unless each of them has `matched` depth."""
     samples, exact_points = (SAMPLES, confirmed_points(matched)) if matched else (SAMPLES // 8, region.points)
     if not matched:
         matched = [replace(one.drawn, confirmed=np.zeros_like(one.drawn.confirmed)) for one in observations]
@@ -97,7 +97,7 @@ def _depths(observations: Sequence[Observation], matched: Sequence[DepthMap], wi
 
 
 def _in_hull(points: Float[ndarray, "n 3"], places: Float[ndarray, "x y z 3"]) -> Bool[ndarray, "x y z"]:
-    """In the convex hull of those points that lie farthest in some directions."""
+    """Tell which places are in the convex hull of those points that lie farthest in some directions."""
     directions = np.random.default_rng(0).normal(size=(100, 3))
     points = points[:: len(points) // 50_000 + 1]
     inside = np.ones(places.shape[:3], bool)
@@ -107,7 +107,7 @@ def _in_hull(points: Float[ndarray, "n 3"], places: Float[ndarray, "x y z 3"]) -
 
 
 def _finer(volume: Volume) -> Volume:
-    """From every second sample to all, linearly."""
+    """Upsample linearly from every second sample to all."""
     for axis in range(3):
         doubled = np.moveaxis(volume.repeat(2, axis), axis, 0)
         doubled[1:-1:2] = (doubled[:-2:2] + doubled[2::2]) / 2
@@ -116,7 +116,7 @@ def _finer(volume: Volume) -> Volume:
 
 
 def _smoothed_away_from(field: Volume, surface: Float[ndarray, "n 3"]) -> Volume:
-    """Where only outlines give the shape, each of their pixels would cut a groove."""
+    """Smooth the field where only outlines give the shape, since each of their pixels would cut a groove."""
     coarse = field[::2, ::2, ::2]
     counts = np.histogramdd(surface / 2 + 0.5, coarse.shape, [(0, side) for side in coarse.shape])[0]
     support = ndimage.gaussian_filter(np.minimum(counts / 8, 1).astype(np.float32), 1.5)
@@ -125,7 +125,7 @@ def _smoothed_away_from(field: Volume, surface: Float[ndarray, "n 3"]) -> Volume
 
 
 def _stood_on(field: Volume, level: float, clearance: float, beside: Bool[ndarray, "x y"]) -> Volume:
-    """Without the ground at layer `level`. The subject goes straight down from the lowest layer that has none."""
+    """Cut off the ground at layer `level`, and extrude the subject down from the lowest layer that has no ground."""
     top = int(np.clip(level + clearance, 0, field.shape[2] - 1))
     has_ground = (field[:, :, :top][beside] < 0).mean(axis=0) > 0.03
     lowest = min(max([int(level), *np.flatnonzero(has_ground)]) + 2, top)
@@ -134,7 +134,7 @@ def _stood_on(field: Volume, level: float, clearance: float, beside: Bool[ndarra
 
 
 def _main_pieces(field: Volume, surface: Float[ndarray, "n 3"]) -> Volume:
-    """Without specks, hollows, and pieces that have little of the subject's `surface` on them."""
+    """Remove specks, hollows, and pieces that have little of the subject's `surface` on them."""
     pieces = ndimage.label(field < 0)[0]
     touched = ndimage.map_coordinates(ndimage.maximum_filter(pieces[::2, ::2, ::2], 3), surface.T / 2, order=0)
     sizes = np.bincount(pieces.ravel())

@@ -19,8 +19,8 @@ Matched = dict[tuple[int, int], Matches]
 _MOVE = "Step sideways between photos, by about a tenth of the distance to the subject, and keep it in view."
 _FLIP = "In transforms.json, negate the second and third columns of each matrix."
 # A repeated pattern, such as wallpaper, gives a few dozen matches that are consistent and wrong.
-_MIN_MATCHES_TO_ACCUSE = 100
-_MIN_AGREEMENT = 0.4
+_MIN_MATCHES_TO_WARN = 100
+_MIN_INLIER_RATIO = 0.4
 _MIN_PARALLAX_IN_PIXELS = 0.75
 _MAX_VIEWS_TO_COMPARE = 40
 
@@ -42,17 +42,17 @@ def check_capture(train: PhotoDataset, held_out: PhotoDataset) -> None:
     matched = {pair: matches for pair, matches in matched.items() if len(matches)}
     flipped, lenses = [_flipped(pose) for pose in poses], [source.ideal for source in train.sources]
     disagreement = "the photos disagree with their poses, so the result will be poor."
-    if _agreement(matched, poses) >= _MIN_AGREEMENT:
+    if _inlier_ratio(matched, poses) >= _MIN_INLIER_RATIO:
         # Small photos are enlarged to find features, and the error in where they lie is enlarged with them.
         enlarged_by = max(1, LONG_SIDE / max(max(source.lens.size) for source in train.sources))
         if _parallax(matched, poses) < _MIN_PARALLAX_IN_PIXELS * enlarged_by:
             warn(f"{names} show next to no parallax: with so short a baseline, depth will be a guess. {_MOVE}")
-    elif _agreement(matched, flipped) >= 2 * _MIN_AGREEMENT:
+    elif _inlier_ratio(matched, flipped) >= 2 * _MIN_INLIER_RATIO:
         warn(
             f"{disagreement} They agree once the cameras' y and z axes are flipped: OpenCV's and OpenGL's axes are "
             f"mixed up. {_FLIP}"
         )
-    elif sum(map(len, matched.values())) >= _MIN_MATCHES_TO_ACCUSE:
+    elif sum(map(len, matched.values())) >= _MIN_MATCHES_TO_WARN:
         warn(
             f"{disagreement} Check that each pose belongs to its photo, that the focal length is right, and that "
             "matrices go from camera to world; or pose the photos again with `fsnerf prepare`."
@@ -89,7 +89,7 @@ def _read_photos(train: PhotoDataset, held_out: PhotoDataset) -> None:
 
 
 def _report_blank_pixels(train: PhotoDataset) -> None:
-    """Photos do not say what their blank pixels mean, so the user hears what was made of them."""
+    """Say what was made of blank pixels, since photos do not say what they mean."""
     photos, reading = [train.photo(index) for index in range(len(train))], train.sources[0].reading
     if reading.black_rim_is_unknown:
         say("the photos have a black rim, as undistorting leaves, which is left out")
@@ -103,14 +103,13 @@ def _is_blank(photo: Photo) -> bool:
     return any(part is not None and not part.any() for part in (photo.mask, photo.alpha))
 
 
-def _agreement(matched: Matched, poses: Sequence[Pose]) -> float:
-    """The share of matches that the poses explain."""
-    agreeing = sum(triangulate(matches, poses[i], poses[j]).agrees.sum() for (i, j), matches in matched.items())
-    return agreeing / max(sum(map(len, matched.values())), 1)
+def _inlier_ratio(matched: Matched, poses: Sequence[Pose]) -> float:
+    inliers = sum(triangulate(matches, poses[i], poses[j]).agrees.sum() for (i, j), matches in matched.items())
+    return inliers / max(sum(map(len, matched.values())), 1)
 
 
 def _parallax(matched: Matched, poses: Sequence[Pose]) -> float:
-    """How far near things move between photos once the turning of the camera is taken out, in the best pair."""
+    """Return the parallax of near things in the best pair, in pixels."""
     parallaxes = [triangulate(matches, poses[i], poses[j]).parallax for (i, j), matches in matched.items()]
     return max(float(np.percentile(parallax, 80)) for parallax in parallaxes)
 

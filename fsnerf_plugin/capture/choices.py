@@ -122,7 +122,7 @@ def _checked_hints(
     cloud: ShippedCloud | None,
     find_landmarks: Callable[[], Positions],
 ) -> tuple[list[tuple[float, float]] | None, ShippedCloud | None]:
-    """The depth bounds and the points, where the photos bear them out."""
+    """Return the depth bounds and the points, where the photos bear them out."""
     cameras = [(shot.pose, source.ideal) for shot, source in zip(shots, sources)]
     bounds = [shot.depth_bounds for shot in shots if shot.depth_bounds] or None
     if bounds and (fault := fault_of_bounds(bounds, cameras, find_landmarks())):

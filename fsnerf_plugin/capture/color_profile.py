@@ -24,7 +24,7 @@ _ROWS_AT_ONCE = 64
 
 
 def to_srgb(image: Image.Image) -> Image.Image:
-    """The picture converted by its profile. One that has none, or a damaged one, is returned as it is.
+    """Convert a picture by its profile. One that has none, or a damaged one, is returned as it is.
 
     Give it the image as opened: a conversion of its mode, or clearing its `info`, parts it from its profile.
     """
@@ -46,12 +46,12 @@ def to_srgb(image: Image.Image) -> Image.Image:
 
 
 def differs_from_srgb(primaries: int, transfer: int) -> bool:
-    """The curves of ordinary video count as sRGB's, as they do in browsers."""
+    """Tell whether these colours need converting. Ordinary video's curves count as sRGB's, as in browsers."""
     return transfer in (_PQ, _HLG) or (primaries != _BT709 and primaries in _PRIMARIES)
 
 
 def signal_to_srgb(signal: UInt[ndarray, "height width 3"], primaries: int, transfer: int) -> Image.Image:
-    """`signal` fills 8 or 16 bits. HDR is mapped by one fixed curve, so that a surface looks alike in every frame."""
+    """Convert a signal that fills 8 or 16 bits. HDR has one fixed curve, so a surface looks alike in every frame."""
     strips = np.split(signal, range(_ROWS_AT_ONCE, len(signal), _ROWS_AT_ONCE))
     full = np.float32(np.iinfo(signal.dtype).max)
     return Image.fromarray(np.concatenate([_strip_to_srgb(strip / full, primaries, transfer) for strip in strips]))
@@ -88,7 +88,7 @@ def _to_xyz(primaries: int) -> Float[ndarray, "3 3"]:
 
 
 def _light(signal: Float[ndarray, "height width 3"], transfer: int) -> Float[ndarray, "height width 3"]:
-    """Linear, with white at 1. The HDR formulas are those of ITU-R BT.2100, for HLG on a display of 1000 nits."""
+    """Return linear light, with white at 1. HDR follows ITU-R BT.2100, for HLG on a display of 1000 nits."""
     if transfer == _PQ:
         root = signal ** (1 / 78.84375)
         ratio = np.maximum(root - 0.8359375, 0) / (18.8515625 - 18.6875 * root)

@@ -40,7 +40,7 @@ class PhotoDataset(InputDataset):
     def __init__(
         self, dataparser_outputs: DataparserOutputs, scale_factor: float = 1.0, reading: Reading | None = None
     ) -> None:
-        """`reading` is for a stock dataparser. fsnerf-data chooses its own."""
+        """Wrap a dataparser's outputs. `reading` is for a stock dataparser, since fsnerf-data chooses its own."""
         flag = f"--pipeline.datamanager.camera-res-scale-factor is {scale_factor:g}"
         if not 0 < scale_factor <= 8:
             raise FsnerfError(f"{flag}. Give 0 to 8.")
@@ -61,13 +61,13 @@ class PhotoDataset(InputDataset):
         self._expected: UInt8[Tensor, "photos side side 3"] | None = None
 
     def starting_points(self) -> dict[str, Any]:
-        """Holds `points3D_xyz` and `points3D_rgb` if the capture has points that this run may start from."""
+        """Return metadata with `points3D_xyz` and `points3D_rgb` if this run may start from the capture's points."""
         outputs = self._dataparser_outputs
         is_unread = isinstance(outputs, CaptureOutputs) and "points3D_xyz" not in self.metadata
         return outputs.read_points() if is_unread else self.metadata
 
     def photo(self, index: int) -> Photo:
-        """The cached photo itself: do not write to its tensors."""
+        """Return the cached photo itself. Do not write to its tensors."""
         index = range(len(self))[index]
         if index not in self._photos:
             self._photos[index] = self._checked(index, read_photo(self.sources[index]))

@@ -48,7 +48,7 @@ class Triangulation:
 
 
 def read_features(source: PhotoSource) -> Features:
-    """At one size, so that the result does not depend on the size that a run trains at."""
+    """Read a photo and detect its features at one size, whatever size the run trains at."""
     source = replace(source, lens=source.lens.shrunk(max(source.lens.size) / LONG_SIDE))
     return detect(read_photo(source), source)
 
@@ -72,7 +72,7 @@ def detect(photo: Photo, source: PhotoSource) -> Features:
 
 
 def match(first: Features, second: Features) -> Matches:
-    """Matches that some pair of poses explains, whether or not it is the stated pair."""
+    """Return the matches that are inliers of some essential matrix, whether or not it is that of the stated poses."""
     pixel_angle = max(first.pixel_angle, second.pixel_angle)
     nothing = Matches(np.zeros((0, 3)), np.zeros((0, 3)), pixel_angle)
     if min(len(first.rays), len(second.rays)) < MIN_MATCHES:
@@ -109,7 +109,7 @@ def triangulate(matches: Matches, first_pose: Pose, second_pose: Pose) -> Triang
 def landmarks(
     features_of: Callable[[int], Features], poses: Sequence[Pose], pairs: Iterable[tuple[int, int]], min_parallax: float
 ) -> Float[ndarray, "points 3"]:
-    """What these pairs of views agree on, and see from directions at least `min_parallax` pixels apart."""
+    """Triangulate the matches of these pairs that fit their poses and have over `min_parallax` pixels of parallax."""
     features, points = cache(features_of), [np.zeros((0, 3))]
     for i, j in pairs:
         found = triangulate(match(features(i), features(j)), poses[i], poses[j])
@@ -118,7 +118,7 @@ def landmarks(
 
 
 def neighbour_pairs(poses: Sequence[Pose], firsts: Sequence[int] | None = None) -> list[tuple[int, int]]:
-    """A few views, spread over `firsts` or over all, each with one that is near it but not on top of it."""
+    """Pair a few views, spread over `firsts` or over all, each with one that is near it but not on top of it."""
     positions, axes = np.stack(poses)[:, :, 3], np.stack(poses)[:, :, 2]
     radius = np.linalg.norm(positions - positions.mean(axis=0), axis=1).max() or 1.0
     firsts = range(len(poses)) if firsts is None else firsts

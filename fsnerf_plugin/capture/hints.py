@@ -33,7 +33,7 @@ _MAX_CAMERAS, _MAX_POINTS = 12, 50_000
 def fault_of_bounds(
     bounds: Sequence[tuple[float, float]], cameras: Sequence[Camera], landmarks: Positions
 ) -> str | None:
-    """Why the bounds, one pair for each camera, cannot be right."""
+    """Say why the bounds, one pair for each camera, cannot be right, or return None."""
     near, far = np.median(bounds, axis=0)
     stated = f"run from {near:.3g} to {far:.3g}"
     depths = [_in_view(*camera, landmarks)[:, 2] for camera in cameras]
@@ -48,7 +48,7 @@ def fault_of_bounds(
 
 
 def fault_of_cloud(cloud: Positions, cameras: Sequence[Camera], landmarks: Positions) -> str | None:
-    """Why the points cannot be in the cameras' world."""
+    """Say why the points cannot be in the cameras' world, or return None."""
     cloud, agreeing, compared, most_in_view = cloud[:: len(cloud) // _MAX_POINTS + 1], 0, 0, 0
     for camera in cameras[:: len(cameras) // _MAX_CAMERAS + 1]:
         points, marks = _in_view(*camera, cloud), _in_view(*camera, landmarks)
@@ -74,5 +74,5 @@ def _spread(points: Positions) -> float:
 
 
 def _in_view(pose: Pose, lens: Lens, points: Positions) -> Float[ndarray, "seen 3"]:
-    """In the camera's OpenCV axes."""
+    """Return the points that the camera sees, in its OpenCV axes."""
     return (points[sees(pose, lens, points)] - pose[:, 3]) @ pose[:, :3] * FLIP_Y_AND_Z

@@ -45,7 +45,7 @@ class Header:
 
 
 def list_photos(folder: Path, suffixes: Collection[str] = PHOTO_SUFFIXES) -> list[Path]:
-    """The photos directly in a folder, sorted by name, without hidden files such as `._name.jpg`."""
+    """List the photos directly in a folder by name, without hidden files such as `._name.jpg`."""
     photos = [path for path in list_folder(folder) if path.suffix.lower() in suffixes]
     return [path for path in photos if not path.name.startswith(".") and path.is_file()]
 
@@ -63,7 +63,7 @@ def read_header(path: Path) -> Header:
 
 
 def open_photo(path: Path, upright: bool = True, may_shrink_by: float = 1, by_profile: bool = False) -> Image.Image:
-    """An 8-bit RGB or RGBA image, with its orientation tag applied unless `upright` is false.
+    """Decode a photo to 8-bit RGB or RGBA, with its orientation tag applied unless `upright` is false.
 
     A caller that will scale it down says by how much, which lets a large JPEG decode several times faster.
     """
@@ -78,7 +78,7 @@ def open_photo(path: Path, upright: bool = True, may_shrink_by: float = 1, by_pr
 
 
 def open_mask(path: Path, upright: bool) -> Bool[np.ndarray, "height width"]:
-    """True where a mask is opaque or, if it has no transparency, where it is bright."""
+    """Read a mask as True where it is opaque or, if it has no transparency, where it is bright."""
     with _opened(path) as (image, header):
         lossy = image.format in ("JPEG", "MPO", "WEBP")
         image = _decode(image, header, upright)

@@ -34,7 +34,7 @@ class Distortion:
         return self.projection != "fisheye" and not any(terms)
 
     def apply(self, x: Coordinates, y: Coordinates) -> tuple[Coordinates, Coordinates]:
-        """Where the ray through (x, y, 1), in OpenCV's axes, lands at unit focal length."""
+        """Return where the ray through (x, y, 1), in OpenCV's axes, lands at unit focal length."""
         radius = np.maximum(np.hypot(x, y), 1e-9)
         if self.projection == "fisheye":
             bend = np.arctan(radius) / radius
@@ -73,7 +73,7 @@ class Lens:
         return Lens(self.fx * x, self.fy * y, self.cx * x, self.cy * y, width, height, self.distortion)
 
     def thinned(self, left: int, top: int, stride: int) -> "Lens":
-        """The lens of the picture `[top::stride, left::stride]`."""
+        """Return the lens of the picture `[top::stride, left::stride]`."""
         cx, cy = (self.cx - left - 0.5) / stride + 0.5, (self.cy - top - 0.5) / stride + 0.5
         size = len(range(left, self.width, stride)), len(range(top, self.height, stride))
         return Lens(self.fx / stride, self.fy / stride, cx, cy, *size, self.distortion)
@@ -82,7 +82,7 @@ class Lens:
         return self.resized(*(max(1, int(side / factor + 1e-6)) for side in self.size))
 
     def to_rays(self, u: Coordinates, v: Coordinates) -> Float[ndarray, "*points 3"]:
-        """Rays of unit depth in OpenCV's axes, for a lens without distortion."""
+        """Return rays of unit depth in OpenCV's axes, for a lens without distortion."""
         return np.stack([(u - self.cx) / self.fx, (v - self.cy) / self.fy, np.ones_like(u)], axis=-1)
 
     def to_pixels(self, x: Coordinates, y: Coordinates) -> tuple[Coordinates, Coordinates]:
@@ -93,7 +93,7 @@ class Lens:
 
 @lru_cache(maxsize=256)
 def ideal_lens(lens: Lens) -> Lens | None:
-    """The same lens without distortion, zoomed in just enough that the photo fills its frame; None if none can."""
+    """Return the lens without distortion, zoomed in just enough that the photo fills its frame; None if none can."""
     if lens.distortion.is_none:
         return replace(lens, distortion=Distortion())
 
@@ -112,7 +112,7 @@ def ideal_lens(lens: Lens) -> Lens | None:
 
 
 def source_pixels(lens: Lens, ideal: Lens, u: Coordinates, v: Coordinates) -> tuple[Coordinates, Coordinates]:
-    """Where in the photo taken through `lens` the ideal camera's pixels are found."""
+    """Find the ideal camera's pixels in the photo taken through `lens`."""
     return lens.to_pixels((u - ideal.cx) / ideal.fx, (v - ideal.cy) / ideal.fy)
 
 
@@ -127,14 +127,14 @@ def _fills(lens: Lens, ideal: Lens) -> bool:
 
 
 def same_shape(size: tuple[float, float], other: tuple[float, float]) -> bool:
-    """Whether one size is the other scaled, give or take the rounding of the smaller one's sides."""
+    """Tell whether one size is the other scaled, give or take the rounding of the smaller one's sides."""
     (width, height), (large_width, large_height) = sorted([size, other])
     slack = 1 / width + 1 / height + 0.002
     return abs(width * large_height / (height * large_width) - 1) <= slack
 
 
 def squeezed_to_patches(posed: tuple[float, float], present: tuple[float, float]) -> bool:
-    """Whether one size is the other scaled and then rounded to the patches of a network, as VGGT's 518x392 is.
+    """Tell whether one size is the other scaled and then rounded to a network's patches, as VGGT's 518x392 is.
 
     Multiples of 16 are common by chance, and so is a posed 504x378. Those do not count where a slight crop is likelier.
     """

@@ -30,7 +30,7 @@ def check_point_count(count: int, path: Path) -> None:
 
 
 def check_training_pixels(pixels: int, photos: int) -> None:
-    """Training photos stay in memory, at three to five bytes a pixel."""
+    """Refuse too many training pixels, which stay in memory at three to five bytes each."""
     if pixels > MAX_TRAINING_PIXELS:
         raise FsnerfError(
             f"the {photos:,} training photos come to {pixels // 10**6:,} megapixels, and the limit is "

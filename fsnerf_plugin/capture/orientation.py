@@ -29,7 +29,7 @@ def up_in_camera(header: Header, upright: bool) -> Float[np.ndarray, "3"]:
 
 
 def posed_upright(train: Sequence[Shot], held_out: Sequence[Shot], headers: Mapping[str, Header]) -> list[str]:
-    """Names of the photos whose tag has to be applied. Held-out photos have no say about the training ones."""
+    """Name the photos whose tag has to be applied. Held-out photos have no say about the training ones."""
     upright, verdict = [], None
     for group, known in ((train, ()), (held_out, train)):
         by_shape = {view.name: _told_by_shape(view, headers[view.name]) for view in group}
@@ -53,7 +53,7 @@ def _told_by_shape(view: Shot, header: Header) -> bool | None:
 
 
 def _told_by_pixels(views: Sequence[Shot], unsure: list[str], headers: Mapping[str, Header]) -> bool:
-    """Try both, and keep the reading under which matched features agree with the poses."""
+    """Tell whether matched features agree with the poses better with the tags applied than without."""
 
     @cache
     def features(index: int, upright: bool) -> Features:

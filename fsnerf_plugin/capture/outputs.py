@@ -24,7 +24,7 @@ class CaptureOutputs(DataparserOutputs):
 
 
 def to_cameras(poses: Float[Tensor, "cameras 3 4"], lenses: Sequence[Lens]) -> Cameras:
-    """Distortion is kept as far as nerfstudio's six coefficients go."""
+    """Build nerfstudio's cameras, keeping distortion as far as its six coefficients go."""
 
     def column(name: str, dtype: torch.dtype) -> Tensor:
         return torch.tensor([getattr(lens, name) for lens in lenses], dtype=dtype).reshape(-1, 1)
@@ -47,7 +47,7 @@ def to_cameras(poses: Float[Tensor, "cameras 3 4"], lenses: Sequence[Lens]) -> C
 
 
 def sources_of(outputs: DataparserOutputs) -> list[PhotoSource]:
-    """How to read the photos of any dataparser."""
+    """Work out how to read the photos of any dataparser."""
     if isinstance(outputs, CaptureOutputs):
         return outputs.sources
     sources = []

@@ -25,7 +25,7 @@ Region = Bool[np.ndarray, "height width"]
 
 
 def choose_reading(train: Sequence[PhotoSource]) -> Reading:
-    """The present rules, from the training photos alone."""
+    """Choose the present rules, from the training photos alone."""
     with_alpha = [source for source in train if read_header(source.path).has_alpha]
     return Reading(
         color_profiles=True,
@@ -45,7 +45,7 @@ def _small_sample(sources: Sequence[PhotoSource]) -> Iterator[Photo]:
 
 
 def _is_rim(blank: Region) -> bool:
-    """Holes that do not reach the frame pass too: they were erased, and outline nothing."""
+    """Tell whether blank pixels form a rim. Holes off the frame pass too: they were erased, and outline nothing."""
     outer = reaching_the_frame(blank)
     return blank.mean() <= _MAX_RIM and (outer & ~outer[::-1, ::-1]).mean() <= _MAX_LOPSIDED
 

@@ -49,7 +49,7 @@ class Calibration:
                 raise FsnerfError(f"{self.origin}: the field of view is {angle:g}. Give it in radians, from 0 to pi.")
 
     def fits(self, size: tuple[int, int]) -> bool:
-        """Whether a photo of this size can be the posed one, resized and perhaps squeezed."""
+        """Tell whether a photo of this size can be the posed one, resized and perhaps squeezed."""
         if self.size is None or same_shape(self.size, size) or squeezed_to_patches(self.size, size):
             return True
         # Cameras have square pixels, so focal lengths that differ tell of a squeeze, however strong.
@@ -57,7 +57,7 @@ class Calibration:
         return bool(self.fx and self.fy and abs(math.log(self.fx / self.fy) - squeeze) < abs(squeeze) / 4)
 
     def lens_for(self, photo: Path, size: tuple[int, int]) -> Lens:
-        """The lens at the photo's present size, which may not be the one it was posed at."""
+        """Return the lens at the photo's present size, which may not be the one it was posed at."""
         width, height = self.size or size
         if not self.fits(size):
             raise FsnerfError(
@@ -130,7 +130,7 @@ class Capture:
 
 
 def rigid_pose(matrix: Float[ndarray, "3 4"], origin: str) -> Pose:
-    """The pose without rounding errors or scale in its axes. Anything further from a rotation is refused."""
+    """Remove rounding errors and scale from a pose's axes, and refuse anything further from a rotation."""
     cure = "Remove that photo's entry, or pose the photos again."
     if not (np.abs(matrix) < 1e30).all():
         raise FsnerfError(f"{origin}: the pose is not finite. {cure}")
@@ -146,7 +146,7 @@ def rigid_pose(matrix: Float[ndarray, "3 4"], origin: str) -> Pose:
 
 
 def first_least(costs: Float[ndarray, "*rows options"]) -> Int[ndarray, "*rows"]:
-    """`argmin`, with near ties going to the first, so that rounding in a pose file does not decide them."""
+    """Return `argmin`, with near ties going to the first, so that rounding in a pose file does not decide them."""
     return np.argmax(costs <= costs.min(axis=-1, keepdims=True) + NEAR_TIE, axis=-1)
 
 

@@ -24,7 +24,7 @@ Places = Float[np.ndarray, "views 6"]
 def choose_split(
     capture: Capture, num_views: int | None, train_on_all: bool, train_photos: Sequence[str]
 ) -> tuple[list[str], list[str]]:
-    """Names of the training photos and of the held-out ones."""
+    """Return the names of the training photos and of the held-out ones."""
     flags = {"--num-views": num_views is not None, "--train-on-all": train_on_all, "--train-photos": train_photos}
     if len(given := [flag for flag, is_given in flags.items() if is_given]) > 1:
         raise FsnerfError(f"{' and '.join(given)} each choose the training photos. Give only one of them.")
@@ -61,7 +61,7 @@ def _without(names: list[str], others: list[str]) -> list[str]:
 
 
 def _spread(views: list[Shot], count: int) -> list[int]:
-    """Views far apart in where they stand and where they look."""
+    """Choose views far apart in where they stand and where they look."""
     poses = np.stack([view.pose for view in views])
     offsets = poses[:, :, 3] - poses[:, :, 3].mean(axis=0)
     radius = np.sqrt((offsets**2).sum(axis=1).mean())
@@ -86,7 +86,7 @@ def _cluster_centres(places: Places, chosen: list[int]) -> list[int]:
 
 
 def _entries(entry: str, names: list[str]) -> list[str]:
-    """People separate names with commas as well as spaces, but a name may hold a comma too."""
+    """Split an entry at its commas, unless it names a photo as it is."""
     return [entry] if _matches(entry, names) else [part for part in entry.split(",") if part.strip()] or [entry]
 
 

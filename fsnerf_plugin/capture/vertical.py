@@ -24,7 +24,7 @@ _FILE_VERTICALS = ("+y", "+z")
 
 
 def upright_rotation(poses: Poses, ups: Positions, axis: str | None, orientation: str | None) -> Float[ndarray, "3 3"]:
-    """To a world with +z up. `ups` is each photo's up in its camera's axes; `axis` and `orientation` overrule it."""
+    """Find the rotation to +z up from `ups`, each photo's up in camera axes. `axis` and `orientation` overrule it."""
     photo_ups = np.einsum("nij,nj->ni", poses[:, :, :3], ups)
     if axis is None and orientation is not None:
         matrices = torch.from_numpy(np.concatenate([poses, np.broadcast_to(np.eye(4)[3], (len(poses), 1, 4))], axis=1))
@@ -52,23 +52,23 @@ def _across_horizons(poses: Poses, photo_ups: Positions) -> Vector:
 
 
 def _slopes(poses: Poses, directions: Positions) -> Float[ndarray, "points"]:
-    """How far from level the horizons are with each direction as up, if any photo may lie on its side."""
+    """Measure how far from level the horizons are with each direction as up, if any photo may lie on its side."""
     return np.sqrt(np.minimum((directions @ poses[:, :, 0].T) ** 2, (directions @ poses[:, :, 1].T) ** 2).mean(axis=1))
 
 
 def _turned_towards(poses: Poses, up: Vector) -> Positions:
-    """Of the four directions along each photo's edges, the one that is nearest to `up`."""
+    """Return, of the four directions along each photo's edges, the one that is nearest to `up`."""
     edges = np.concatenate([poses[:, :, :2], -poses[:, :, :2]], axis=2)
     return edges[np.arange(len(poses)), :, (up @ edges).argmax(axis=1)]
 
 
 def _right_way_up(poses: Poses, photo_ups: Positions, vertical: Vector, bias: float) -> Vector:
-    """Photos that are not on their side are upright, and people look down on things more than up at them."""
+    """Choose the vertical's sign. Photos not on their side are upright, and people look down more than up."""
     return vertical if (photo_ups + poses[:, :, 2]).mean(axis=0) @ vertical + bias >= 0 else -vertical
 
 
 def _file_vertical(poses: Poses, photo_ups: Positions, usual: Vector) -> Vector | None:
-    """Phones that track their own motion know gravity, and put it along an axis."""
+    """Return the file's axis that is up, if any. Phones that track their motion put gravity along an axis."""
     rights = np.cross(photo_ups, poses[:, :, 2])
     for vertical in map(_unit_along, _FILE_VERTICALS):
         if (
@@ -81,7 +81,7 @@ def _file_vertical(poses: Poses, photo_ups: Positions, usual: Vector) -> Vector 
 
 
 def _searched_vertical(poses: Poses, photo_ups: Positions, usual: Vector) -> Vector | None:
-    """Only where no direction levels the photos as they are stored."""
+    """Search all directions for up, but only if none levels the photos as they are stored."""
     slope = np.sqrt(((np.cross(photo_ups, poses[:, :, 2]) @ usual) ** 2).mean())
     if len(poses) < MIN_PHOTOS_TO_SEARCH or slope < NOT_LEVEL:
         return None
@@ -96,7 +96,7 @@ def _searched_vertical(poses: Poses, photo_ups: Positions, usual: Vector) -> Vec
 
 
 def _facing_ahead(poses: Poses, photo_ups: Positions, up: Vector) -> Float[ndarray, "3 3"]:
-    """The heading comes from the cameras too, so that the axes of the pose file leave no trace."""
+    """Build the rotation with a heading from the cameras, so that the axes of the pose file leave no trace."""
     rights = np.cross(photo_ups, poses[:, :, 2])
     headings = (np.cross(up, right) for right in (rights.mean(axis=0), rights[0], photo_ups[0]))
     ahead = next(heading for heading in headings if np.linalg.norm(heading) > 0.3)

@@ -45,7 +45,7 @@ def fit_world(
     points: Positions | None,
     find_landmarks: Callable[[], Positions],
 ) -> World:
-    """From the training photos alone."""
+    """Centre and scale the world on the subject, from the training photos alone."""
     aimed_at = _aimed_at(poses, lenses, rotation)
     if aimed_at is not None and _is_aimed_closely(poses, aimed_at.centre):
         return aimed_at
@@ -72,7 +72,7 @@ def frustum_points(pose: Pose, lens: Lens, depths: Float[ndarray, "depths"]) -> 
 
 
 def common_focus(poses: Poses, lenses: Sequence[Lens]) -> Vector | None:
-    """The point where the cameras' axes cross, if they do so in view."""
+    """Return the point where the cameras' axes cross, if they do so in view."""
     focus, scatter = where_lines_cross(poses[:, :, 3], -poses[:, :, 2])
     if scatter < np.sin(_MIN_CONVERGENCE) ** 2:
         return None
@@ -90,7 +90,7 @@ def _aimed_at(poses: Poses, lenses: Sequence[Lens], rotation: Float[ndarray, "3 
 
 
 def _is_aimed_closely(poses: Poses, focus: Vector) -> bool:
-    """Whether the axes meet too well for chance, as in a render or on a turntable. Any two can meet."""
+    """Tell whether the axes meet too well for chance, as in a render or on a turntable. Any two can meet."""
     to_focus = focus - poses[:, :, 3]
     misses = np.linalg.norm(np.cross(to_focus, poses[:, :, 2]), axis=1)
     return len(poses) > 2 and bool((misses < np.radians(1) * np.linalg.norm(to_focus, axis=1)).all())
@@ -107,7 +107,7 @@ def _surface(
     shipped: Positions | None,
     find_landmarks: Callable[[], Positions],
 ) -> Positions | None:
-    """Points on what the photos show, from the best evidence that there is."""
+    """Return points on what the photos show, from the best evidence that there is."""
     cameras = list(zip(poses, lenses))
     if bounds:
         # Even in inverse depth, as what a photo shows tends to be.
@@ -124,6 +124,6 @@ def _surface(
 
 
 def _guessed_surface(poses: Poses, lenses: Sequence[Lens]) -> Positions:
-    """When nothing shows how far the subject is: people move by a fraction of that distance between photos."""
+    """Guess the surface from the baseline, since people move by a fraction of the subject's distance."""
     extent = np.linalg.norm(np.ptp(poses[:, :, 3], axis=0)) or 1.0
     return np.concatenate([frustum_points(pose, lens, extent * np.arange(1, 4)) for pose, lens in zip(poses, lenses)])

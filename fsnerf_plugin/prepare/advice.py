@@ -16,7 +16,7 @@ _MANY_MATCHES = 100
 
 
 def retake_advice(photo: int, neighbours: Collection[int], graph: MatchGraph, doubt: Doubt | None) -> str:
-    """`neighbours` are the photos that it should have joined."""
+    """Say why a photo was not placed and what to retake. `neighbours` are the photos that it should have joined."""
     nearest = max((other for other in neighbours if other != photo), key=lambda other: graph.shared(photo, other))
     shared, name = graph.shared(photo, nearest), graph.photos[nearest].name
     if not shared and len(graph.features[photo].keypoints) < _FEW_KEYPOINTS:

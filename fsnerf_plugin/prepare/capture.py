@@ -43,7 +43,7 @@ def prepare_capture(source: Path, out: Path, *, num_frames: int | None = None, o
 
 
 def check_source(source: Path, num_frames: int | None) -> None:
-    """Refuse what is plain from the flags and from a video's header."""
+    """Refuse a source whose faults are plain from the flags or from a video's header."""
     if not source.is_dir() and not source.is_file():
         raise FsnerfError(f"{source} is not a folder or a file. Give a folder of photos, or a video.")
     if num_frames is not None and source.is_dir():

@@ -1,4 +1,4 @@
-"""Guided matching. A photo joins the others only through keypoints that three show, and wide steps leave few."""
+"""Guided matching. A photo joins the others only through tracks of three views, and wide steps leave few."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -16,7 +16,7 @@ _PARTNERS = 4
 _MATCHES_TO_GUIDE = 2 * MIN_MATCHES
 
 
-def chain_matches(
+def extend_tracks(
     features: Sequence[PhotoFeatures],
     repeats: Sequence[Marks],
     matches: dict[Pair, Matches],

@@ -14,7 +14,6 @@ _FILES = ("points.ply", PICTURE, "transforms.json")
 
 
 def check_destination(out: Path, originals: list[Path], overwrite: bool) -> None:
-    """Fail now and not after the slow part."""
     for folder in (out, out / "images"):
         check_writable(folder, "Choose another OUT.")
     images = (out / "images").resolve()

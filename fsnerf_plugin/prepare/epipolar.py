@@ -2,6 +2,7 @@
 
 import cv2
 import numpy as np
+import pycolmap
 from jaxtyping import Bool, Float
 from numpy import ndarray
 
@@ -13,18 +14,18 @@ Places = Float[ndarray, "2 matches 2"]
 Chosen = Bool[ndarray, "matches"]
 
 
-def explained(places: Places, on_pattern: Chosen) -> Chosen:
-    """None, unless they are enough to mean something.
+def find_inliers(places: Places, on_pattern: Chosen) -> Chosen:
+    """Mark the inliers of a fundamental matrix, or none if they are too few to mean anything.
 
     Matches on a repeating pattern have no say in the geometry. They are kept if most of them agree with it.
     """
     matrix = fundamental_matrix(places[:, ~on_pattern])
     if matrix is None:
         return np.zeros_like(on_pattern)
-    agreeing = epipolar_distances(matrix, places) < _EPIPOLAR_PIXELS
-    if np.count_nonzero(agreeing & ~on_pattern) < MIN_MATCHES:
+    inliers = sampson_errors(matrix, places) < _EPIPOLAR_PIXELS
+    if np.count_nonzero(inliers & ~on_pattern) < MIN_MATCHES:
         return np.zeros_like(on_pattern)
-    return agreeing if 2 * np.count_nonzero(agreeing & on_pattern) > on_pattern.sum() else agreeing & ~on_pattern
+    return inliers if 2 * np.count_nonzero(inliers & on_pattern) > on_pattern.sum() else inliers & ~on_pattern
 
 
 def fundamental_matrix(places: Places) -> Float[ndarray, "3 3"] | None:
@@ -37,9 +38,6 @@ def fundamental_matrix(places: Places) -> Float[ndarray, "3 3"] | None:
         return cv2.findFundamentalMat(here, there, cv2.FM_RANSAC, _EPIPOLAR_PIXELS, 0.999, 2000)[0]
 
 
-def epipolar_distances(matrix: Float[ndarray, "3 3"], places: Places) -> Float[ndarray, "matches"]:
-    """Sampson's, for a fundamental or an essential matrix, in the unit of the places."""
-    here, there = np.insert(places, 2, 1, axis=2)
-    lines, other_lines = here @ matrix.T, there @ matrix
-    slopes = np.linalg.norm([lines[:, :2], other_lines[:, :2]], axis=(0, 2))
-    return np.abs((lines * there).sum(axis=1)) / np.maximum(slopes, 1e-12)
+def sampson_errors(matrix: Float[ndarray, "3 3"], places: Places) -> Float[ndarray, "matches"]:
+    """Return the Sampson errors under a fundamental or an essential matrix, in the unit of the places."""
+    return np.sqrt(pycolmap.compute_squared_sampson_error(places[0], places[1], matrix))

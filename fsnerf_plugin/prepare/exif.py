@@ -30,7 +30,7 @@ class Camera:
 
 
 def read_camera(path: Path, width: int, height: int) -> Camera:
-    """A camera is the same whichever way it is held."""
+    """Identify a photo's camera, which is the same whichever way it is held."""
     tags = _read_tags(path)
     names = (str(tags.get(tag, "")) for tag in (Tag.Make, Tag.Model, Tag.LensModel, Tag.FocalLength))
     identity = (*names, f"{_zoom(tags):.2f}")
@@ -40,7 +40,7 @@ def read_camera(path: Path, width: int, height: int) -> Camera:
 
 
 def _read_tags(path: Path) -> dict[int, object]:
-    """Damaged EXIF is no reason to refuse a good picture."""
+    """Return the EXIF tags, or none if they are damaged, which is no reason to refuse a good picture."""
     with warnings.catch_warnings(), Image.open(path) as image:
         warnings.simplefilter("ignore")
         try:
@@ -63,7 +63,7 @@ def _zoom(tags: Mapping[int, object]) -> float:
 
 
 def _focal_in_pixels(tags: Mapping[int, object], width: int, height: int) -> float:
-    """Zero if the tags do not tell."""
+    """Return the focal length, or zero if the tags do not tell."""
     zoom, lens_mm = _zoom(tags), _number(tags, Tag.FocalLength)
     if equivalent := _number(tags, Tag.FocalLengthIn35mmFilm):
         # Some makers count the zoom in and some do not. It is not in if the lens without it would be impossibly wide.

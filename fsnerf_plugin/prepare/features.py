@@ -42,12 +42,12 @@ class PhotoFeatures:
         return np.where(np.isfinite(distances), near, np.arange(len(near))[:, None]).astype(np.int32)
 
     def at(self, keypoints: Int[ndarray, "some"]) -> "PhotoFeatures":
-        """The features of these keypoints alone. All keypoints keep their numbers."""
+        """Return the features of these keypoints alone. All keypoints keep their numbers."""
         kept = np.isin(self.keypoint_of, keypoints)
         return PhotoFeatures(self.keypoints, self.keypoint_of[kept], self.shapes[kept], self.descriptors[kept])
 
     def unit_descriptors(self) -> Float[ndarray, "features 128"]:
-        """RootSIFT."""
+        """Return the descriptors as RootSIFT."""
         values = self.descriptors.astype(np.float32)
         return np.sqrt(values / np.maximum(values.sum(axis=1, keepdims=True), 1))
 
@@ -58,7 +58,8 @@ def find_features(grey: Grey) -> PhotoFeatures:
 
 
 def with_tilted_copies(features: PhotoFeatures, grey: Grey) -> PhotoFeatures:
-    """The keypoints that it had keep their numbers."""
+    """Add the features of tilted copies of the photo. Known keypoints keep their numbers."""
+    # cv2.AffineFeature finds more matches, but fewer sets with wide baselines are placed correctly from them.
     size = np.array(grey.shape[::-1])
     for angle in np.pi * np.arange(_DIRECTIONS) / _DIRECTIONS:
         turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
@@ -99,7 +100,7 @@ def _extended(
     shapes: Float[ndarray, "new 2 2"],
     descriptors: UInt8[ndarray, "new 128"],
 ) -> PhotoFeatures:
-    """A feature on a known keypoint joins it, so that matches through different copies chain up across photos."""
+    """Add features. One on a known keypoint joins it, so that matches through different copies form tracks."""
     distances, keypoint_of = KDTree(features.keypoints).query(places)
     is_new = distances > _SAME_KEYPOINT_PIXELS
     _, firsts, same = np.unique(places[is_new], axis=0, return_index=True, return_inverse=True)

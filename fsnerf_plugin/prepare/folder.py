@@ -18,11 +18,14 @@ _RAW_SUFFIXES = (".dng", ".arw", ".cr2", ".cr3", ".nef", ".orf", ".pef", ".raf",
 
 
 def list_originals(folder: Path, out: Path) -> list[Path]:
-    """The pictures directly in the folder or, if there are none, those in its subfolders, as on a camera's card.
+    """List the pictures directly in the folder or, if there are none, those in its subfolders, as on a camera's card.
 
     Subfolders beside photos tend to hold thumbnails, masks or rejects.
     """
-    photos = list_photos(folder, ORIGINAL_SUFFIXES) or _photos_in(_subfolders(folder, out))
+    return _within_limit(_photos_in([folder]) or _photos_in(_all_subfolders(folder, out)), folder)
+
+
+def _within_limit(photos: list[Path], folder: Path) -> list[Path]:
     if len(photos) > MOST_PHOTOS:
         raise FsnerfError(
             f"{folder} holds {len(photos):,} photos, and the limit is {MOST_PHOTOS:,}. "
@@ -32,12 +35,14 @@ def list_originals(folder: Path, out: Path) -> list[Path]:
 
 
 def find_photos(folder: Path, out: Path) -> list[Path]:
-    """The originals without their masks."""
-    photos, subfolders = list_originals(folder, out), _subfolders(folder, out)
-    if unused := set(_photos_in(subfolders)) - set(photos):
-        skipped = _names_within(folder, (path.parent for path in unused))
+    """List the originals without their masks, and name what is left out."""
+    subfolders = _all_subfolders(folder, out)
+    direct, nested = _photos_in([folder]), _photos_in(subfolders)
+    photos = _within_limit(direct or nested, folder)
+    if direct and nested:
+        skipped = _names_within(folder, (path.parent for path in nested))
         warn(f"leaving out the photos in {skipped}. To use them, move them beside the others.")
-    searched = [folder] if photos and photos[0].parent == folder else [folder, *subfolders]
+    searched = [folder] if direct else [folder, *subfolders]
     if results := [path for place in searched for path in _children(place, out) if _holds_results(path)]:
         say(f"leaving out the captures and runs in {_names_within(folder, results)}")
     files = [path for place in searched for path in _visible(place) if not path.is_dir()]
@@ -52,7 +57,7 @@ def _visible(folder: Path) -> list[Path]:
 
 
 def _children(folder: Path, out: Path) -> list[Path]:
-    """Without the capture that is being made. Links are not followed, since they can lead in a circle."""
+    """List the subfolders other than `out`. Links are not followed, since they can lead in a circle."""
     children = [path for path in _visible(folder) if path.is_dir() and not path.is_symlink()]
     return [path for path in children if path.resolve() != out.resolve() and os.access(path, os.R_OK | os.X_OK)]
 
@@ -61,10 +66,9 @@ def _holds_results(folder: Path) -> bool:
     return any((folder / name).exists() for name in _MARKS_OF_RESULTS)
 
 
-def _subfolders(folder: Path, out: Path) -> list[Path]:
-    """At any depth."""
+def _all_subfolders(folder: Path, out: Path) -> list[Path]:
     children = [path for path in _children(folder, out) if not _holds_results(path)]
-    return [path for child in children for path in (child, *_subfolders(child, out))]
+    return [path for child in children for path in (child, *_all_subfolders(child, out))]
 
 
 def _photos_in(folders: list[Path]) -> list[Path]:

@@ -22,7 +22,7 @@ FEWEST_FRAMES, MOST_FRAMES = 12, 120
 
 
 def read_frames(path: Path, num_frames: int | None, stage: Stage) -> None:
-    """The video is decoded twice, so that no more than one frame is ever in memory."""
+    """Stage the chosen frames. The video is decoded twice, so that only one frame is ever in memory."""
     video = Video(path)
     with while_slow(f"following the camera through {path.name}"):
         moments = list(follow(video.frames()))
@@ -39,7 +39,7 @@ def read_frames(path: Path, num_frames: int | None, stage: Stage) -> None:
 
 
 def frame_name(moment: Moment) -> str:
-    """It tells the time, so that a message about a frame leads to its place in the video."""
+    """Name a frame by its time, so that a message about it leads to its place in the video."""
     minutes, milliseconds = divmod(round(1000 * moment.seconds), 60_000)
     return f"{minutes:02d}m{milliseconds // 1000:02d}s{milliseconds % 1000:03d}.jpg"
 
@@ -61,7 +61,7 @@ def choose_frames(moments: list[Moment], count: int | None) -> list[Moment]:
 
 
 def _stretches(travel: Float[np.ndarray, "frames"], count: int) -> Iterator[tuple[float, Int[np.ndarray, "some"]]]:
-    """The middle of each equal stretch of the way that has frames, and those frames."""
+    """Yield the middle of each equal stretch of the way that has frames, and those frames."""
     numbers = np.minimum(travel / travel[-1] * count, count - 1).astype(int)
     for number in np.unique(numbers):
         yield (number + 0.5) * travel[-1] / count, np.flatnonzero(numbers == number)

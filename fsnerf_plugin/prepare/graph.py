@@ -7,8 +7,8 @@ from jaxtyping import Float
 from PIL import Image
 
 from fsnerf_plugin.console import progress
-from fsnerf_plugin.prepare.chains import chain_matches
-from fsnerf_plugin.prepare.epipolar import Chosen, Places, explained
+from fsnerf_plugin.prepare.chains import extend_tracks
+from fsnerf_plugin.prepare.epipolar import Chosen, Places, find_inliers
 from fsnerf_plugin.prepare.features import Grey, find_features, with_tilted_copies
 from fsnerf_plugin.prepare.matching import Matches, find_twins, match_keypoints
 from fsnerf_plugin.prepare.pairs import Pair, choose_pairs, measure_similarity, most_alike, ordered
@@ -37,7 +37,7 @@ class MatchGraph:
         """For each pair that was tried."""
         self.on_patterns: set[Pair] = set()
         """The pairs that are linked by nothing but a repeating pattern, and so count as not linked."""
-        self._alike: dict[Pair, Matches] = {}
+        self._putative: dict[Pair, Matches] = {}
         self._repeats: list[Marks] = []
         self._still: dict[Pair, bool] = {}
         self._similarity = measure_similarity(self.features)
@@ -53,11 +53,11 @@ class MatchGraph:
 
     @property
     def has_still_background(self) -> bool:
-        """As when the subject turns before a camera that stands still."""
+        """Whether the background stays in place, as when the subject turns before a fixed camera."""
         return len(self._still) > 1 and 2 * sum(self._still.values()) > len(self._still)
 
     def try_harder(self, left_over: Collection[int]) -> bool:
-        """Give these photos more partners, tilted copies and guided matches. True if that found anything."""
+        """Give these photos more partners, tilted copies and guided matches. Return whether that found anything."""
         before = sum(map(len, self.matches.values()))
         alike = {photo: most_alike(self._similarity, photo) for photo in left_over}
         more = {ordered(photo, other) for photo in left_over for other in alike[photo][:_MORE_PARTNERS]}
@@ -73,7 +73,7 @@ class MatchGraph:
         for photo in progress(sorted({photo for pair in pairs for photo in pair}), "looking again, at tilted copies"):
             self.features[photo] = with_tilted_copies(self.features[photo], self._grey(photo))
         self._match(pairs, f"matching {len(pairs)} pairs again")
-        chain_matches(self.features, self._repeats, self.matches, left_over)
+        extend_tracks(self.features, self._repeats, self.matches, left_over)
         return sum(map(len, self.matches.values())) > before
 
     def _grey(self, photo: int) -> Grey:
@@ -89,22 +89,22 @@ class MatchGraph:
             # What stays in place is a stamp, dirt on the lens or a turntable's background, and would pin the cameras.
             moves = np.linalg.norm(here - there, axis=1) > _STILL_PIXELS
             self._still[pair] = self._cells(pair[0], here[~moves]) > _STILL_BACKGROUND * _GRID**2
-            self._alike[pair] = matches[moves]
-        repeats = self._repeats = find_repeats(self.features, self._twins, self._alike)
+            self._putative[pair] = matches[moves]
+        repeats = self._repeats = find_repeats(self.features, self._twins, self._putative)
         for pair in pairs:
-            matches = self._alike[pair]
+            matches = self._putative[pair]
             verified = self._verified(pair, repeats[pair[0]][matches[:, 0]] | repeats[pair[1]][matches[:, 1]])
             if len(verified) >= self.shared(*pair):
                 self.matches[pair] = verified
 
     def _verified(self, pair: Pair, on_pattern: Chosen) -> Matches:
-        matches = self._alike[pair]
+        matches = self._putative[pair]
         places = self.places(pair, matches)
-        chosen = explained(places, on_pattern)
+        chosen = find_inliers(places, on_pattern)
         if chosen.any() or not on_pattern.any():
             return matches[chosen]
         # Where the pattern is all there is, and the photos match all over, nothing speaks against the match.
-        chosen = explained(places, np.zeros_like(on_pattern))
+        chosen = find_inliers(places, np.zeros_like(on_pattern))
         for photo, matched in zip(pair, places[:, chosen]):
             with_detail = self._cells(photo, self.features[photo].keypoints)
             if 0 < self._cells(photo, matched) < _WHOLE_VIEW * with_detail:

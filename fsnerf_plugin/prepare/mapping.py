@@ -49,7 +49,7 @@ def lens_of(scene: pycolmap.Reconstruction, photo: int) -> pycolmap.Camera:
 
 
 def map_groups(graph: MatchGraph, focal: float, hold_focal: bool, work: Path) -> Iterator[pycolmap.Reconstruction]:
-    """Groups of photos that fit together. Where EXIF is silent, `focal` is assumed, as a multiple of the long side."""
+    """Yield groups of photos that fit together. Where EXIF is silent, assume `focal` times the long side."""
     pycolmap.set_random_seed(0)
     cache, options = _load(graph, focal, work / "matches.db"), _options()
     seen: set[int] = set()
@@ -74,7 +74,7 @@ def map_groups(graph: MatchGraph, focal: float, hold_focal: bool, work: Path) ->
 
 
 def adjusted(scene: pycolmap.Reconstruction, held: Mapping[int, float], free_distortion: bool) -> Fit:
-    """A copy after bundle adjustment. `held` gives focal lengths that are not to change, by COLMAP's camera id."""
+    """Return a copy after bundle adjustment. `held` gives focal lengths to keep fixed, by COLMAP's camera id."""
     scene = copy.deepcopy(scene)
     lenses = {scene.image(image_id).camera_id for image_id in scene.reg_image_ids()}
     free_focal = not lenses <= held.keys()
@@ -196,7 +196,7 @@ def _grow(mapper: pycolmap.IncrementalMapper, options: pycolmap.IncrementalPipel
 
 
 def _add_next(mapper: pycolmap.IncrementalMapper, options: pycolmap.IncrementalMapperOptions) -> int | None:
-    """By the points that it sees or, failing that, by its matches with the cameras placed so far."""
+    """Register a photo by the points that it sees or, failing that, by its matches with those placed so far."""
     for without_points, add in ((False, mapper.register_next_image), (True, mapper.register_next_structure_less_image)):
         for image_id in mapper.find_next_images(options, without_points):
             if add(options, image_id):

@@ -20,10 +20,10 @@ Allowed = Callable[[slice], Bool[ndarray, "rows features"]]
 
 
 def match_keypoints(first: PhotoFeatures, second: PhotoFeatures, allowed: Allowed | None = None) -> Matches:
-    """No keypoint is in two pairs. `allowed` says which features of the second photo may go with some of the first."""
+    """Match keypoints one to one. `allowed` says which features of the second photo may go with some of the first."""
     if min(len(first.keypoints), len(second.keypoints)) <= _NEIGHBOURS:
         return np.zeros((0, 2), int)
-    ours, theirs = _most_alike(first, second, allowed)
+    ours, theirs = _mutual_nearest(first, second, allowed)
     pairs = np.stack([first.keypoint_of[ours], second.keypoint_of[theirs]], axis=1)
     # The most distinct come first, and those are the ones that stay.
     kept = np.arange(len(pairs))
@@ -35,7 +35,7 @@ def match_keypoints(first: PhotoFeatures, second: PhotoFeatures, allowed: Allowe
 
 
 def find_twins(features: PhotoFeatures) -> Bool[ndarray, "keypoints"]:
-    """The keypoints that match another of the same photo."""
+    """Mark the keypoints that match another of the same photo."""
     x, y = features.places.T.astype(np.float32)
 
     def is_elsewhere(rows: slice) -> Bool[ndarray, "rows features"]:
@@ -45,17 +45,17 @@ def find_twins(features: PhotoFeatures) -> Bool[ndarray, "keypoints"]:
 
 
 def match_along_lines(first: PhotoFeatures, second: PhotoFeatures, matrix: Float[ndarray, "3 3"]) -> Matches:
-    """Given the fundamental matrix, a feature has few rivals, and a faint similarity is enough."""
+    """Match along epipolar lines, where a feature has few rivals and a faint similarity is enough."""
     lines = np.insert(first.places, 2, 1, axis=1) @ matrix.T
     lines /= np.maximum(np.linalg.norm(lines[:, :2], axis=1, keepdims=True), 1e-12)
     places = np.insert(second.places, 2, 1, axis=1)
     return match_keypoints(first, second, lambda rows: np.abs(lines[rows] @ places.T) < _LINE_PIXELS)
 
 
-def _most_alike(
+def _mutual_nearest(
     first: PhotoFeatures, second: PhotoFeatures, allowed: Allowed | None
 ) -> tuple[Int[ndarray, "matches"], Int[ndarray, "matches"]]:
-    """Features that are each other's best match, and clearly better than any elsewhere in the second photo."""
+    """Find mutual nearest neighbours that pass the ratio test against features elsewhere in the second photo."""
     ours, theirs = first.unit_descriptors(), second.unit_descriptors()
     best, (similarity, rival) = np.zeros(len(ours), int), np.zeros((2, len(ours)), np.float32)
     best_for_theirs = np.zeros(len(theirs), np.float32)
@@ -78,12 +78,12 @@ def _most_alike(
 def _has_support(
     here: Float[ndarray, "matches 2"], there: Float[ndarray, "matches 2"], warps: Float[ndarray, "matches 2 2"]
 ) -> Bool[ndarray, "matches"]:
-    """A true match tells how the surface around it is turned and scaled, and so where its neighbours' matches lie."""
+    """Mark the matches whose local affine warp predicts where their neighbours' matches lie."""
     if len(here) <= _MIN_SUPPORT:
         return np.zeros(len(here), bool)
     near = KDTree(here).query(here, min(_NEIGHBOURS + 1, len(here)))[1][:, 1:]
     steps, found = here[near] - here[:, None], there[near] - there[:, None]
     lengths = np.linalg.norm(found, axis=2)
     by_ours, by_theirs = np.einsum("mij,mnj->mni", warps, steps), np.einsum("mnij,mnj->mni", warps[near], steps)
-    misses = np.maximum(*(np.linalg.norm(expected - found, axis=2) for expected in (by_ours, by_theirs)))
-    return ((misses < 0.5 * lengths) & (lengths > OVERLAP_PIXELS)).sum(axis=1) >= _MIN_SUPPORT
+    errors = np.maximum(*(np.linalg.norm(expected - found, axis=2) for expected in (by_ours, by_theirs)))
+    return ((errors < 0.5 * lengths) & (lengths > OVERLAP_PIXELS)).sum(axis=1) >= _MIN_SUPPORT

@@ -35,7 +35,7 @@ class Moment:
 
 
 def follow(frames: Iterable[tuple[float, av.VideoFrame]]) -> Iterator[Moment]:
-    """Frames in which nothing can be followed are left out."""
+    """Track the camera through the frames, leaving out those in which nothing can be tracked."""
     tracker, size, last_seconds, lost = None, None, -np.inf, 0
     for index, (seconds, frame) in enumerate(frames):
         if 0 < seconds - last_seconds < _MIN_SECONDS_APART:
@@ -77,7 +77,7 @@ class _Tracker:
         return len(self._corners) >= _MIN_CORNERS
 
     def advance(self, grey: Grey) -> bool:
-        """False, with nothing changed, if this frame does not follow from the last."""
+        """Track the corners into this frame. Return False, with nothing changed, if it does not follow the last."""
         moved, found = _flow(self._grey, grey, self._corners)
         back, found_back = _flow(grey, self._grey, moved)
         kept = found & found_back & (np.linalg.norm(back - self._corners, axis=1) < 1)
@@ -105,7 +105,7 @@ def _flow(first: Grey, second: Grey, corners: Corners) -> tuple[Corners, ndarray
 
 
 def _movement(before: Corners, after: Corners) -> tuple[float, float]:
-    """In pixels: how far the corners moved, and how far in ways that sliding, turning or zooming does not explain."""
+    """Return the corners' median motion, and the parallax that a similarity transform leaves, in pixels."""
     start, end = (corners[:, 0] + 1j * corners[:, 1] for corners in (before, after))
     design = np.stack([start, np.ones_like(start)], axis=1)
     unexplained = end - design @ np.linalg.lstsq(design, end, rcond=None)[0]

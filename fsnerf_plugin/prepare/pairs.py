@@ -22,7 +22,7 @@ Similarity = Float[np.ndarray, "photos photos"]
 
 
 def measure_similarity(features: Sequence[PhotoFeatures]) -> Similarity:
-    """From -1 to 1, by VLAD (Jégou et al., 2010), with a vocabulary that is learned from these very photos."""
+    """Score each pair from -1 to 1 by VLAD (Jégou et al., 2010), with a vocabulary learned from these photos."""
     step = sum(len(found.descriptors) for found in features) // _SAMPLES + 1
     samples = np.concatenate([found.unit_descriptors()[::step].copy() for found in features])
     if len(samples) < _WORDS:

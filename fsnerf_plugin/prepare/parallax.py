@@ -20,12 +20,11 @@ _FOCAL_FACTORS = (0.3, 3.0)
 
 
 def has_parallax(scene: pycolmap.Reconstruction, graph: MatchGraph) -> bool:
-    """Whether any two of the placed photos differ by more than a turn of the camera."""
     for pair in itertools.combinations(placed_in(scene), 2):
         if graph.shared(*pair):
             first, second = undistorted_matches(scene, graph, pair)
             focal = lens_of(scene, pair[0]).focal_length
-            if len(first) >= MIN_MATCHES and _unexplained_by_turning(first, second) * focal > _MIN_PARALLAX_PIXELS:
+            if len(first) >= MIN_MATCHES and _rotation_residual(first, second) * focal > _MIN_PARALLAX_PIXELS:
                 return True
     return False
 
@@ -33,18 +32,18 @@ def has_parallax(scene: pycolmap.Reconstruction, graph: MatchGraph) -> bool:
 def undistorted_matches(
     scene: pycolmap.Reconstruction, graph: MatchGraph, pair: Pair
 ) -> Float[np.ndarray, "2 matches 2"]:
-    """In focal lengths from the centre. A wild distortion leaves some keypoints without a ray; those are dropped."""
+    """Return a pair's matches in normalized coordinates, without those that a wild distortion leaves no ray for."""
     flat = np.stack([lens_of(scene, photo).cam_from_img(at) for photo, at in zip(pair, graph.places(pair))])
     return flat[:, np.isfinite(flat).all(axis=(0, 2))]
 
 
-def _unexplained_by_turning(first: Float[np.ndarray, "matches 2"], second: Float[np.ndarray, "matches 2"]) -> float:
-    """The median miss of the best pure rotation. Points and result are in focal lengths."""
+def _rotation_residual(first: Float[np.ndarray, "matches 2"], second: Float[np.ndarray, "matches 2"]) -> float:
+    """Return the median residual of the best pure rotation. Points and result are in focal lengths."""
 
-    def miss(focal: float) -> float:
+    def residual(focal: float) -> float:
         rays = np.dstack([np.stack([first, second]), np.full((2, len(first)), focal)])
         target, source = rays / np.linalg.norm(rays, axis=-1, keepdims=True)
         turned = Rotation.align_vectors(target, source)[0].apply(source)
         return focal * float(np.median(np.linalg.norm(turned - target, axis=-1)))
 
-    return float(minimize_scalar(miss, bounds=_FOCAL_FACTORS).fun)
+    return float(minimize_scalar(residual, bounds=_FOCAL_FACTORS).fun)

@@ -65,7 +65,7 @@ class Stage:
 
 
 def read_photos(paths: list[Path], folder: Path, stage: Stage) -> dict[str, str]:
-    """Returns why, for each photo that is of no use."""
+    """Stage the photos, and return the reason for each that is of no use."""
     pillow_heif.register_heif_opener()
     unusable = {}
     for path in progress(paths, f"reading {len(paths)} photos"):
@@ -92,7 +92,7 @@ def check_usable(image: Image.Image, path: Path) -> None:
 
 
 def _is_360_degrees(image: Image.Image) -> bool:
-    """Some phones take flat photos of the same shape, but there the right edge does not run on into the left."""
+    """Tell a 360-degree picture from a flat one of the same shape, whose right edge does not run on into its left."""
     if abs(image.width - 2 * image.height) > 1:
         return False
     grey = np.asarray(image.convert("L").resize((256, 128), Image.Resampling.BOX), np.float32)

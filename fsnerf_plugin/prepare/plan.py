@@ -32,7 +32,7 @@ class Plan:
     colours: UInt8[ndarray, "points 3"]
 
     def gaps(self) -> list[Gap]:
-        """Wide steps between cameras that are neighbours around the subject, the widest first.
+        """List the wide steps between cameras that are neighbours around the subject, the widest first.
 
         An arc that leaves half of the circle open was meant for one side, and that half is no gap.
         """
@@ -73,7 +73,7 @@ class Plan:
         image.save(path)
 
     def _ground(self) -> Float[ndarray, "2 3"]:
-        """Two level axes. Cameras stay at about one height and are held about level, so up is across both."""
+        """Return two level axes. Cameras stay at about one height and are held about level, so up is across both."""
         places = self.poses[:, :3, 3] - self.poses[:, :3, 3].mean(axis=0)
         level = np.vstack(
             [

@@ -32,13 +32,13 @@ class Search:
         return sorted(set(range(len(self._graph.photos))) - set(self.best.photos if self.best else ()))
 
     def doubt_about(self, photo: int) -> Doubt | None:
-        """A doubt about the focal length lapses once other photos of that lens have settled it."""
+        """Return why a photo was taken out. A doubt about the focal length lapses once other photos settle its lens."""
         photos, doubt = self._graph.photos, self._doubts.get(photo)
         is_settled = self.best and any(photos[other].camera == photos[photo].camera for other in self.best.photos)
         return None if doubt is Doubt.FOCAL_LENGTH and is_settled else doubt
 
     def run(self) -> None:
-        """A start from a wrong focal length drops good matches and bends the rest, so it is not the last word."""
+        """Map from several focal lengths, since a start from a wrong one drops good matches and bends the rest."""
         tried = [self._focal()]
         self._attempt(tried[0], hold_focal=self.best is not None)
         if not any(self._lacks_exif):
@@ -56,7 +56,7 @@ class Search:
         return len(self.best.photos) if self.best else 0
 
     def _focal(self) -> float:
-        """The best guess for photos without EXIF."""
+        """Return the best guess at the focal length of photos without EXIF."""
         placed = [photo for photo in self.best.photos if self._lacks_exif[photo]] if self.best else []
         if self.best is None or not placed:
             return _USUAL_FOCAL

@@ -25,7 +25,7 @@ Marks = Bool[ndarray, "keypoints"]
 def find_repeats(
     features: Sequence[PhotoFeatures], twins: Sequence[Marks], matches: Mapping[Pair, Matches]
 ) -> list[Marks]:
-    """For each photo, the keypoints where it matches itself, or matches such a place in another photo.
+    """Mark the keypoints where each photo matches itself, or matches such a place in another photo.
 
     `twins` marks those that have a twin, among the keypoints that the photo had before any tilted copy added more.
     """

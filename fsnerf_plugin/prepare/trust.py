@@ -9,7 +9,7 @@ import numpy as np
 import pycolmap
 from jaxtyping import Float
 
-from fsnerf_plugin.prepare.epipolar import epipolar_distances
+from fsnerf_plugin.prepare.epipolar import sampson_errors
 from fsnerf_plugin.prepare.graph import MatchGraph
 from fsnerf_plugin.prepare.mapping import MANY_PHOTOS, Fit, adjusted, exif_focal, lens_of, placed_in, remove
 from fsnerf_plugin.prepare.pairs import Pair
@@ -20,7 +20,7 @@ from fsnerf_plugin.prepare.uncertainty import Uncertainty, measure_uncertainty
 _MAX_DEGREES, _MAX_POSITION, _MAX_FOCAL = 1.2, 0.05, 0.05
 _MIN_POINTS = 20
 SAME_FOCAL, _CLEARLY_CLOSER = 0.1, 0.8
-_MIN_AGREEMENT, _AGREEMENT_PIXELS = 0.7, 4
+_MIN_INLIER_RATIO, _INLIER_PIXELS = 0.7, 4
 # As a multiple of the long side, from an action camera's lens to a long telephoto.
 _POSSIBLE_FOCAL = (0.25, 10.0)
 # A lens gets a further free value only if that lowers the error by this share. Among few photos, distortion can stand
@@ -46,7 +46,7 @@ class Placement:
 
 
 def vet(scene: pycolmap.Reconstruction, graph: MatchGraph) -> tuple[Placement | None, dict[int, Doubt]]:
-    """What is left once the doubtful cameras are taken out, the worst first, and why each of those was."""
+    """Take out the doubtful cameras, the worst first. Return what is left, and why each was taken out."""
     doubts: dict[int, Doubt] = {}
     while len(photos := placed_in(scene)) >= 2:
         if bare := [photo for photo in photos if scene.image(photo + 1).num_points3D < _MIN_POINTS]:
@@ -64,24 +64,24 @@ def vet(scene: pycolmap.Reconstruction, graph: MatchGraph) -> tuple[Placement | 
 
 
 def better_of(first: Placement, second: Placement, graph: MatchGraph) -> Placement:
-    """The larger one. But if they disagree about a lens, one is wrong, and the matches that both cover say which."""
-    smaller, larger = sorted((first, second), key=_merit)
+    """Return the larger placement or, if they disagree about a lens, the one that better fits their shared matches."""
+    smaller, larger = sorted((first, second), key=_rank)
     common, scenes = set(first.photos) & set(second.photos), (smaller.fit.scene, larger.fit.scene)
     focals = ([lens_of(scene, photo).focal_length for scene in scenes] for photo in common)
     if all(math.isclose(ours, theirs, rel_tol=SAME_FOCAL) for ours, theirs in focals):
         return larger
-    ours, theirs = (sum(np.minimum(misses, 1).sum() for _, misses in _misses(scene, graph, common)) for scene in scenes)
+    ours, theirs = (sum(np.minimum(errors, 1).sum() for _, errors in _errors(scene, graph, common)) for scene in scenes)
     # Fewer cameras fit their own matches more easily.
     return smaller if ours < (1 if len(first.photos) == len(second.photos) else _CLEARLY_CLOSER) * theirs else larger
 
 
-def _merit(placement: Placement) -> tuple[int, float]:
-    """More photos, and then more observations that fit more closely. One that misses by a pixel counts for nothing."""
+def _rank(placement: Placement) -> tuple[int, float]:
+    """Rank by photos, then by observations that fit closely. One that is off by a pixel counts for nothing."""
     return len(placement.photos), placement.fit.scene.compute_num_observations() * (1 - placement.fit.error)
 
 
 def _settle_lenses(scene: pycolmap.Reconstruction, graph: MatchGraph) -> Placement:
-    """A few photos fit a range of lenses equally well. Then EXIF knows better, and no distortion is the best guess.
+    """Choose the lenses. A few photos fit many equally well; then EXIF and no distortion are the best guess.
 
     EXIF is not simply trusted, since it is rounded, and wrong after a crop.
     """
@@ -116,7 +116,7 @@ def _most_doubtful(placement: Placement, graph: MatchGraph) -> dict[int, Doubt]:
     is_possible = (_POSSIBLE_FOCAL[0] < focal) & (focal < _POSSIBLE_FOCAL[1])
     # Each is over 1 where the camera fails.
     measures = {
-        Doubt.CONTRADICTED: (1 - _agreement(scene, graph)) / (1 - _MIN_AGREEMENT),
+        Doubt.CONTRADICTED: (1 - _inlier_ratios(scene, graph)) / (1 - _MIN_INLIER_RATIO),
         Doubt.FOCAL_LENGTH: np.where(is_possible, uncertainty.focal / _MAX_FOCAL, np.inf),
         Doubt.LOOSE: np.maximum(uncertainty.degrees / _MAX_DEGREES, uncertainty.position / _MAX_POSITION),
     }
@@ -129,23 +129,23 @@ def _most_doubtful(placement: Placement, graph: MatchGraph) -> dict[int, Doubt]:
     return {}
 
 
-def _agreement(scene: pycolmap.Reconstruction, graph: MatchGraph) -> Float[np.ndarray, "placed"]:
-    """For each camera, the share of its matches with the other placed photos that the two poses explain."""
+def _inlier_ratios(scene: pycolmap.Reconstruction, graph: MatchGraph) -> Float[np.ndarray, "placed"]:
+    """Return, for each camera, the share of its matches with other placed photos that the poses explain."""
     photos = placed_in(scene)
-    agreeing, total = np.zeros((2, len(graph.photos)))
-    for pair, misses in _misses(scene, graph, set(photos)):
-        agreeing[list(pair)] += np.count_nonzero(misses < _AGREEMENT_PIXELS)
+    inliers, total = np.zeros((2, len(graph.photos)))
+    for pair, errors in _errors(scene, graph, set(photos)):
+        inliers[list(pair)] += np.count_nonzero(errors < _INLIER_PIXELS)
         total[list(pair)] += graph.shared(*pair)
-    return agreeing[photos] / np.maximum(total[photos], 1)
+    return inliers[photos] / np.maximum(total[photos], 1)
 
 
-def _misses(
+def _errors(
     scene: pycolmap.Reconstruction, graph: MatchGraph, photos: set[int]
 ) -> Iterator[tuple[Pair, Float[np.ndarray, "matches"]]]:
-    """For each linked pair of these photos, how many pixels its matches lie off the epipolar lines of its poses."""
+    """Yield each linked pair of these photos, with its matches' Sampson errors under its poses, in pixels."""
     for pair in graph.matches:
         if graph.shared(*pair) and photos.issuperset(pair):
             first, second = (scene.image(photo + 1) for photo in pair)
             essential = pycolmap.essential_matrix_from_pose(second.cam_from_world() * first.cam_from_world().inverse())
             focal = lens_of(scene, pair[0]).focal_length
-            yield pair, focal * epipolar_distances(essential, undistorted_matches(scene, graph, pair))
+            yield pair, focal * sampson_errors(essential, undistorted_matches(scene, graph, pair))

@@ -36,21 +36,22 @@ class _Observations:
 
 
 def measure_uncertainty(fit: Fit) -> Uncertainty:
+    # pycolmap.estimate_ba_covariance takes a held focal length as exact, and gives nothing if one camera is loose.
     scene = fit.scene
     images = [scene.image(photo + 1) for photo in placed_in(scene)]
     seen, count = _observations(scene, images), len(images)
     lenses, lens_of = np.unique([image.camera_id for image in images], return_inverse=True)
     values = np.stack([scene.camera(image.camera_id).params for image in images])
     centres = np.stack([image.projection_center() for image in images])
-    by_cameras, by_points, misses = _derivatives(images, lens_of, values, seen)
+    by_cameras, by_points, residuals = _jacobians(images, lens_of, values, seen)
 
-    # The points are eliminated, which leaves what the observations tell about the cameras.
+    # The Schur complement eliminates the points, which leaves what the observations tell about the cameras.
     of_points = (by_points.T @ by_points).tobsr((3, 3))
     of_points.data = np.linalg.pinv(of_points.data, hermitian=True)
     coupling = by_cameras.T @ by_points
     information = (by_cameras.T @ by_cameras - coupling @ of_points.tocsr() @ coupling.T).toarray()
-    spare = max(misses.size - by_points.shape[1] - 6 * count, 1)
-    information /= max(np.square(misses).sum() / spare, _MIN_NOISE_PIXELS**2)
+    spare = max(residuals.size - by_points.shape[1] - 6 * count, 1)
+    information /= max(np.square(residuals).sum() / spare, _MIN_NOISE_PIXELS**2)
 
     # One camera fixes the world's place, and its distance from a close partner fixes the scale.
     anchor = int(np.bincount(seen.photo).argmax())
@@ -73,7 +74,7 @@ def measure_uncertainty(fit: Fit) -> Uncertainty:
 def _variances(
     information: Float[ndarray, "values values"], is_free: Bool[ndarray, "values"], held: Float[ndarray, "values"]
 ) -> Float[ndarray, "values"]:
-    """The noise of the observations, plus what the errors `held` in the fixed values do to the free ones."""
+    """Return the variances due to the observations' noise and to the errors `held` in the fixed values."""
     free = information[np.ix_(is_free, is_free)]
     # The ridge gives a direction that nothing fixes a huge variance instead of an error.
     covariance = np.linalg.inv(free + np.diag(1e-10 * np.abs(np.diag(free)) + 1e-9))
@@ -96,13 +97,13 @@ def _observations(scene: pycolmap.Reconstruction, images: list[pycolmap.Image]) 
     return _Observations(rows[:, 0].astype(int), point, xyz[point], rows[:, 2:])
 
 
-def _derivatives(
+def _jacobians(
     images: list[pycolmap.Image],
     lens_of: Int[ndarray, "placed"],
     lens_values: Float[ndarray, "placed 4"],
     seen: _Observations,
 ) -> tuple[sparse.csr_array, sparse.csr_array, Float[ndarray, "observations 2"]]:
-    """Of the projected pixels, by the cameras' values and by the points; and how far those pixels miss.
+    """Return the Jacobians of the projected pixels by the cameras' values and by the points, and the residuals.
 
     Each photo has three values for its rotation and three for its position. Then each lens has one for its focal
     length, one for its distortion and two for its centre.
@@ -115,7 +116,7 @@ def _derivatives(
     radius_squared = np.square(flat).sum(axis=1, keepdims=True)
     pixels = focal * flat * (1 + distortion * radius_squared)
 
-    # Distortion is left out here: it changes these slopes by a few percent.
+    # Distortion is left out here: it changes these derivatives by a few percent.
     across = np.concatenate([np.broadcast_to(np.eye(2), (len(flat), 2, 2)), -flat[..., None]], axis=2)
     by_point = (focal / local[:, 2:])[..., None] * across @ rotations
     by_pose = np.concatenate([np.cross(by_point, offsets[:, None]), -by_point], axis=2)

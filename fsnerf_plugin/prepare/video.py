@@ -50,7 +50,7 @@ class Video:
             self._check_limits(self.seconds, 0, stream.width, stream.height)
 
     def frames(self) -> Iterator[tuple[float, av.VideoFrame]]:
-        """Each whole frame, with its time in seconds. After a fault, they go on from the next key frame."""
+        """Yield each whole frame with its time in seconds. After a fault, go on from the next key frame."""
         count, start, seconds, is_broken = 0, None, 0.0, False
         for frame in self._decoded():
             is_broken = frame is None or frame.is_corrupt or (is_broken and not frame.key_frame)
@@ -67,7 +67,7 @@ class Video:
             self.damaged_at = seconds
 
     def picture(self, frame: av.VideoFrame) -> Image.Image:
-        """Upright, in sRGB, and with square pixels."""
+        """Return the frame upright, in sRGB, and with square pixels."""
         # Players take untagged high definition for BT.709, and FFmpeg would take it for BT.601.
         matrix = "ITU709" if frame.colorspace == _UNSPECIFIED and min(frame.width, frame.height) >= 720 else None
         if differs_from_srgb(*self._colors):
@@ -84,7 +84,7 @@ class Video:
         return turn(image, _orientation(frame), to_upright=True)
 
     def _decoded(self) -> Iterator[av.VideoFrame | None]:
-        """None stands for a fault."""
+        """Yield each frame, and None for each fault."""
         with self._opened() as (container, stream):
             stream.codec_context.options = {"max_pixels": str(2 * MAX_FRAME_PIXELS)}
             stream.thread_type = "AUTO"

@@ -43,7 +43,7 @@ COLOURS = render(POSES[1]).reshape(-1, 3)[::41]
 
 
 def sideways_poses(count=3):
-    """Parallel cameras, whose axes say nothing of where the subject is."""
+    """Return parallel cameras, whose axes say nothing of where the subject is."""
     poses = np.repeat(demo_poses(3)[1:2], count, axis=0)
     poses[:, 0, 3] += np.linspace(-0.3, 0.3, count)
     poses[1::2, 2, 3] += 0.15
@@ -63,7 +63,7 @@ def write_json(path, contents):
 
 
 def write_transforms(root, poses=POSES, scale=1, names=None, **extra):
-    """Returns the file's contents, for a test to change and write again."""
+    """Write a capture, and return its pose file's contents for a test to change and write again."""
     names = write_photos(root / "images", poses, scale, names)
     frames = [{"file_path": f"images/{name}", "transform_matrix": pose.tolist()} for name, pose in zip(names, poses)]
     camera = {"fl_x": FOCAL, "fl_y": FOCAL, "cx": WIDTH / 2, "cy": HEIGHT / 2, "w": WIDTH, "h": HEIGHT}
@@ -86,7 +86,7 @@ def write_llff(root, poses=POSES, folder="images", posed_scale=1):
 
 
 def write_colmap(root, suffix=".bin", folder="sparse/0", names=NAMES, camera=None, poses=POSES):
-    """By COLMAP's description of its formats. `camera` is a model's name, its number and its parameters."""
+    """Write a model as COLMAP describes its formats. `camera` is a model's name, its number and its parameters."""
     model, model_number, parameters = camera or ("PINHOLE", 1, [FOCAL, FOCAL, WIDTH / 2, HEIGHT / 2])
     write_photos(root / "images", poses, names=names)
     text = {"cameras": [f"7 {model} {WIDTH} {HEIGHT} {' '.join(map(str, parameters))}"], "images": [], "points3D": []}
@@ -147,7 +147,7 @@ def mean_error(photo, expected):
 
 
 def assert_is_clean(loaded: Loaded, pixel_error=0.0):
-    """The cameras and pixels are the scene's own, in the world that its geometry calls for."""
+    """Assert that the cameras and pixels are the scene's own, in the world that its geometry calls for."""
     cameras = loaded.train.cameras
     expected = [FOCAL, FOCAL, WIDTH / 2, HEIGHT / 2, WIDTH, HEIGHT]
     np.testing.assert_allclose(intrinsics(cameras), [expected] * COUNT, rtol=1e-5)

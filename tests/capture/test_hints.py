@@ -108,7 +108,7 @@ Z_TO_Y = Rotation.from_euler("x", -90, degrees=True)
 
 
 def write_posed(folder, poses, world=None, quarter_turns=0, **extra):
-    """Only the poses matter. The photos are stored turned by so many quarters, with no tag."""
+    """Write a capture in which only the poses matter. Photos are stored turned by so many quarters, with no tag."""
     contents = write_transforms(folder, POSES[[0] * len(poses)], **extra)
     turns = Rotation.from_euler("z", 90 * np.broadcast_to(quarter_turns, len(poses))[:, None], degrees=True).as_matrix()
     world = (world or Rotation.identity()).as_matrix()

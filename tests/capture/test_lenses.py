@@ -46,13 +46,13 @@ MODELS = {
 
 
 def sky(directions):
-    """Smooth enough to interpolate, and steep enough that a third of a pixel's shift costs several levels."""
+    """Return colours smooth enough to interpolate, and so steep that a third of a pixel costs several levels."""
     x, y = directions[..., 0] / directions[..., 2], directions[..., 1] / directions[..., 2]
     return np.round(128 + 120 * np.sin(10 * np.arctan(np.stack([x, y, x + y], axis=-1)))).astype(np.uint8)
 
 
 def sky_through(camera: Cameras):
-    """In a camera's own OpenCV axes, by nerfstudio's rays."""
+    """Render the sky in a camera's own OpenCV axes, by nerfstudio's rays."""
     directions = camera.generate_rays(0).directions @ camera.camera_to_worlds[:, :3]
     return sky(directions.numpy() * [1, -1, -1])
 

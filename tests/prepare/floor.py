@@ -16,7 +16,7 @@ def blotches(seed, width, height):
 
 
 def view_of(x, y, slant_degrees=0.0, distance=FOCAL):
-    """From the floor's pixels to those of a camera that looks at (x, y)."""
+    """Return the homography from the floor's pixels to those of a camera that looks at (x, y)."""
     cos, sin = np.cos(np.radians(slant_degrees)), np.sin(np.radians(slant_degrees))
     lens = np.array([[FOCAL, 0, WIDTH / 2], [0, FOCAL, HEIGHT / 2], [0, 0, 1]])
     return lens @ [[cos, 0, 0], [0, 1, 0], [sin, 0, distance]] @ [[1, 0, -x], [0, 1, -y], [0, 0, 1]]
@@ -36,7 +36,7 @@ def staged(folder, pictures):
 
 
 def misses(graph, pair, views):
-    """How far apart on the floor the two ends of each match are."""
+    """Return how far apart on the floor the two ends of each match are."""
     ends = [np.insert(at - 0.5, 2, 1, axis=1) @ np.linalg.inv(views[i]).T for i, at in zip(pair, graph.places(pair))]
     here, there = (end[:, :2] / end[:, 2:] for end in ends)
     return np.linalg.norm(here - there, axis=1)

@@ -13,7 +13,7 @@ IN_P3, IN_SRGB = (200, 80, 60), (216, 69, 50)
 
 
 def display_p3():
-    """sRGB's profile with the primaries that Apple's Display P3 profile lists."""
+    """Return sRGB's profile with the primaries that Apple's Display P3 profile lists."""
     profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
     primaries = {b"rXYZ": (0.5151, 0.2412, -0.0011), b"gXYZ": (0.2920, 0.6922, 0.0419)}
     for tag, xyz in (primaries | {b"bXYZ": (0.1571, 0.0666, 0.7841)}).items():

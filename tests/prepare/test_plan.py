@@ -8,7 +8,7 @@ from tests.walk_around import pose_at
 
 
 def plan_of(bearings):
-    """In a world that lies at some odd angle, as the ones that are found do."""
+    """Build a plan in a world that lies at some odd angle, as the ones that are found do."""
     turn = np.eye(4)
     turn[:3, :3] = Rotation.random(random_state=0).as_matrix()
     points = np.random.default_rng(0).normal(0, 0.2, (200, 3)) @ turn[:3, :3].T

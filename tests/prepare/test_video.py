@@ -21,7 +21,7 @@ def wall(seed):
 
 
 def sliding(path, offsets, blurred=(), seeds=None):
-    """A camera that slides along a wall. Frame i is at i tenths of a second."""
+    """Film a camera that slides along a wall. Frame i is at i tenths of a second."""
     walls = [wall(0), wall(1)]
 
     def picture(index, offset):

@@ -16,7 +16,7 @@ _READERS = {".bin": colmap_binary, ".txt": colmap_text}
 
 
 def find_models(root: Path) -> list[Path]:
-    """The `images.bin` or `images.txt` of each model in the usual folders, best first."""
+    """List the `images.bin` or `images.txt` of each model in the usual folders, best first."""
     models = []
     for name in _MODEL_FOLDERS:
         if (root / name).is_dir():
@@ -30,7 +30,7 @@ def find_models(root: Path) -> list[Path]:
 
 
 def root_of_model(folder: Path) -> Path:
-    """The capture's folder, for a user who points at the model inside it."""
+    """Find the capture's folder, for a user who points at the model inside it."""
     candidates = [folder, *folder.resolve().parents[:3]]
     for candidate in candidates:
         if any(scaled_folders(candidate, name) for name in _PHOTO_FOLDERS):
@@ -73,7 +73,7 @@ def read_colmap(images_file: Path, root: Path) -> Capture:
 
 
 def _photo_folder(model_folder: Path, root: Path) -> Path:
-    """The nearest one above the model: a dense workspace has undistorted photos of its own."""
+    """Find the nearest folder of photos above the model, since a dense workspace has its own undistorted ones."""
     above = [parent for parent in model_folder.parents if parent.is_relative_to(root) and parent != root]
     folders = (found for parent in (*above, root) for name in _PHOTO_FOLDERS for found in scaled_folders(parent, name))
     return next(folders, root)

@@ -63,7 +63,7 @@ def read_points(path: Path) -> ShippedCloud:
 
 
 def _is_features(fields: list[str]) -> bool:
-    """Features are all numbers. So is the line of a photo that is named like one, but that has ten fields."""
+    """Tell a line of features, all numbers, from that of a photo named like a number, which has ten fields."""
     is_photo = len(fields) == 10 and fields[0].isdecimal()
     return not is_photo and all(re.fullmatch(r"[-+.0-9eE]+", field) for field in fields[9:12] or fields)
 
@@ -107,7 +107,7 @@ def _count_entries(path: Path) -> int:
 
 
 def _compare_count(path: Path, count: int) -> None:
-    """People delete entries by hand and leave the comment, so a shortfall is an error only if it ends in mid-line."""
+    """Report a shortfall. It is an error only in mid-line, since people delete entries and leave the count."""
     if count >= (stated := _stated_count(path)):
         return
     shortfall = f"holds {count:,} of the {stated:,} entries that it announces"

@@ -22,7 +22,7 @@ _BLENDER_FILES = ("transforms_train.json", "transforms_val.json", "transforms_te
 
 
 def read_capture(data: Path, prefer_llff: bool = False, more_mask_names: bool = True) -> Capture:
-    """The first layout that can be read. Its warnings say what was wrong with any before it."""
+    """Read the first layout that can be read. Its warnings say what was wrong with any before it."""
     failures: list[FsnerfError] = []
     with reading(data):
         for read in _readers(data, prefer_llff).values():
@@ -39,7 +39,7 @@ def read_capture(data: Path, prefer_llff: bool = False, more_mask_names: bool = 
 
 
 def read_capture_again(data: Path, layout: str, pose_file: str, more_mask_names: bool) -> Capture:
-    """The layout that a run was started from, whatever has been added to the folder since."""
+    """Read the layout that a run was started from, whatever has been added to the folder since."""
     with reading(data):
         root = _root(data)
         path = root / pose_file
@@ -52,7 +52,7 @@ def read_capture_again(data: Path, layout: str, pose_file: str, more_mask_names:
 
 
 def holds_poses(data: Path) -> bool:
-    """Whether this is a capture, readable or not, and not just photos or a video."""
+    """Tell whether this is a capture, readable or not, and not just photos or a video."""
     try:
         with reading(data):
             return bool(_readers(data, prefer_llff=False))

@@ -27,7 +27,7 @@ def fold(name: str) -> str:
 
 
 def scaled_folders(parent: Path, name: str) -> list[Path]:
-    """Folders such as `images`, `images_2` and `images_8`, largest photos first."""
+    """List folders such as `images`, `images_2` and `images_8`, largest photos first."""
     pattern = re.compile(re.escape(fold(name)) + (r"(?:_([0-9]+))?" if fold(name) in _SCALED_FOLDERS else "()"))
     matches = [(pattern.fullmatch(fold(path.name)), path) for path in list_folder(parent)]
     ranked = [(int(match[1] or 0), path.name != name, path) for match, path in matches if match and path.is_dir()]
@@ -46,7 +46,7 @@ class Finder:
         return Path(os.path.relpath(path, self.root)).as_posix()
 
     def find(self, listed: str, within: Path | None = None) -> Path | None:
-        """The file that `listed` means, seen from `within`. By default that is the root and then its `images`."""
+        """Find the file that `listed` means, seen from `within`. By default that is the root and then its `images`."""
         spellings = dict.fromkeys([listed, listed.strip().translate(_PASTED_FROM_WINDOWS)])
         return next(filter(None, (self._find(text, within) for text in spellings)), None)
 
@@ -71,7 +71,7 @@ class Finder:
         return Path(text) if is_absolute and os.path.isfile(text) else None
 
     def mask_beside(self, photo: Path, photo_folder: Path) -> Mask | None:
-        """COLMAP's `masks/photo.jpg.png`, or `masks/photo.png`, or `masks/photo_mask.png`.
+        """Find COLMAP's `masks/photo.jpg.png`, or `masks/photo.png`, or `masks/photo_mask.png`.
 
         masks.py has the other names, which a run uses only if its `Reading` says so.
         """
@@ -117,7 +117,7 @@ class Finder:
 
 
 def distinct_views(views: list[Shot], pose_file: Path) -> list[Shot]:
-    """One view a photo. A photo may be listed again only with the same pose."""
+    """Keep one view of each photo. A photo may be listed again only with the same pose."""
     by_name: dict[str, Shot] = {}
     for view in views:
         if not np.allclose(by_name.setdefault(view.name, view).pose, view.pose, rtol=1e-9):

@@ -19,7 +19,7 @@ _BACKSLASH = re.compile(r'(\\[\\"/bfnrt]|\\u[0-9a-fA-F]{4})|\\')
 
 
 def read_json(path: Path) -> object:
-    """A key whose value is null counts as absent."""
+    """Parse the file, dropping keys whose value is null."""
     with reading(path):
         if path.stat().st_size > MAX_JSON_BYTES:
             raise FsnerfError(f"{path} is over the limit of {MAX_JSON_BYTES // 10**6} MB. List fewer photos in it.")
@@ -44,7 +44,7 @@ def read_json(path: Path) -> object:
 
 
 def _plain(text: str) -> str:
-    """Without comments (instant-ngp allows them), trailing commas or lone backslashes. Lines and columns are kept."""
+    """Mend comments (instant-ngp allows them), trailing commas and lone backslashes, keeping lines and columns."""
 
     def blank(match: re.Match[str]) -> str:
         return match[0] if match[0].startswith('"') else re.sub(".", " ", match[0])

@@ -15,19 +15,19 @@ _INSTANT_NGP = "dynamic_mask_"
 
 
 def _mask_stems(photo: Path) -> tuple[str, ...]:
-    """As written by RealityScan, OpenMVS, Metashape, COLMAP and instant-ngp."""
+    """Return the stems that RealityScan, OpenMVS, Metashape, COLMAP and instant-ngp give a photo's mask."""
     name, stem = photo.name, photo.stem
     return f"{name}.mask", f"{stem}.mask", f"{stem}_mask", f"{stem}-mask", name, f"{_INSTANT_NGP}{stem}"
 
 
 def without_masks(pictures: list[Path]) -> list[Path]:
-    """The pictures, less those that are named as the mask of another in their folder."""
+    """Drop the pictures that are named as the mask of another in their folder."""
     masks = {(picture.parent, fold(stem)) for picture in pictures for stem in _mask_stems(picture)}
     return [picture for picture in pictures if (picture.parent, fold(picture.stem)) not in masks]
 
 
 def with_found_masks(capture: Capture) -> list[Shot]:
-    """The views, each with a mask that lies near its photo if it had none."""
+    """Return the views, each with a mask that lies near its photo if it had none."""
     finder, photos = Finder(capture.root), {view.path for view in capture.views}
     namesakes = Counter(fold(photo.stem) for photo in photos)
 
@@ -45,7 +45,7 @@ def with_found_masks(capture: Capture) -> list[Shot]:
 
 
 def _folders(finder: Finder, photo: Path, is_only_of_its_name: bool) -> Iterator[Path]:
-    """For `train/a.png`, these are `train/masks`, `masks/train` and, unless there is also a `test/a.png`, `masks`."""
+    """Yield, for `train/a.png`, `train/masks`, `masks/train` and, unless there is also a `test/a.png`, `masks`."""
     above = photo.parent.parent if finder.root in photo.parent.parents else None
     for name in (*MASK_FOLDERS, *_LAYER_FOLDERS):
         if inside := finder.subfolder(photo.parent, name):

@@ -1,4 +1,4 @@
-"""The vertices of a PLY file. The readers at hand allocate whatever a header claims, or need system libraries."""
+"""The vertices of a PLY file. trimesh takes a text file that is cut short for a whole one, and fails on UTF-16."""
 
 import re
 from dataclasses import dataclass, field
@@ -58,7 +58,7 @@ def read_ply(path: Path) -> ShippedCloud:
 
 
 def _header_size(path: Path) -> int:
-    """In bytes, since what follows may not be text. -1 if no end is found, as in UTF-16."""
+    """Return the header's size in bytes, since what follows may not be text, or -1 if no end is found (UTF-16)."""
     with reading(path), path.open("rb") as file:
         end = re.search(rb"(?im)^[ \t]*end_header[ \t\r]*\n", file.read(_MAX_HEADER_BYTES))
     return end.end() if end else -1

@@ -26,7 +26,7 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def read_text(path: Path, size: int = -1) -> str:
-    """The file, or its first `size` bytes: UTF-8, UTF-16 or Windows-1252, with any line ends."""
+    """Decode the file, or its first `size` bytes, from UTF-8, UTF-16 or Windows-1252, with any line ends."""
     with reading(path), path.open("rb") as file:
         if size < 0 and path.stat().st_size > MAX_TEXT_BYTES:
             raise FsnerfError(f"{path} is over the limit of {MAX_TEXT_BYTES // 10**9} GB. Export it as binary.")
@@ -38,14 +38,14 @@ def read_text(path: Path, size: int = -1) -> str:
 
 
 def numbered_lines(path: Path, size: int = -1) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank, stripped."""
+    """Yield the lines that are not blank, stripped, with their numbers."""
     for line_number, line in enumerate(read_text(path, size).split("\n"), start=1):
         if stripped := line.strip().strip("\x1a"):
             yield line_number, stripped
 
 
 def number(value: object, what: str) -> float:
-    """A number, whether it is written as one or as a string. It may be infinite or NaN."""
+    """Parse a number, whether it is written as one or as a string. It may be infinite or NaN."""
     if isinstance(value, int | float | str) and not isinstance(value, bool):
         try:
             return float(value)

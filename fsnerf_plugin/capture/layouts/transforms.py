@@ -45,7 +45,7 @@ def read_transforms(path: Path) -> Capture:
 
 
 def read_blender(path: Path) -> Capture:
-    """Views stay in the order of the files, by which the published protocol counts."""
+    """Read Blender's layout, keeping the views in the order of the files, by which the published protocol counts."""
     finder, contents = Finder(path.parent), _read_contents(path)
     views, warnings = _read_views(contents, path, finder)
     capture = Capture("Blender", path.parent, path, views, warnings=warnings)

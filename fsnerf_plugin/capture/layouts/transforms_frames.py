@@ -20,7 +20,7 @@ _INSTANT_NGP_LENSES = {"latlong": "EQUIRECTANGULAR", "equirectangular": "EQUIREC
 
 
 def read_matrix(value: object, what: str) -> Float[np.ndarray, "3 4"]:
-    """Three or four rows of four, nested or flat."""
+    """Read three or four rows of four numbers, nested or flat."""
     if isinstance(value, list) and all(isinstance(row, list) and len(row) == 4 for row in value):
         value = [entry for row in value for entry in row]
     if not isinstance(value, list) or len(value) not in (12, 16):
@@ -38,7 +38,7 @@ def read_pose(frame: Entry, origin: str) -> Pose:
 
 
 def read_calibration(shared: Entry, frame: Entry, origin: str) -> Calibration:
-    """A frame's own values go before the file's shared ones."""
+    """Read a frame's intrinsics. Its own values go before the file's shared ones."""
     if any(key in frame for key in _FOCAL_KEYS):
         shared = {key: value for key, value in shared.items() if key not in _FOCAL_KEYS}
     entry = {**shared, **frame}

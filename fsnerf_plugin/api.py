@@ -43,6 +43,7 @@ __all__ = [
 ]
 
 AnyPath = str | Path
+Flags = list[Any] | tuple[Any, ...]
 Method = Literal["fsnerf-splat", "fsnerf"]
 Quality = Literal["draft", "standard", "best"]
 Up = Literal["+x", "-x", "+y", "-y", "+z", "-z"]
@@ -170,7 +171,7 @@ def train(
     train_on_all: bool | None = None,
     up: Up | None = None,
     name: str | None = None,
-    flags: Sequence[Any] = (),
+    flags: Flags = (),
     resume: bool = False,
     verbose: bool = False,
     on_event: Listener | None = None,
@@ -214,7 +215,7 @@ def make(
     up: Up | None = None,
     title: str | None = None,
     subject: bool = False,
-    flags: Sequence[Any] = (),
+    flags: Flags = (),
     verbose: bool = False,
     on_event: Listener | None = None,
 ) -> Run:

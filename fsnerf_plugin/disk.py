@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -12,7 +12,7 @@ from filelock import FileLock
 from fsnerf_plugin.errors import FsnerfError, is_out_of_memory
 from fsnerf_plugin.signals import unwinding_on_signals
 
-_SCRATCH, _LOCK, _MARK = ".unfinished-", ".lock", ".fsnerf"
+SCRATCH, _LOCK, _MARK = ".unfinished-", ".lock", ".fsnerf"
 _LONGEST_NAME = 255
 
 
@@ -32,10 +32,13 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
     """Yield a new folder that is removed afterwards, or after `kill -9` by the next one that is made beside it."""
     sweep(parent)
     with unwinding_on_signals():
-        folder = Path(tempfile.mkdtemp(prefix=_SCRATCH, dir=parent))
+        folder = Path(tempfile.mkdtemp(prefix=SCRATCH, dir=parent))
         try:
-            with FileLock(folder / _LOCK):
-                (folder / _MARK).touch()
+            with ExitStack() as held:
+                # Some network disks have no locks. There the folder stays unmarked, so that no sweep takes it.
+                with suppress(OSError, NotImplementedError):
+                    held.enter_context(FileLock(folder / _LOCK))
+                    (folder / _MARK).touch()
                 yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
@@ -43,7 +46,7 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
 
 def sweep(parent: Path) -> None:
     """Remove the scratch folders of programs that have died: those are marked as ours, and their locks are free."""
-    for mark in list(parent.glob(f"{_SCRATCH}*/{_MARK}")):
+    for mark in list(parent.glob(f"{SCRATCH}*/{_MARK}")):
         with suppress(OSError):
             with FileLock(mark.with_name(_LOCK), timeout=0):
                 pass

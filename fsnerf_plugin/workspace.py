@@ -15,6 +15,7 @@ from fsnerf_plugin.console import kept_warnings
 from fsnerf_plugin.disk import check_writable, written_whole
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.export.destination import check_destination, lacks_checksum, set_aside
+from fsnerf_plugin.export.privacy import without_folders
 from fsnerf_plugin.prepare.capture import check_source, prepare_capture
 from fsnerf_plugin.prepare.destination import first_file_in
 from fsnerf_plugin.prepare.folder import list_originals
@@ -74,7 +75,8 @@ class Workspace:
         keywords: Flags = {"experiment_name": name}
         flags, words = self._record["flags"], self._record["flags"]["flags"] or []
         if not self._checkpoints():
-            on_all = None if flag_names(words) & {"num_views", "train_photos"} else True
+            other_parser = any(word.endswith("-data") and word not in ("--data", "fsnerf-data") for word in words)
+            on_all = None if other_parser or flag_names(words) & {"num_views", "train_photos"} else True
             keywords |= {
                 "quality": flags["quality"],
                 "max_num_iterations": flags["steps"],
@@ -93,7 +95,11 @@ class Workspace:
             try:
                 yield
             finally:
-                record["warnings"][name] = list(dict.fromkeys([*record["warnings"].get(name, []), *heard]))
+                # The folders go now, since the input may have moved by the time of the report.
+                texts = (
+                    without_folders(text, [self.source, self.out]) for text in record["warnings"].get(name, []) + heard
+                )
+                record["warnings"][name] = list(dict.fromkeys(texts))
                 record["seconds"][name] = round(record["seconds"].get(name, 0) + time.monotonic() - started, 2)
                 self._save()
 
@@ -183,8 +189,11 @@ class Workspace:
         """Convert a record from format 2's time, which knew a checkpoint by its time and held no results."""
         if "seconds" in stored:
             return stored
-        checkpoints = {"checkpoints": self._wanted()["checkpoints"]}
-        files = {name: flags | checkpoints for name, flags in stored["files"].items()}
+        times, now = [path.stat().st_mtime_ns for path in self._checkpoints()], self._wanted()["checkpoints"]
+        # The .spz of that time is upside down, and its report names the user's folders.
+        kept = stored["files"].keys() - {"scene.spz", "report.html"}
+        files = {name: stored["files"][name] for name in kept if stored["files"][name]["checkpoints"] == times}
+        files = {name: flags | {"checkpoints": now} for name, flags in files.items()}
         return stored | {"files": files, "placed": [], "left_out": {}, "seconds": {}}
 
     def _input_files(self) -> list[Path]:

@@ -167,3 +167,8 @@ def test_results_turn_into_json_whole_and_make_keeps_its_own(capture, tmp_path, 
     exported = json.loads(run.export(tmp_path / "a.mp4", seconds=2).to_json())
     assert exported["counts"] == {"frames": 2, "width": 128, "height": 96}
     assert exported["bytes"] == Path(exported["file"]).stat().st_size
+
+
+def test_a_keyword_of_our_dataparser_is_not_dropped_for_another(capture, tmp_path):
+    with pytest.raises(api.ApiError, match="num_views is for fsnerf-data"):
+        api.train(capture, tmp_path / "run", steps=1, num_views=3, flags=["nerfstudio-data"])

@@ -20,8 +20,8 @@ from fsnerf_plugin.errors import FsnerfError
 
 __all__ = ["Photo", "PhotoDataset"]
 
-# In levels of 255. Scaling or saving a photo again changes its thumbnail by less, and retouching a part of it too.
-_SAME_PHOTO = 4
+# In levels of 255. Scaling a photo or saving it again changes no pixel of its thumbnail by this much.
+_SAME_PHOTO = 16
 
 
 def _thumbnail(photo: Photo) -> UInt8[Tensor, "side side 3"]:
@@ -86,10 +86,7 @@ class PhotoDataset(InputDataset):
             self._checked(index, photo)
 
     def _checked(self, index: int, photo: Photo) -> Photo:
-        if (
-            self._expected is not None
-            and (_thumbnail(photo).float() - self._expected[index]).abs().mean() > _SAME_PHOTO
-        ):
+        if self._expected is not None and (_thumbnail(photo).float() - self._expected[index]).abs().max() > _SAME_PHOTO:
             raise FsnerfError(
                 f"{self.sources[index].path} is not the photo that this run was trained on. Put the run's own capture "
                 "back in that place, or train a new run."

@@ -94,8 +94,8 @@ def _showing(run: OpenedRun, options: ExportOptions) -> Showing:
     return run.findings["cut-out"]
 
 
-def _views(run: OpenedRun) -> "list[View]":
-    """Read the photos that give a surface its shape. If they are gone, the scene's own renders stand in."""
+def _views(run: OpenedRun, needs_photos: bool) -> "list[View]":
+    """Read the photos that give a surface its shape. Unless a texture needs them, renders can stand in."""
     # The modules of `surface` are imported only from here on: Open3D needs libraries that not every system has.
     try:
         importlib.import_module("open3d")
@@ -106,16 +106,20 @@ def _views(run: OpenedRun) -> "list[View]":
         ) from error
     from fsnerf_plugin.surface.observations import spread_photos
 
-    if any(folder.exists() for folder in run.capture_folders):
+    try:
         return spread_photos(run.scene, run.photos.train_dataset)
-    warn("the run's photos are gone, so its shape is found from renders, and is less exact.")
-    return spread_photos(run.scene, None)
+    except FsnerfError as error:
+        if needs_photos:
+            raise
+        warn(f"the shape is found from renders, which is less exact, since the photos cannot be used: {error}")
+        return spread_photos(run.scene, None)
 
 
-def _subject(run: OpenedRun, crop: Box | None) -> "Subject":
+def _subject(run: OpenedRun, crop: Box | None, needs_photos: bool = False) -> "Subject":
+    # This comes first, so that a subject that was found from renders never gets a texture.
+    views = _views(run, needs_photos)
     if crop is None and "subject" in run.findings:
         return run.findings["subject"]
-    views = _views(run)
     from fsnerf_plugin.surface.subject import find_subject
 
     subject = find_subject(run.scene.drawable, views, crop)
@@ -124,9 +128,7 @@ def _subject(run: OpenedRun, crop: Box | None) -> "Subject":
 
 def _write_mesh(run: OpenedRun, file: Path, options: ExportOptions) -> Contents:
     crop, is_stl = None if options.box is None else Box.from_viewer(options.box), file.suffix.lower() == ".stl"
-    if not is_stl:
-        run.photos  # noqa: B018 (A texture needs the photos themselves, and this says so if they are gone.)
-    source = _subject(run, crop) if options.subject else _views(run)
+    source = _subject(run, crop, not is_stl) if options.subject else _views(run, not is_stl)
     from fsnerf_plugin.export.meshes import encode_mesh
     from fsnerf_plugin.surface.subject import scene_surface
 

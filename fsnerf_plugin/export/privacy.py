@@ -1,6 +1,5 @@
 """Keeps the sender's folders, which often hold their name, out of a file that is meant for sending."""
 
-import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,9 +10,9 @@ _FOLDERS = re.compile(rf"(?<![^ ('\"])(?:[A-Za-z]:|~|\.\.)?(?:[/\\]{_NAME})*[/\\
 
 
 def without_folders(text: str, known: Iterable[Path]) -> str:
-    """Cut each path in the text down to its last name. The `known` paths' folders go whatever they are called."""
-    folders = {str(folder) for path in known for folder in path.absolute().parents if folder.name}
+    """Cut each path in the text down to its last name. The `known` ones may be relative, and have any names."""
     text = re.sub(rf"{re.escape(str(Path.home()))}(?![\w/\\-])", "the home folder", text) if Path.home().name else text
-    for folder in sorted(folders, key=len, reverse=True):
-        text = re.sub(rf"(?<![\w/\\]){re.escape(folder + os.sep)}", "/", text)
+    names = {name for path in known for name in (*path.absolute().parts[1:], *path.resolve().parts[1:])}
+    for name in sorted(names, key=len, reverse=True):
+        text = re.sub(rf"(?<![^ ('\"/\\]){re.escape(name)}[/\\]", "/", text)
     return _FOLDERS.sub("", text)

@@ -5,7 +5,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from fsnerf_plugin.disk import check_writable, scratch_folder, sweep
+from fsnerf_plugin.disk import SCRATCH, check_writable, scratch_folder, sweep
 from fsnerf_plugin.errors import FsnerfError
 
 PICTURE = "cameras.png"
@@ -26,7 +26,8 @@ def check_destination(out: Path, originals: list[Path], overwrite: bool) -> None
 def first_file_in(out: Path) -> Path | None:
     """Return any file at any depth, apart from what a killed command or a file manager left."""
     sweep(out)
-    return next((path for path in out.rglob("*") if not path.is_dir() and path.name != ".DS_Store"), None)
+    files = (path for path in out.rglob("*") if not path.is_dir() and path.name != ".DS_Store")
+    return next((path for path in files if not path.relative_to(out).parts[0].startswith(SCRATCH)), None)
 
 
 def names_in_use(out: Path) -> set[str]:

@@ -9,10 +9,14 @@ _NAMES_THAT_SAY_NOTHING = ("images", "photos", "pictures", "input", "frames", "v
 
 
 def scene_name(source: Path, otherwise: Path) -> str:
-    """Name a scene after its input, or after the other folder if that has a name such as `photos`."""
+    """Name a scene after its input, or after the other folder if that has a name such as `photos`.
+
+    The name becomes the title of files that are sent on, so it is never that of the user's home folder.
+    """
     source = Path(os.path.abspath(source))
-    name = source.stem if source.is_file() else source.name
-    return Path(os.path.abspath(otherwise)).name if name.lower() in ("", *_NAMES_THAT_SAY_NOTHING) else name
+    names = source.stem if source.is_file() else source.name, Path(os.path.abspath(otherwise)).name
+    allowed = [name for name in names if name.lower() not in ("", Path.home().name.lower())] or ["scene"]
+    return next((name for name in allowed if name.lower() not in _NAMES_THAT_SAY_NOTHING), allowed[-1])
 
 
 def config_path(run: Path) -> Path:

@@ -9,7 +9,7 @@ from nerfstudio.engine.trainer import TrainerConfig
 
 from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
 from fsnerf_plugin.capture.dataset import PhotoDataset
-from fsnerf_plugin.console import heard_by, warn
+from fsnerf_plugin.console import heard_by
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.fitting import evenly_spread
 from fsnerf_plugin.runs.migrations import FORMAT
@@ -49,17 +49,19 @@ def other_views(dataset: PhotoDataset, record: Record) -> str | None:
 
 def require_own_photos(dataset: PhotoDataset, record: Record) -> None:
     """Refuse a capture that is not the run's. A few photos are checked now, and each of the others as it is read."""
-    difference, thumbnails = other_views(dataset, record), record["thumbnails"]
-    # Another size is no fault: ns-render can ask for it.
-    fault = difference not in (None, OTHER_SIZE) and f"this run was trained on {difference} than its capture has now"
-    if fault and (thumbnails is None or len(thumbnails) != len(dataset)):
-        raise FsnerfError(f"{fault}, in {dataset.image_filenames[0].parent}. Restore the capture, or train a new run.")
-    if thumbnails is not None:
-        dataset.expect(thumbnails)
+    if fault := misfit(dataset, record):
+        raise FsnerfError(f"{fault}. Restore the capture, or train a new run.")
+    if record["thumbnails"] is not None:
+        dataset.expect(record["thumbnails"])
         for index in evenly_spread(len(dataset), _PHOTOS_CHECKED_AT_ONCE):
             dataset.photo(index)
-    if fault:
-        warn(f"{fault}, so scores and the capture's cameras will not fit it. Restore the capture, or train a new run.")
+
+
+def misfit(dataset: PhotoDataset, record: Record) -> str | None:
+    """Say how the capture's cameras differ from the run's. Another size is no fault: ns-render can ask for it."""
+    if (difference := other_views(dataset, record)) in (None, OTHER_SIZE):
+        return None
+    return f"this run was trained on {difference} than its capture has now, in {dataset.image_filenames[0].parent}"
 
 
 def point_at_own_capture(config: TrainerConfig, folder: Path, record: Record) -> None:

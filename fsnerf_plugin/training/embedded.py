@@ -15,6 +15,7 @@ import tyro
 from nerfstudio.engine.callbacks import TrainingCallback, TrainingCallbackLocation
 
 from fsnerf_plugin import methods
+from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
 from fsnerf_plugin.console import emit, heard_by, hearing, progress
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.events import NoteEvent
@@ -23,7 +24,7 @@ from fsnerf_plugin.runs.checkpoints import saved_steps
 from fsnerf_plugin.runs.config_file import read_config
 from fsnerf_plugin.runs.opening import OpenedRun
 from fsnerf_plugin.runs.places import scene_name
-from fsnerf_plugin.runs.record import VIEW_FLAGS, other_views
+from fsnerf_plugin.runs.record import VIEW_FLAGS
 from fsnerf_plugin.training.resuming import training_flags
 from fsnerf_plugin.training.run_config import FsnerfTrainerConfig
 
@@ -51,8 +52,7 @@ def train_or_open(
     if earlier and saved[-1] + 1 >= (config.max_num_iterations or earlier.max_num_iterations or math.inf):
         _check_same_run(config, earlier, saved[-1] + 1)
         opened = OpenedRun(out, config.experiment_name, capture)
-        if difference := other_views(opened.photos.train_dataset, opened.record):
-            raise FsnerfError(f"the run in {out} was trained on {difference} than {capture} has. Give its own capture.")
+        opened.photos  # noqa: B018 (This refuses a capture that is not the run's.)
         return opened
     config.load_dir = out if saved else config.load_dir
     _train(config)
@@ -73,6 +73,9 @@ def embedded_config(
     for name, value in given.items():
         setattr(config.pipeline.datamanager.dataparser if name in VIEW_FLAGS else config, name, value)
     config = _with_flags(config, flags) if flags else config
+    lost = given.keys() & VIEW_FLAGS
+    if lost and not isinstance(config.pipeline.datamanager.dataparser, FsnerfDataParserConfig):
+        raise FsnerfError(f"{min(lost)} is for fsnerf-data, and flags name another dataparser. Leave one of them out.")
     if taken := config.given_flags & _SET_BY_THE_CALL:
         raise FsnerfError(f"--{min(taken).replace('_', '-')} is set by the call's own arguments. Leave it out.")
     if config.machine.num_devices * config.machine.num_machines > 1:

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from nerfstudio.pipelines.base_pipeline import Pipeline, VanillaPipeline, VanillaPipelineConfig
 from tyro.conf import Suppress
 
-from fsnerf_plugin.console import say, while_slow
+from fsnerf_plugin.console import say, warn, while_slow
 from fsnerf_plugin.fitting import evenly_spread
 from fsnerf_plugin.geometry.records import Points
 from fsnerf_plugin.ns.stock_commands import check_running_command
@@ -18,7 +18,7 @@ from fsnerf_plugin.ns.viewer import ViewerHooks
 from fsnerf_plugin.runs import checkpoints
 from fsnerf_plugin.runs.device import device_for_opening
 from fsnerf_plugin.runs.migrations import RECORD, migrate_state
-from fsnerf_plugin.runs.record import require_own_photos, run_record
+from fsnerf_plugin.runs.record import Record, misfit, require_own_photos, run_record
 from fsnerf_plugin.scene.drawable import part_of
 from fsnerf_plugin.scene.model import Outputs, SceneModel
 from fsnerf_plugin.scene.schedule import Progress
@@ -47,6 +47,7 @@ class FsnerfPipeline(VanillaPipeline):
     config: FsnerfPipelineConfig
     datamanager: PhotoDataManager
     model: SceneModel
+    _loaded_record: Record | None = None
 
     def __init__(
         self,
@@ -128,6 +129,8 @@ class FsnerfPipeline(VanillaPipeline):
     def get_average_eval_image_metrics(
         self, step: int | None = None, output_path: Path | None = None, get_std: bool = False
     ) -> dict[str, float]:
+        if self._loaded_record is not None:
+            require_own_photos(self.datamanager.train_dataset, self._loaded_record)
         # The spread of a single score would be NaN, which JSON does not have.
         with_spread = get_std and len(self.datamanager.eval_dataset) > 1
         with explaining_lack_of_memory("scoring", self.model.size_flags):
@@ -144,7 +147,10 @@ class FsnerfPipeline(VanillaPipeline):
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
         checkpoints.check_record(loaded_state, self.model.method_name, "the checkpoint")
         loaded_state = migrate_state(loaded_state)
-        require_own_photos(self.datamanager.train_dataset, loaded_state[RECORD])
+        self._loaded_record = loaded_state[RECORD]
+        # Viewing and rendering need no photo, so only scoring and resuming refuse.
+        if fault := misfit(self.datamanager.train_dataset, loaded_state[RECORD]):
+            warn(f"{fault}, so its cameras will not fit the scene. Restore the capture, or train a new run.")
         with explaining_lack_of_memory("opening the run", self.model.size_flags):
             self.model.load_state_dict(part_of(loaded_state, "_model"))
             self._warm_up()

@@ -40,6 +40,18 @@ def adopt_flags(config: TrainerConfig, stored: dict[str, Any]) -> None:
             )
 
 
+def require_room(config: TrainerConfig, checkpoint: dict[str, Any]) -> None:
+    """Refuse a new limit that the run has outgrown. It would only stop growth, and seem to be ignored."""
+    name = "pipeline.model.max_gaussians"
+    limit = training_flags(config).get(name)
+    count = sum(len(rows) for key, rows in checkpoint["pipeline"].items() if key.endswith(".means"))
+    if limit not in (None, checkpoint["flags"].get(name)) and limit < count:
+        raise FsnerfError(
+            f"--pipeline.model.max-gaussians is {limit}, but the run has {count} already. Give at least that many, "
+            "or start a new run."
+        )
+
+
 def adopt_views(parser: Any, record: Record, given: Collection[str] = ()) -> None:
     """Give the config a record's split, size and world, unless its flags ask for others, and its way of reading."""
     if isinstance(parser, FsnerfDataParserConfig) and (stored := record["view_flags"]) is not None:

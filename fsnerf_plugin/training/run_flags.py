@@ -123,7 +123,8 @@ class RunFlags(TrainerConfig):
         """File a capture in a folder such as X/capture under X."""
         if self.experiment_name is None and (data := self.pipeline.datamanager.data) is not None:
             folder = Path(os.path.abspath(data.parent if data.is_file() else data))
-            self.experiment_name = as_text(Path(scene_name(folder, folder.parent)).stem).replace("\\", "_") or None
+            name = scene_name(folder, folder.parent if folder.name == "capture" else folder)
+            self.experiment_name = as_text(Path(name).stem).replace("\\", "_") or None
         super().set_experiment_name()
 
     def get_base_dir(self) -> Path:

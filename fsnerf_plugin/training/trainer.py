@@ -23,7 +23,7 @@ from fsnerf_plugin.ns.logs import print_any_name, set_up_writers, show_time_left
 from fsnerf_plugin.runs import checkpoints
 from fsnerf_plugin.runs.device import choose_device
 from fsnerf_plugin.runs.migrations import RECORD
-from fsnerf_plugin.runs.record import other_views
+from fsnerf_plugin.runs.record import other_views, require_own_photos
 from fsnerf_plugin.runs.scene import scene_of
 from fsnerf_plugin.scene.schedule import Progress
 from fsnerf_plugin.signals import StopRequest
@@ -31,7 +31,7 @@ from fsnerf_plugin.training.health import Fault, Health, all_finite, examine
 from fsnerf_plugin.training.memory import explaining_lack_of_memory, release_freed_memory, reuse_freed_memory
 from fsnerf_plugin.training.pipeline import FsnerfPipeline
 from fsnerf_plugin.training.ranks import RankLostError, Ranks
-from fsnerf_plugin.training.resuming import adopt_flags, adopt_views, training_flags
+from fsnerf_plugin.training.resuming import adopt_flags, adopt_views, require_room, training_flags
 from fsnerf_plugin.training.run_flags import RunFlags
 from fsnerf_plugin.training.verdict import give_verdict
 
@@ -121,6 +121,8 @@ class FsnerfTrainer(Trainer):
                 "dataparser flags as that run had, or leave out --load-dir and --load-checkpoint to start a new one."
             )
         else:
+            require_own_photos(pipeline.datamanager.train_dataset, self._resumed["pipeline"][RECORD])
+            require_room(config, self._resumed)
             pipeline.load_pipeline(self._resumed["pipeline"], self._resumed["step"])
         self.total_steps = config.max_num_iterations = config.max_num_iterations or pipeline.default_steps()
         pipeline.model.begin_step(Progress(max(self._last_step, 0), self.total_steps))

@@ -1,6 +1,7 @@
 """No command loses a file, uses another scene's photos, or puts anything private into a file for sending."""
 
 import base64
+import errno
 import io
 import json
 import os
@@ -20,7 +21,7 @@ from fsnerf_plugin.cli.demo_scene import demo_photo, demo_poses
 from fsnerf_plugin.cli.main import main
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.export import files
-from tests.runs import ns_eval, open_run
+from tests.runs import checkpoints_of, ns_eval, ns_train, open_run
 
 STORED = Path(__file__).parents[1] / "training" / "stored"
 
@@ -84,6 +85,54 @@ def test_photos_that_are_not_a_runs_own_are_never_used(scene, negative, tmp_path
     assert not (tmp_path / "a.glb").exists()
 
 
+def test_nor_are_those_of_another_small_thing_before_the_same_backdrop(scene, tmp_path):
+    run = train(scene, tmp_path / "run")
+    for path in (scene / "images").iterdir():
+        photo = Image.open(path)
+        photo.paste((0, 0, 255), (28, 20, 36, 28))
+        photo.save(path)
+    with pytest.raises(FsnerfError, match="is not the photo that this run was trained on"):
+        ns_eval(run.folder, tmp_path)
+
+
+def test_a_run_is_not_scored_against_poses_that_have_changed(scene, tmp_path):
+    run = train(scene, tmp_path / "run").folder
+    transforms = json.loads((scene / "transforms.json").read_text())
+    for frame in transforms["frames"]:
+        frame["transform_matrix"][0][3] += 0.2
+    (scene / "transforms.json").write_text(json.dumps(transforms))
+    with pytest.raises(api.ApiError, match="was trained on other poses"):
+        api.open_run(run).score()
+    with pytest.raises(FsnerfError, match="was trained on other poses"):
+        ns_eval(run, tmp_path)
+
+
+def test_a_shape_is_found_without_the_photos_but_a_texture_is_refused(scene, tmp_path):
+    run = api.train(scene, tmp_path / "run", steps=20).folder
+    shutil.rmtree(scene / "images")
+    exported = api.open_run(run).export(tmp_path / "a.stl", faces=500)
+    assert exported.counts["faces"] > 100 and "found from renders" in exported.warnings[0]
+    with pytest.raises(api.ApiError, match="photos"):
+        api.open_run(run).export(tmp_path / "a.glb")
+
+
+def test_a_scene_is_never_named_after_the_home_folder(scene, tmp_path, monkeypatch):
+    home = tmp_path / "alice"
+    home.mkdir()
+    monkeypatch.setattr(Path, "home", lambda: home)
+    run = ns_train("fsnerf-splat", scene.rename(home / "capture"), tmp_path / "outputs", "--max-num-iterations", "1")
+    assert "<title>capture" in api.open_run(run).export(tmp_path / "a.html").file.read_text()
+
+
+def test_files_are_written_on_a_disk_without_locks(trained, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    run = api.open_run(trained("fsnerf-splat"))
+    monkeypatch.setattr("fcntl.flock", refuse)
+    assert run.export(tmp_path / "a.spz").bytes > 1000 and os.listdir(tmp_path) == ["a.spz"]
+
+
 def test_photos_that_were_saved_again_are_still_its_own(scene, tmp_path):
     run = train(scene, tmp_path / "run")
     for path in (scene / "images").iterdir():
@@ -140,7 +189,9 @@ def test_a_folder_that_make_wrote_in_format_2_is_carried_on_and_loses_no_file(tm
     shutil.copytree(folder / "runs" / "fsnerf-splat" / "stored", out / "run")
     record = json.loads((out / "make.json").read_text())
     flags = {"num_frames": None, "quality": "draft", "steps": 2, "up": None}
-    written = {name: look | {"checkpoints": [1]} for name in record["files"]}
+    written = {
+        name: look | {"checkpoints": [checkpoints_of(out / "run")[0].stat().st_mtime_ns]} for name in record["files"]
+    }
     (out / "make.json").write_text(
         json.dumps({"input": record["input"], "flags": flags, "warnings": {}, "files": written})
     )
@@ -148,6 +199,7 @@ def test_a_folder_that_make_wrote_in_format_2_is_carried_on_and_loses_no_file(tm
         (out / name).write_text("made by fsnerf export, and then edited")
     make(folder / "capture", out, "--title", "Fruit")
     assert (out / "index.html").read_text().endswith("edited")
+    assert sorted(path.name for path in out.glob("*-earlier.*")) == ["report-earlier.html", "scene-earlier.spz"]
     make(folder / "capture", out, "--title", "Bowl")
     assert "<title>Bowl" in (out / "index.html").read_text()
     assert [path.read_text()[-6:] for path in out.glob("*-earlier.*")] == ["edited"] * 4
@@ -162,13 +214,17 @@ def test_a_photo_put_into_the_capture_after_a_failed_make_is_kept(tmp_path):
         Image.fromarray(demo_photo(pose, 256, 192)).save(photos / f"{index}.png")
     mine.parent.mkdir(parents=True)
     mine.write_text("the only copy")
+    (tmp_path / "out" / "capture" / ".unfinished-1").mkdir()
+    (tmp_path / "out" / "capture" / ".unfinished-1" / "left by a crash").touch()
     with pytest.raises(FsnerfError, match=r"mine\.jpg is not from `fsnerf make`"):
         make(photos, tmp_path / "out")
     assert mine.read_text() == "the only copy"
 
 
-def test_the_report_holds_no_folder_and_nothing_that_a_mask_hid(capture, tmp_path):
-    scene = shutil.copytree(capture, tmp_path / "Jo Bloggs, Esq" / "scans" / "fruit")
+@pytest.mark.parametrize("is_relative", [False, True])
+def test_the_report_holds_no_folder_and_nothing_that_a_mask_hid(capture, tmp_path, monkeypatch, is_relative):
+    monkeypatch.chdir(tmp_path)
+    scene = shutil.copytree(capture, (Path() if is_relative else tmp_path) / "Dr. Jo Bloggs, Esq" / "scans" / "fruit")
     (scene / "masks").mkdir()
     for path in (scene / "images").iterdir():
         photo, mask = Image.open(path), Image.new("L", (64, 48), 255)

@@ -124,7 +124,7 @@ def test_the_library_calls_the_binary_that_we_built(monkeypatch):
 def test_a_failed_build_keeps_its_first_error_and_is_retried_only_on_request(monkeypatch):
     monkeypatch.setattr(extensions, "_COMPILE", FAILS)
     for _ in range(2):
-        with pytest.raises(FsnerfError, match=r'failed: scan.cu\(28\): error: namespace "cub".*\n.*build.log'):
+        with pytest.raises(FsnerfError, match=r'failed: scan.cu\(28\): error: namespace "cub".*build.log'):
             load_extension("nerfacc")
     assert runs() == ["8.6"]
     monkeypatch.setattr(extensions, "_COMPILE", SUCCEEDS)
@@ -171,7 +171,7 @@ def test_a_running_build_is_told_from_a_killed_one():
 
 def test_a_toolkit_of_another_major_version_is_refused_before_building(nvcc):
     nvcc.write_text(nvcc.read_text().replace("13.0", "11.8"))
-    with pytest.raises(FsnerfError, match=r"nvcc is CUDA 11.8 but torch uses 13.0\nInstall the CUDA 13 toolkit"):
+    with pytest.raises(FsnerfError, match=r"nvcc is CUDA 11.8 but torch uses 13.0\. Install the CUDA 13 toolkit"):
         load_extension("gsplat")
 
 

@@ -46,7 +46,7 @@ def test_kernels_of_a_read_only_package_are_cached_until_a_module_that_they_impo
     with (site / "fsnerf_plugin" / "ops" / "cpu" / "blending.py").open("a") as file:
         file.write("# edited\n")
     assert run_one_kernel(site, tmp_path / "cache") == "loaded"
-    for helper in ("cpu/simd.py", "plain.py"):
+    for helper in ("cpu/jit.py", "plain.py"):
         with (site / "fsnerf_plugin" / "ops" / helper).open("a") as file:
             file.write("# edited\n")
         assert run_one_kernel(site, tmp_path / "cache") == "compiled"

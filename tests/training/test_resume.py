@@ -263,3 +263,10 @@ def test_a_flag_at_its_default_is_honoured(unusual, start):
 def test_or_refused_where_it_can_no_longer_act(unusual, start, flags, message):
     with pytest.raises(FsnerfError, match=message):
         start("fsnerf-splat", "--load-dir", unusual, "--max-num-iterations", "2", *flags.split())
+
+
+def test_a_limit_that_the_run_has_outgrown_is_refused(trained, start):
+    flags = "--load-dir", trained("fsnerf-splat"), "--max-num-iterations", "201", "--pipeline.model.max-gaussians"
+    with pytest.raises(FsnerfError, match=r"max-gaussians is 100, but the run has \d+ already"):
+        start("fsnerf-splat", *flags, "100")
+    assert start("fsnerf-splat", *flags, "5000").pipeline.model.config.max_gaussians == 5000

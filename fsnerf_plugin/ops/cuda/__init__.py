@@ -1,6 +1,7 @@
 """The CUDA back end: nerfacc and gsplat, and Triton kernels for the rest.
 
-gsplat has nothing for `blend_weights` and `surface_depth`. Only exports need those, so the CPU's kernels serve.
+gsplat has nothing for `blend_weights` and `surface_depth`. Only exports need those, so the CPU's kernels serve,
+and numba is imported only then.
 """
 
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from fsnerf_plugin.ops import plain
-from fsnerf_plugin.ops.cpu.probing import blend_weights, surface_depth
+from fsnerf_plugin.ops.contracts import Pinhole, Splats
 from fsnerf_plugin.ops.cuda.drawing import draw
 from fsnerf_plugin.ops.cuda.field import decode, hash_encode, locate
 from fsnerf_plugin.ops.cuda.fusion import fused
@@ -39,3 +40,17 @@ l1_and_ssim = fused(plain.l1_and_ssim)
 def checksums(tensors: Sequence[Float[Tensor, "..."]]) -> list[Float[Tensor, ""]]:
     """Take all the norms in one call, as torch's own gradient clipping does."""
     return list(torch._foreach_norm(list(tensors), 1))
+
+
+def blend_weights(
+    splats: Splats, camera: Pinhole, antialiased: bool, values: Float[Tensor, "h w"]
+) -> Float[Tensor, " n"]:
+    from fsnerf_plugin.ops import cpu
+
+    return cpu.blend_weights(splats, camera, antialiased, values)
+
+
+def surface_depth(splats: Splats, camera: Pinhole, antialiased: bool, threshold: float) -> Float[Tensor, "h w"]:
+    from fsnerf_plugin.ops import cpu
+
+    return cpu.surface_depth(splats, camera, antialiased, threshold)

@@ -14,16 +14,20 @@ from fsnerf_plugin.cli.demo_scene import demo_photo, demo_poses
 from tests.commands.test_viewer import eventually
 
 IN_A_NOTEBOOK = """
-import contextlib, sys, torch
+import contextlib, sys, threading, torch
 from fsnerf_plugin import api
 from fsnerf_plugin.cli.main import main
 import psutil
-def look(event):
-    for child in psutil.Process().children():
-        with contextlib.suppress(psutil.Error):
-            libraries.update(part.path for part in child.memory_maps())
-libraries = set()
-placed = api.prepare(*sys.argv[1:], on_event=look).placed
+def look():
+    while not done.wait(0.05):
+        for child in psutil.Process().children():
+            with contextlib.suppress(psutil.Error):
+                if "serve()" in " ".join(child.cmdline()):
+                    libraries.update(part.path for part in child.memory_maps())
+libraries, done = set(), threading.Event()
+threading.Thread(target=look, daemon=True).start()
+placed = api.prepare(*sys.argv[1:]).placed
+done.set()
 main(["doctor"])
 in_child = [any(name in path for path in libraries) for name in ("pycolmap", "libtorch")]
 print(len(placed), "pycolmap" in sys.modules, *in_child)

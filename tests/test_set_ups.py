@@ -24,6 +24,11 @@ def test_every_dependency_has_a_lower_bound():
     )
 
 
+def test_pip_cannot_choose_a_torch_under_which_nerfstudio_does_not_import():
+    (torch,) = (one for one in listed("dependencies") if one.name == "torch")
+    assert "2.15.0" in torch.specifier and "2.16.0" not in torch.specifier
+
+
 @pytest.mark.parametrize(
     ("system", "machine", "release", "has_wheels"),
     [

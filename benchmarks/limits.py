@@ -9,12 +9,10 @@ from benchmarks.timing import Bench, seconds
 from fsnerf_plugin.nerf.rays import rays_in
 from fsnerf_plugin.nerf.renderer import march
 from fsnerf_plugin.ops import cpu
-from fsnerf_plugin.ops.contracts import BLUR
 from fsnerf_plugin.ops.cpu import binning, blending
-from fsnerf_plugin.ops.cpu.harmonics import Shade
 from fsnerf_plugin.ops.cpu.jit import array
-from fsnerf_plugin.ops.cpu.projection import Project
 from fsnerf_plugin.ops.cpu.simd import load4, load16, total
+from fsnerf_plugin.ops.cpu.splatting import project
 from fsnerf_plugin.ops.cpu.threads import run_parallel
 from fsnerf_plugin.ops.cpu.tiles import Images
 from fsnerf_plugin.scene.cameras import to_pinhole
@@ -65,20 +63,15 @@ def splat_kernels(bench: Bench) -> dict[str, float]:
     """Only the pixels inside a Gaussian's cut-off count as work, though the kernel takes them in blocks."""
     pipeline = bench.trained("fsnerf-splat")[0].pipeline
     splats = activated(pipeline.model.gauss_params)
-    viewmat, intrinsics, width, height, _ = to_pinhole(pipeline.datamanager.eval_dataset.cameras[:1], pipeline.device)
-    (fx, _, cx), (_, fy, cy), _ = intrinsics.tolist()
-    means2d, depths, conics, _, radii = Project.apply(
-        *splats[:3], viewmat, (fx, fy, cx, cy, width + 0.0, height + 0.0, BLUR)
-    )
-    colors = Shade.apply(splats.means, viewmat.inverse()[:3, 3], splats.sh_base, splats.sh_rest)
-    gaussians = map(array, (means2d[0], conics, splats.opacities, colors, depths, radii))
-    bins = binning.bin_gaussians(*gaussians, width, height)  # type: ignore[call-arg, arg-type]
+    camera = to_pinhole(pipeline.datamanager.eval_dataset.cameras[:1], pipeline.device)
+    (means2d, *screen), width, height = project(splats, camera, False), camera.width, camera.height
+    bins = binning.bin_gaussians(*map(array, (means2d[0], *screen)), width, height)  # type: ignore[call-arg, arg-type]
     drawn = bins.records[np.diff(bins.first_pairs) > 0].T
     boxes = (drawn[binning.RIGHT] - drawn[binning.LEFT] + 1) * (drawn[binning.BOTTOM] - drawn[binning.TOP] + 1)
     blends = float(np.minimum(np.pi * drawn[binning.WAIST] * drawn[binning.REACH_Y], np.pi / 4 * boxes).sum())
     images = np.ones(3, np.float32), Images(*(np.empty((height, width, k), np.float32) for k in (3, 1, 1)))
     threads = torch.get_num_threads()
-    taken = seconds(lambda: run_parallel(blending.draw, threads, bins, *images, np.zeros(1, np.int64)), 15)
+    taken = seconds(lambda: run_parallel(blending.draw, threads, bins, *images, 0.0, np.zeros(1, np.int64)), 15)
     return {
         "blends_per_pixel": blends / (width * height),
         "blend_gigaflops": FLOPS_PER_BLEND * blends / taken / 1e9,

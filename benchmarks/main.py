@@ -5,6 +5,7 @@ import json as json_format
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal
 
 import tyro
 
@@ -72,6 +73,32 @@ def speed(
     _add(json, speed.parts(Bench(scenes / "fern", work.absolute(), rounds, opensplat), only))
     if commit is not None:
         _add(json, [{commit: speed.at_commit(commit, scenes, only, rounds, work)}])
+
+
+def runs(
+    scene: Path,
+    json: Path,
+    commit: str | None = None,
+    score: Literal["psnr", "ssim"] = "psnr",
+    steps: tuple[int, ...] = (1000, 1500, 2200, 3300, 5000),
+    work: Path = WORK,
+) -> None:
+    """Say where a default run of the splats spends its time, or race an older commit. Results are added to the file.
+
+    Args:
+        scene: One capture.
+        json: Where the results go.
+        commit: Instead, find how soon a run scores as much as this commit's default one.
+        score: What the race goes by.
+        steps: The lengths of run that the race tries.
+        work: Where runs go.
+    """
+    from benchmarks import whole_runs
+
+    if commit is None:
+        _add(json, [{f"{scene.name} profile": whole_runs.profile(scene, work.absolute())}])
+    else:
+        _add(json, [{f"{scene.name} race": whole_runs.race(scene, work, source_at(commit, work), score, steps)}])
 
 
 def endurance(json: Path, steps: int = 2000, kills: int = 20, only: str = "", work: Path = WORK) -> None:
@@ -150,5 +177,5 @@ def _write(path: Path, results: dict) -> None:
 
 
 if __name__ == "__main__":
-    commands = {command.__name__: command for command in (quality, speed, endurance, poses, mesh)}
+    commands = {command.__name__: command for command in (quality, speed, runs, endurance, poses, mesh)}
     tyro.extras.subcommand_cli_from_dict(commands, prog="scripts/benchmark")

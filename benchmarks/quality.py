@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import yaml
 
 from benchmarks.commands import measured, training
 
 METHODS = ("fsnerf-splat", "fsnerf")
+LOWER_PHOTOS, HIGHEST_PHOTOS = 24, 8
 
 
 class Run(NamedTuple):
@@ -22,6 +24,8 @@ class Run(NamedTuple):
     downscale: float | None
     """Of the photos on disk, for training and for scoring."""
     turn: bool
+    from_above: bool
+    """Train on cameras of the lower half, and score the highest held-out ones."""
 
 
 def planned(protocol: Path, only: str) -> Iterator[Run]:
@@ -34,9 +38,18 @@ def planned(protocol: Path, only: str) -> Iterator[Run]:
         for method in [entry["method"]] if "method" in entry else METHODS:
             flags = f"{plan.get('flags', {}).get(method, '')} {entry.get('flags', '')}".split()
             if re.search(only, f"{label}/{method}"):
-                yield Run(
-                    f"{label}/{method}", method, entry["scene"], flags + parser, downscale, entry.get("turn", False)
-                )
+                views_of = entry.get("turn", False), entry.get("from_above", False)
+                yield Run(f"{label}/{method}", method, entry["scene"], flags + parser, downscale, *views_of)
+
+
+def _lower_photos(capture: Path) -> list[str]:
+    """Spread the training photos over the half of them that look down least."""
+    from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
+
+    photos = FsnerfDataParserConfig(data=capture).setup().get_dataparser_outputs("train")
+    rises = photos.cameras.camera_to_worlds[:, 2, 2].numpy()
+    lower = np.flatnonzero(rises <= np.median(rises))
+    return [photos.image_filenames[lower[round(i)]].name for i in np.linspace(0, len(lower) - 1, LOWER_PHOTOS)]
 
 
 def measure(run: Run, scenes: Path, work: Path, source: Path | None = None) -> dict:
@@ -46,9 +59,12 @@ def measure(run: Run, scenes: Path, work: Path, source: Path | None = None) -> d
     print(f"{run.name} ...", flush=True)
     folder, stem = work / run.name / "run", run.name.replace("/", "-")
     shutil.rmtree(folder, ignore_errors=True)
-    cost = measured(training(run.method, scenes / run.scene, folder, *run.flags), folder.parent / "train.log", source)
+    flags = [*run.flags, "--train-photos", *_lower_photos(scenes / run.scene)] if run.from_above else run.flags
+    cost = measured(training(run.method, scenes / run.scene, folder, *flags), folder.parent / "train.log", source)
     pipeline = scoring.open_at_size(folder / "config.yml", run.downscale or 1)
-    scores, panels = zip(*(sheets.scored_panel(pipeline, i) for i in range(len(pipeline.datamanager.eval_dataset))))
+    rises = pipeline.datamanager.eval_dataset.cameras.camera_to_worlds[:, 2, 2]
+    scored = rises.argsort()[-HIGHEST_PHOTOS:].tolist() if run.from_above else range(len(rises))
+    scores, panels = zip(*(sheets.scored_panel(pipeline, i) for i in scored))
     worst_first = sorted(range(len(scores)), key=lambda index: scores[index]["psnr"])
     sheets.write_contact_sheet([panels[index] for index in worst_first], work / f"{stem}.png")
     sheets.write_orbit(pipeline, run.turn, work / f"{stem}-orbit.png")

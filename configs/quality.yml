@@ -1,10 +1,12 @@
 # The protocol of `scripts/benchmark quality`. Every run has default settings, apart from the flags given here.
-# `views` is --num-views; without it, a run has only --data. Flower and chair are for scoring, never for tuning.
+# `views` is --num-views; without it, a run has only --data. Chair is for scoring, never for tuning.
 # Runs are scored at the size of the photos on disk. `turn` draws a full turn around the subject.
+# `from_above` trains on 24 of the lower cameras, and scores the 8 highest held-out ones.
 runs:
   - {scene: bonsai, views: 12, turn: true}
   - {scene: bonsai, views: 24, method: fsnerf-splat, turn: true}
   - {scene: bonsai, method: fsnerf-splat, turn: true}
+  - {scene: bonsai, name: above, from_above: true, method: fsnerf-splat}
   - {scene: church, method: fsnerf-splat}
   - {scene: buddha, method: fsnerf-splat, turn: true}
   - {scene: fern, views: 3}

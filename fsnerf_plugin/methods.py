@@ -41,12 +41,12 @@ fsnerf_splat = MethodSpecification(
     config=_run(
         FsnerfSplatModelConfig(),
         ImageDataManager,
-        means=DecayingAdamConfig(lr=1.6e-3, final_lr_factor=0.05),
-        scales=DecayingAdamConfig(lr=0.015),
-        quats=DecayingAdamConfig(lr=5e-3),
-        opacities=DecayingAdamConfig(lr=0.05),
-        features_dc=DecayingAdamConfig(lr=5e-3),
-        features_rest=DecayingAdamConfig(lr=1e-3),
+        means=DecayingAdamConfig(lr=1.6e-3, final_lr_factor=0.05, lazy=True),
+        scales=DecayingAdamConfig(lr=0.015, lazy=True),
+        quats=DecayingAdamConfig(lr=5e-3, lazy=True),
+        opacities=DecayingAdamConfig(lr=0.05, lazy=True),
+        features_dc=DecayingAdamConfig(lr=0.01, lazy=True),
+        features_rest=DecayingAdamConfig(lr=3e-3, lazy=True, weight_decay=0.6),
     ),
     description="Gaussian splats from a handful of photos, in minutes, with or without a GPU.",
 )

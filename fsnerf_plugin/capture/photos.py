@@ -44,10 +44,6 @@ class Photo:
     mask: Bool[Tensor, "height width"] | None
     """True where a pixel is to be used. None when all are."""
 
-    def thinned(self, left: int, top: int, stride: int) -> "Photo":
-        parts = (None if part is None else part[top::stride, left::stride].contiguous() for part in vars(self).values())
-        return Photo(*parts)  # type: ignore[arg-type]
-
 
 @dataclass(frozen=True)
 class PhotoSource:

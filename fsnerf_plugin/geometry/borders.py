@@ -18,9 +18,11 @@ BANDS = ((0.03, 0.008), (0.09, 0.016), (0.2, 0.032), (0.4, 0.064))
 BORDER_STRIP = 0.03
 # A guess may be this far from a measured surface, as a share of its distance from the nearest camera.
 MAX_STRAY = 0.7
+# Moved back by this share of its border's depth, a guess has wholly the mean colour of that many points of the sample.
+MOVED_FAR, NEIGHBOURS, _SAMPLE = 0.5, 64, 8000
 
 
-def border_points(maps: dict[int, DepthMap], views: Sequence[View]) -> Points:
+def border_points(maps: dict[int, DepthMap], views: Sequence[View], surface: Points) -> Points:
     """Extend each photo's border outwards, ever more blurred, wherever no photo shows that place better."""
     measured = np.concatenate([own.positions()[own.confirmed][::7] for own in maps.values()])
     sightlines = Sightlines(measured[:: len(measured) // 40_000 + 1], [own.view for own in maps.values()])
@@ -34,7 +36,7 @@ def border_points(maps: dict[int, DepthMap], views: Sequence[View]) -> Points:
             rows = rows[(there.depths <= 0) | (_gap_to_frame(there.pixels, view) > least_gaps[rows])]
         parts.append(band[rows])
         inner = reach
-    points = Points.joined(parts)
+    points = _recolored(Points.joined(parts), maps, surface)
     # One photo's extended border can reach to where another was taken, and be a floater in the views from there.
     to_camera = KDTree(np.stack([view.position for view in views])).query(points.positions)[0]
     return points[KDTree(measured).query(points.positions, eps=0.1)[0] < MAX_STRAY * to_camera]
@@ -48,6 +50,20 @@ def _moved_behind(points: Points, sightlines: Sightlines, views: Sequence[View])
         rows = rows[sightlines.blocked_by(origins[rows] + offsets[rows] * factors[rows, None])]
         factors[rows] *= 1.15
     return replace(points, positions=origins + offsets * factors[:, None], spacings=points.spacings * factors)
+
+
+def _recolored(points: Points, maps: dict[int, DepthMap], surface: Points) -> Points:
+    """Give a guess that was moved behind the colour of what lies near it, since it no longer continues its border."""
+    moved, sample = np.zeros(len(points)), surface[np.arange(0, len(surface), len(surface) // _SAMPLE + 1)]
+    if not len(sample):
+        return points
+    for index, own in maps.items():
+        there = own.view.project(points.positions[points.views == index])
+        columns, rows = np.clip(there.pixels, 0, np.array(own.view.size) - 1).astype(int).T
+        moved[points.views == index] = there.depths / cv2.blur(own.depths, (15, 15))[rows, columns] - 1
+    nearest = KDTree(sample.positions).query(points.positions, range(1, min(NEIGHBOURS, len(sample)) + 1))[1]
+    shares = np.clip(moved / MOVED_FAR, 0, 1)[:, None]
+    return replace(points, colors=points.colors + shares * (sample.colors[nearest].mean(axis=1) - points.colors))
 
 
 def _gap_to_frame(pixels: Float[ndarray, "*batch 2"], view: View) -> Float[ndarray, "*batch"]:

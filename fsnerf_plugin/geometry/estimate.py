@@ -58,7 +58,7 @@ def estimate_geometry(
     maps = for_each(lambda index: filled(maps[index], backdrop, free_space), list(maps))
     surface = surface_points(maps, rng)
     say(f"starting from {len(surface):,} stereo points{from_capture}; other photos confirm {share:.0%} of the depth")
-    borders = border_points(maps, views)
+    borders = border_points(maps, views, surface)
     borders = borders[~free_space.holds(borders.positions)]
     return Geometry(
         views,

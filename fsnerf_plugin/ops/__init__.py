@@ -9,9 +9,34 @@ from typing import Any, cast
 from jaxtyping import Shaped
 from torch import Tensor
 
-from fsnerf_plugin.ops.contracts import Backend, Composite, Field, Formula, Pinhole, Raster, Samples, Splats, Sums
+from fsnerf_plugin.ops.contracts import (
+    Backend,
+    Composite,
+    Field,
+    Formula,
+    Parameters,
+    Pinhole,
+    Raster,
+    Samples,
+    Splats,
+    Sums,
+    TrainingRaster,
+)
 
-__all__ = ["Backend", "Composite", "Field", "Pinhole", "Raster", "Samples", "Splats", "Sums", "backend_for", "fusable"]
+__all__ = [
+    "Backend",
+    "Composite",
+    "Field",
+    "Parameters",
+    "Pinhole",
+    "Raster",
+    "Samples",
+    "Splats",
+    "Sums",
+    "TrainingRaster",
+    "backend_for",
+    "fusable",
+]
 
 
 def backend_for(tensor: Shaped[Tensor, "..."]) -> Backend:

@@ -27,6 +27,8 @@ MAX_OPTICAL_DEPTH = 80.0
 MAX_LOG_DENSITY = 12.0
 # A picture's ray stops once its transmittance is below this.
 MIN_TRANSMITTANCE = 2e-3
+# The factors on a training step's opacities come in multiples of this, so that they fill whole vectors.
+FACTORS_MULTIPLE = 16
 
 Formula = TypeVar("Formula", bound=Callable[..., Any])
 
@@ -94,6 +96,20 @@ class Splats(NamedTuple):
         return Splats(*(field[chosen] for field in self))
 
 
+class Parameters(NamedTuple):
+    """Gaussians as they are trained."""
+
+    means: Float[Tensor, "n 3"]
+    quats: Float[Tensor, "n 4"]
+    log_scales: Float[Tensor, "n 3"]
+    logits: Float[Tensor, "n 1"]
+    sh_base: Float[Tensor, "n 3"]
+    sh_rest: Float[Tensor, "n bases 3"]
+
+    def activated(self) -> Splats:
+        return Splats(self.means, self.quats, self.log_scales.exp(), self.logits.view(-1).sigmoid(), *self[4:])
+
+
 class Pinhole(NamedTuple):
     """A camera in OpenCV axes, with pixel centres at +0.5. `viewmat` is a rigid map from world to camera."""
 
@@ -103,6 +119,8 @@ class Pinhole(NamedTuple):
     height: int
     blur: float = BLUR
     """The variance, in pixels squared, that is added to each splat on the screen."""
+    tolerance: float = 0.0
+    """To save time, a back end may skip a splat where its alpha, or twice the transmittance, is below this."""
 
     def to(self, device: torch.device | str) -> "Pinhole":
         return self._replace(viewmat=self.viewmat.to(device), intrinsics=self.intrinsics.to(device))
@@ -116,6 +134,19 @@ class Raster(NamedTuple):
     accumulation: Float[Tensor, "h w 1"]
     means2d: Float[Tensor, "1 n 2"]
     radii: Int[Tensor, " n"]
+
+
+class TrainingRaster(NamedTuple):
+    """A `Raster` whose `means2d` and `radii` are those of `rows`, which rise and include every Gaussian in view."""
+
+    rgb: Float[Tensor, "h w 3"]
+    depth: Float[Tensor, "h w 1"]
+    accumulation: Float[Tensor, "h w 1"]
+    means2d: Float[Tensor, "1 rows 2"]
+    radii: Int[Tensor, " rows"]
+    rows: Int[Tensor, " rows"]
+    size: Float[Tensor, ""]
+    """The size prior: the sum of the Gaussians' axes in pixels, per pixel."""
 
 
 def check_tables(tables: Float[Tensor, "levels entries 4"], resolutions: Float[Tensor, " levels"]) -> None:
@@ -262,6 +293,33 @@ class Backend(Protocol):
         >>> raster = backend.rasterize(splats, camera, torch.ones(3), antialiased=False, absgrad=False)
         >>> raster.rgb[4, 4], raster.depth[4, 4], raster.accumulation[4, 4]
         (tensor([0.6000, 0.6000, 0.6000]), tensor([1.6000]), tensor([0.8000]))
+        """
+
+    def rasterize_parameters(
+        self,
+        parameters: Parameters,
+        factors: Float[Tensor, " period"],
+        camera: Pinhole,
+        background: Float[Tensor, " 3"],
+        antialiased: bool,
+        absgrad: bool,
+    ) -> TrainingRaster:
+        """Draw a training step, at a cost that follows what is in view. The parameters' gradients may be sparse.
+
+        This is `rasterize`, of scales exp(log_scales_i) and opacities sigmoid(logit_i) * factors[i mod period].
+
+            size = sum_i radius_i * sum_k scale_ik / (3 * max_k scale_ik * width * height)
+
+        That sum is over the Gaussians centred in the picture whose radius is above 2. Its gradient holds each radius
+        and longest scale fixed, so that it shortens every axis in proportion to its length on the screen.
+
+        >>> shape = torch.tensor([[0.0, 0, 2]]), torch.eye(4)[:1], torch.full((1, 3), 0.1).log()
+        >>> half_opaque = ops.Parameters(*shape, torch.zeros(1, 1), torch.zeros(1, 3), torch.zeros(1, 0, 3))
+        >>> camera = ops.Pinhole(torch.eye(4), torch.tensor([[9.0, 0, 4.5], [0, 9.0, 4.5], [0, 0, 1]]), 9, 9)
+        >>> factors = torch.full((16,), 1.5)
+        >>> raster = backend.rasterize_parameters(half_opaque, factors, camera, torch.ones(3), False, False)
+        >>> raster.accumulation[4, 4], raster.rows, raster.radii, 81 * raster.size
+        (tensor([0.7500]), tensor([0]), tensor([3], dtype=torch.int32), tensor(3.))
         """
 
     def blend_weights(

@@ -143,13 +143,22 @@ def _state_from_2(state: State) -> State:
     if (flags := record["view_flags"]) is not None:
         record["view_flags"] = {"transparency": "auto"} | flags | {"up": _axis_from_2(flags["up"])}
         record["choices"] = _choices_from_2(record["choices"])
-    renamed = {"_model.densifier.sightings": "_model.densifier.view_counts"}
-    return {renamed.get(name, name): value for name, value in state.items()} | {RECORD: record}
+    return (state if record["method"] == "fsnerf" else _splats_from_2(state)) | {RECORD: record}
+
+
+def _splats_from_2(state: State) -> State:
+    """The statistics had no colours and no influences. Infinite ones keep every Gaussian from being freed unjudged."""
+    norms, views = state["_model.densifier.gradient_norms"], state["_model.densifier.sightings"]
+    sums = torch.column_stack([norms, views, torch.full_like(views, torch.inf), views.new_zeros(len(views), 4)])
+    added = {"densifier.sums": sums} | _strengths(slow_means=0, plain_colors=0)
+    kept = {name: value for name, value in state.items() if not name.startswith("_model.densifier.")}
+    return kept | {f"_model.{name}": value for name, value in added.items()}
 
 
 def _training_from_2(checkpoint: State) -> State:
     flags = dict(checkpoint["flags"])
     rules = _stock_rules_from_2(flags.pop("pipeline.datamanager.reads_as_format"))
+    flags |= {f"optimizers.{group}.optimizer.lazy": False for group in checkpoint["optimizers"]}
     return {"flags": flags | {f"pipeline.datamanager.{name}": value for name, value in rules.items()}}
 
 

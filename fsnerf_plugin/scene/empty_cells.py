@@ -39,7 +39,7 @@ class EmptyCells(nn.Module):
             self.cell_size.fill_(free_space.cell_size)
 
     def distance_to_path(self, points: Float[Tensor, "n 3"]) -> Float[Tensor, " n"]:
-        return torch.cat([torch.cdist(part, self.path).amin(dim=1) for part in points.split(4096)])
+        return torch.cat([torch.cdist(self.path, part).amin(dim=0) for part in points.split(4096)])
 
     def forward(self, points: Float[Tensor, "n 3"]) -> Bool[Tensor, " n"]:
         return in_cells(points, self.cells, self.shape, self.corner, float(self.cell_size))

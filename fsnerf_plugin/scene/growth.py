@@ -7,7 +7,7 @@ import numpy as np
 from fsnerf_plugin.scene.schedule import Progress
 
 # The part of a run over which the pictures grow.
-GROWING = (0.45, 0.93)
+GROWING = (0.45, 0.96)
 
 
 def growth_at(progress: Progress) -> float:

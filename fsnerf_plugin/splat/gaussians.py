@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
 from fsnerf_plugin.geometry.records import Points
-from fsnerf_plugin.ops.contracts import Splats
+from fsnerf_plugin.ops.contracts import Parameters, Splats
 from fsnerf_plugin.ops.plain import contract
 
 SH_C0 = 0.28209479177387814
@@ -52,15 +52,13 @@ class FrozenGaussians(nn.Module):
         return len(self.get_buffer("means"))
 
 
+def parameters_of(gaussians: Mapping[str, Float[Tensor, "n ..."]] | nn.ParameterDict) -> Parameters:
+    names = "means", "quats", "scales", "opacities", "features_dc", "features_rest"
+    return Parameters(*(gaussians[name] for name in names))
+
+
 def activated(gaussians: Mapping[str, Float[Tensor, "n ..."]] | nn.ParameterDict) -> Splats:
-    return Splats(
-        means=gaussians["means"],
-        quats=gaussians["quats"],
-        scales=gaussians["scales"].exp(),
-        opacities=gaussians["opacities"].view(-1).sigmoid(),
-        sh_base=gaussians["features_dc"],
-        sh_rest=gaussians["features_rest"],
-    )
+    return parameters_of(gaussians).activated()
 
 
 def spatial_order(points: Float[Tensor, "n 3"]) -> Int[Tensor, " n"]:

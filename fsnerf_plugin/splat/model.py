@@ -9,7 +9,7 @@ from typing import Any, Literal, NoReturn
 import numpy as np
 import torch
 import tyro
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.data.scene_box import OrientedBox
 from nerfstudio.engine.optimizers import Optimizers
@@ -20,9 +20,8 @@ from fsnerf_plugin import ops
 from fsnerf_plugin.console import warn
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.geometry.records import Geometry, Points
-from fsnerf_plugin.ops.contracts import BLUR, Pinhole, Raster, Splats
+from fsnerf_plugin.ops.contracts import BLUR, FACTORS_MULTIPLE, Pinhole, TrainingRaster
 from fsnerf_plugin.scene.cameras import is_pinhole, resized, to_pinhole
-from fsnerf_plugin.scene.devices import merge
 from fsnerf_plugin.scene.drawable import mean_depth
 from fsnerf_plugin.scene.growth import growth_at, stride_of
 from fsnerf_plugin.scene.metrics import psnr
@@ -30,25 +29,37 @@ from fsnerf_plugin.scene.model import Batch, Outputs, SceneModel, SceneModelConf
 from fsnerf_plugin.scene.schedule import Progress
 from fsnerf_plugin.scene.strengths import Strengths, few_view_strength
 from fsnerf_plugin.splat.cloud import SplatCloud
-from fsnerf_plugin.splat.densification import Densification, Statistics
+from fsnerf_plugin.splat.densification import Densification
 from fsnerf_plugin.splat.floaters import clear_floaters
 from fsnerf_plugin.splat.gaussians import (
     SH_C0,
     TRANSPARENT,
     FrozenGaussians,
-    activated,
     finite_rows,
     gaussians_at,
+    parameters_of,
     spatial_order,
     thinned,
 )
 from fsnerf_plugin.splat.panorama import draw_panorama
-from fsnerf_plugin.splat.regularisers import depth_smoothness_loss, drop_out, fade, size_on_screen
+from fsnerf_plugin.splat.plainness import keep_plain
+from fsnerf_plugin.splat.regularisers import depth_smoothness_loss, dropout_factors, fade
+from fsnerf_plugin.splat.statistics import Statistics
 
 PIXELS_AS_COSTLY_AS_A_GAUSSIAN = 0.7
 DEPTH_OVERSAMPLING = 5
 # A hull has no stereo to say where its surface is.
-SMOOTHNESS_IN_HULL = 9
+SMOOTHNESS_IN_HULL = 2.5
+# Dropout and smoothness fade out at this strength, which 133 photos have. Steps are then spared their work.
+NO_PRIOR_BELOW = 0.15
+# Steps skip the Gaussians' faint rims, which are much of the work, but take them back in over the end of the run.
+TOLERANCE, TIGHTENING = 0.03, 0.12
+# With three photos, stereo's positions and colours are better than those that fast learning finds. These are the
+# factors on the learning rates then, and on the harmonics' weight decay.
+FEW_VIEW_RATES = {"means": 0.3, "features_dc": 0.25, "features_rest": 0.1}
+HARMONICS_DECAY_GAIN = 8
+# The colours' learning rates suit a run of up to this many steps. A longer one has time for less noisy ones.
+STEPS_AT_FULL_RATE = 4000
 MOST_IN_BORDERS = 0.15
 # Many photos show better than stereo where Gaussians are needed. They start with a share of the budget, up to a count.
 SHARE_AT_START, ENOUGH_AT_START = 0.4, 60_000
@@ -70,14 +81,14 @@ class FsnerfSplatModelConfig(SceneModelConfig):
     pixels_per_step: int | None = None
     """The most pixels that the first steps draw, as an even grid that shifts. The last steps draw whole photos."""
     densify: bool = True
-    """Split and copy Gaussians where the picture needs detail, and remove those that have faded."""
+    """Split Gaussians where the picture needs detail, and remove those that have faded or add least."""
     ssim_weight: float = 0.3
     """The share of the loss that is 1 - SSIM. The rest is L1."""
-    dropout: float = 0.2
+    dropout: float = 0.3
     """The share of Gaussians hidden at each step by the end of a three-photo run. Less with more photos."""
     opacity_decay: float = 0.007
     """The share of their opacity that Gaussians in view lose at each step of a three-photo run. Less with more."""
-    smoothness_weight: float = 0.2
+    smoothness_weight: float = 0.7
     """Of the loss on rough depth where a photo's colour is even. More for cut-outs, less with more photos."""
     size_weight: float = 0.002
     """Of the loss on large Gaussians, which are slow to draw. Not used for cut-outs, where it does harm."""
@@ -90,6 +101,13 @@ def _kept_share(batch: Batch) -> Float[Tensor, ""]:
     if "kept_share" not in batch:
         batch["kept_share"] = batch["mask"].sum().clamp(min=1) / batch["mask"].numel()
     return batch["kept_share"]
+
+
+def _shows_scene(batch: Batch) -> Bool[Tensor, "#h #w 1"]:
+    """Find the pixels that are neither masked nor see-through."""
+    image = batch["image"]
+    opaque = image[..., 3:] == 1 if image.shape[-1] == 4 else image.new_ones(1, 1, 1, dtype=torch.bool)
+    return opaque & batch["mask"] if "mask" in batch else opaque
 
 
 class FsnerfSplatModel(SceneModel, SplatfactoModel):
@@ -124,7 +142,9 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         self.gauss_params = gaussians_at(Points(), self.sh_degree)
         self.densifier = Statistics()
         self.borders = FrozenGaussians(gaussians_at(Points(), self.sh_degree))
-        self.strengths = Strengths("dropout", "opacity_decay", "smoothness", "size", "scales_swing")
+        self.strengths = Strengths(
+            "dropout", "opacity_decay", "smoothness", "size", "scales_swing", "slow_means", "plain_colors"
+        )
         self.register_buffer("growth", torch.zeros((), dtype=torch.float64))
 
     def start_from(self, geometry: Geometry) -> None:
@@ -142,19 +162,22 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         self.densifier.reset(self.gauss_params["means"])
         if self.empty_cells:
             clear_floaters(dict(self.borders.named_buffers()), self.empty_cells)
+        prior = max(0.0, (few_views**0.5 - NO_PRIOR_BELOW) / (1 - NO_PRIOR_BELOW))
         self.strengths.choose(
-            dropout=few_views**0.5,
-            opacity_decay=few_views**0.75,
-            smoothness=few_views**0.5 * (SMOOTHNESS_IN_HULL if in_hull else 1),
+            dropout=prior,
+            opacity_decay=few_views**0.6,
+            smoothness=few_views**0.5 * SMOOTHNESS_IN_HULL if in_hull else prior,
             size=float(not in_hull),
             scales_swing=(1 - few_views) * (not in_hull),
+            slow_means=prior**0.5 * (not in_hull),
+            plain_colors=prior**0.5,
         )
 
     def warm_up(self) -> None:
         one = Points(np.array([[0.0, 0.0, 1.0]]), np.ones((1, 3)), np.ones(1), np.zeros(1, int))
-        splats = activated(gaussians_at(one, self.sh_degree).to(self.device))
+        gaussians = dict(gaussians_at(one, self.sh_degree).to(self.device).items())
         camera = Pinhole(torch.eye(4, device=self.device), torch.eye(3, device=self.device), 16, 16)
-        rgb, depth, accumulation, *_ = self._rasterize(splats, camera, self.default_background)
+        rgb, depth, accumulation, *_ = self._rasterize(gaussians, camera, self.default_background)
         mean_depth(depth.detach(), accumulation.detach(), float(self.far_distance))
         if rgb.requires_grad:
             ops.backend_for(rgb).l1_and_ssim(rgb, torch.zeros_like(rgb)).sum().backward()
@@ -209,7 +232,15 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
     def learning_rate_unit(self, group: str) -> float:
         if group == "scales":
             return SCALES_RATE_SWING ** (self.strengths["scales_swing"] * (1 - 2 * self.progress.fraction))
-        return float(self.near_distance) if group == "means" else 1.0
+        if group == "means":
+            return float(self.near_distance) * FEW_VIEW_RATES[group] ** self.strengths["slow_means"]
+        if group in FEW_VIEW_RATES:
+            patience = min(STEPS_AT_FULL_RATE / self.progress.total, 1) ** 0.5
+            return patience * FEW_VIEW_RATES[group] ** self.strengths["plain_colors"]
+        return 1.0
+
+    def weight_decay_factor(self) -> float:
+        return HARMONICS_DECAY_GAIN ** self.strengths["plain_colors"]
 
     def batch_wanted(self) -> dict[str, Any]:
         return {"pixels": self.config.pixels_per_step, "growth": float(self.growth)}
@@ -217,7 +248,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
     def step_cost(self, progress: Progress, photo_size: tuple[int, int]) -> float:
         growth, now = max(float(self.growth), growth_at(progress)), max(self.num_points, 1)
         most = (self.config.max_gaussians or now) if self.config.densify else now
-        gaussians = now * (most / now) ** min(progress.fraction / self.strategy.grow_until, 1)
+        gaussians = now * (most / now) ** min(progress.fraction / self.strategy.full_at, 1)
         pixels = math.prod(photo_size) / stride_of(photo_size, self.config.pixels_per_step, growth) ** 2
         return pixels + PIXELS_AS_COSTLY_AS_A_GAUSSIAN * gaussians
 
@@ -225,10 +256,18 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         super().begin_step(progress)
         self.growth.clamp_(min=growth_at(progress))
 
-    def _rasterize(self, splats: Splats, camera: Pinhole, background: Float[Tensor, "3"]) -> Raster:
+    def _rasterize(
+        self,
+        gaussians: Mapping[str, Float[Tensor, "n ..."]],
+        camera: Pinhole,
+        background: Float[Tensor, "3"],
+        factors: Float[Tensor, " period"] | None = None,
+    ) -> TrainingRaster:
         antialiased = self.config.rasterize_mode == "antialiased"
-        growing = self.config.densify and self.progress.fraction < self.strategy.grow_until
-        return ops.backend_for(splats.means).rasterize(splats, camera, background, antialiased, absgrad=growing)
+        growing = self.progress.fraction < self.strategy.grow_until
+        factors = background.new_ones(FACTORS_MULTIPLE) if factors is None else factors
+        draw = ops.backend_for(background).rasterize_parameters
+        return draw(parameters_of(gaussians), factors, camera, background, antialiased, absgrad=growing)
 
     def get_outputs(self, camera: Cameras) -> Outputs:
         """Render a training step's picture differentiably."""
@@ -236,16 +275,17 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
             self.get_outputs_for_camera_ray_bundle(camera)
         training = self.training
         gaussians = dict(self.gauss_params.items()) if training else self.all_gaussians()
-        splats, background, pose = activated(gaussians), self.background(), None
+        factors, background, pose, tolerance = None, self.background(), None, 0.0
         if training:
             probability = self.config.dropout * self.strengths["dropout"] * self.progress.fraction
-            splats = splats._replace(opacities=drop_out(splats.opacities, probability))
+            factors = dropout_factors(probability, self.device)
+            tolerance = TOLERANCE * min((1 - self.progress.fraction) / TIGHTENING, 1)
             # Only a background that keeps changing tells a transparent pixel from one of that colour.
             background = torch.rand_like(background)
             pose = self.camera_optimizer.apply_to_camera(camera).reshape(-1, 4)
         stride = (camera.metadata or {}).get("stride", 1)
-        pinhole = to_pinhole(camera, self.device, pose)._replace(blur=BLUR / stride**2)
-        raster = self._rasterize(splats, pinhole, background)
+        pinhole = to_pinhole(camera, self.device, pose)._replace(blur=BLUR / stride**2, tolerance=tolerance)
+        raster = self._rasterize(gaussians, pinhole, background, factors)
         if training and raster.means2d.requires_grad:
             raster.means2d.retain_grad()
         return {
@@ -254,8 +294,6 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
             "accumulation": raster.accumulation,
             "background": background,
             "raster": raster,
-            "stride": stride,
-            "log_scales": gaussians["scales"],
         }
 
     def get_metrics_dict(self, outputs: Outputs, batch: Batch) -> dict[str, Any]:
@@ -272,12 +310,12 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         losses = {"l1_loss": (1 - self.config.ssim_weight) * l1, "ssim_loss": self.config.ssim_weight * (1 - ssim)}
         if "mask" in batch:
             losses = {name: loss / _kept_share(batch) for name, loss in losses.items()}
-        if self.config.smoothness_weight:
+        if weight := self.config.smoothness_weight * self.strengths["smoothness"]:
             solid = outputs["accumulation"].detach() > 0.5
             rough = depth_smoothness_loss(outputs["depth"], solid & batch["mask"] if "mask" in batch else solid, target)
-            losses["smoothness_loss"] = self.config.smoothness_weight * self.strengths["smoothness"] * rough
+            losses["smoothness_loss"] = weight * rough
         if weight := self.config.size_weight * self.strengths["size"]:
-            losses["size_loss"] = weight * size_on_screen(outputs["log_scales"], outputs["raster"])
+            losses["size_loss"] = weight * outputs["raster"].size
         self.camera_optimizer.get_loss_dict(losses)
         return losses
 
@@ -294,34 +332,39 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
     def end_step(self, outputs: Outputs, optimizers: Optimizers, applied: bool) -> None:
         if applied:
             decay = self.config.opacity_decay * self.strengths["opacity_decay"]
-            visible = outputs["raster"].radii > 0
-            merge(visible.view(torch.uint8), "MAX")
-            fade(self.gauss_params["opacities"], visible, decay)
-            self.strategy.after_backward(self.densifier, outputs["raster"], outputs["stride"])
-        refining = self.strategy.is_due(self.progress)
+            fade(self.gauss_params["opacities"], outputs["raster"], decay)
+            self.densifier.add(outputs["raster"], outputs["compared"][1], _shows_scene(outputs["batch"]))
+        refining, gaussians = self.strategy.is_due(self.progress), dict(self.gauss_params.items())
         if self.empty_cells and (refining or self.progress.is_last):
-            clear_floaters(dict(self.gauss_params.items()), self.empty_cells)
-        if self.config.densify and refining:
-            budget = self.strategy.budget(self.progress, self.num_points, self.config.max_gaussians) - len(self.borders)
-            self.gauss_params = self.strategy.refine(self.densifier, self.gauss_params, optimizers, budget)
+            clear_floaters(gaussians, self.empty_cells)
+        if refining:
+            summary = self.densifier.collect()
+            keep_plain(gaussians, summary.colors)
+            if self.config.densify:
+                budget = self.strategy.budget(self.progress, self.num_points, self.config.max_gaussians)
+                self.gauss_params = self.strategy.refine(
+                    summary, self.gauss_params, optimizers, budget - len(self.borders)
+                )
+                self.densifier.reset(self.gauss_params["means"])
         super().end_step(outputs, optimizers, applied)
 
     @torch.no_grad()
     def render_z(self, camera: Pinhole) -> Float[Tensor, "h w"]:
         # No Gaussian is drawn smaller than a pixel, so in a small picture those in front would hide the rest.
         larger = resized(camera, DEPTH_OVERSAMPLING * camera.width, DEPTH_OVERSAMPLING * camera.height)
-        raster = self._rasterize(activated(self.all_gaussians()), larger, self.default_background)
+        raster = self._rasterize(self.all_gaussians(), larger, self.default_background)
         depth = mean_depth(raster.depth, raster.accumulation, float(self.far_distance))[None, ..., 0]
         return nn.functional.max_pool2d(depth, DEPTH_OVERSAMPLING)[0]
 
     @torch.no_grad()
     def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:
-        splats, background = activated(self.all_gaussians()), self.background()
+        gaussians, background = self.all_gaussians(), self.background()
         if obb_box is not None:
-            splats = splats._replace(opacities=splats.opacities * obb_box.within(splats.means).reshape(-1))
+            inside = obb_box.within(gaussians["means"]).reshape(-1, 1)
+            gaussians["opacities"] = torch.where(inside, gaussians["opacities"], TRANSPARENT)
 
         def draw(pinhole: Pinhole) -> dict[str, Tensor]:
-            raster = self._rasterize(splats, pinhole, background)
+            raster = self._rasterize(gaussians, pinhole, background)
             depth = mean_depth(raster.depth, raster.accumulation, float(self.far_distance))
             coverage = self.coverage.in_view(pinhole, depth, raster.accumulation)
             rgb = raster.rgb.clamp(0, 1)

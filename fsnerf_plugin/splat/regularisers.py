@@ -5,7 +5,8 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from fsnerf_plugin import ops
-from fsnerf_plugin.ops.contracts import Raster
+from fsnerf_plugin.ops.contracts import FACTORS_MULTIPLE, TrainingRaster
+from fsnerf_plugin.scene.devices import is_shared, merge
 
 # Smoothness is judged at about this many pixels a side, whatever the size of the photos.
 SMOOTHNESS_SIDE = 240
@@ -13,26 +14,37 @@ SMOOTHNESS_SIDE = 240
 COLOR_EDGE = 0.1
 # Beyond this share of the depth, a step is likelier to be an object's edge, and costs ever less.
 DEPTH_EDGE = 0.02
+# Neighbours drop out together, or the next one would cover for each. In spatial order, they are neighbouring rows.
+# The same luck comes round again after this many clusters, which seldom overlap.
+CLUSTER_SIZE, DROPOUT_CLUSTERS = 8, 1024
 
 
-def drop_out(opacities: Float[Tensor, " n"], probability: float) -> Float[Tensor, " n"]:
+def dropout_factors(probability: float, device: torch.device) -> Float[Tensor, " period"]:
     """Hide Gaussians at random and strengthen the rest, so that none can rely on another to cover for it."""
     if probability <= 0:
-        return opacities
-    return opacities * torch.rand_like(opacities).ge_(probability).div_(1 - probability)
+        return torch.ones(FACTORS_MULTIPLE, device=device)
+    lucky = torch.rand(DROPOUT_CLUSTERS, 1, device=device).ge_(probability)
+    return (lucky.expand(-1, CLUSTER_SIZE) / (1 - probability)).flatten()
 
 
 @torch.no_grad()
-def fade(logits: Float[Tensor, "n 1"], visible: Bool[Tensor, " n"], decay: float) -> None:
+def fade(logits: Float[Tensor, "n 1"], raster: TrainingRaster, decay: float) -> None:
     """Scale opacity by 1 - decay, so that only what the photos keep asking for stays. What is out of view is spared."""
     if decay > 0:
+        rows, radii = raster.rows, raster.radii
+        if is_shared():
+            radii = radii.new_zeros(len(logits)).index_copy_(0, rows, radii)
+            rows = torch.arange(len(logits), device=rows.device)
+            merge(radii, "MAX")
         # In odds, o (1 - d) / (1 - o (1 - d)) is the old odds divided by 1 + d (1 + odds) / (1 - d).
-        lower_odds(logits, visible, decay / (1 - decay))
+        lower_odds(logits, rows, radii, decay / (1 - decay))
 
 
 @ops.fusable
-def lower_odds(logits: Float[Tensor, "n 1"], visible: Bool[Tensor, " n"], rate: float) -> None:
-    logits -= logits.clamp(max=20).exp_().add_(1).mul_(rate).log1p_().mul_(visible[:, None])
+def lower_odds(
+    logits: Float[Tensor, "n 1"], rows: Int[Tensor, " rows"], radii: Int[Tensor, " rows"], rate: float
+) -> None:
+    logits[rows] -= logits[rows].clamp(max=20).exp_().add_(1).mul_(rate).log1p_().mul_(radii[:, None] > 0)
 
 
 def depth_smoothness_loss(
@@ -63,21 +75,3 @@ def steps_in_depth(
         similarity = similarity * (solid.narrow(axis, 0, pairs) & solid.narrow(axis, 1, pairs))
         costs.append((similarity * (log_depth.diff(dim=axis).abs() / depth_edge).log1p()).sum())
     return (costs[0] + costs[1]) * (depth_edge / depth.numel())
-
-
-def size_on_screen(log_scales: Float[Tensor, "n 3"], raster: Raster) -> Float[Tensor, ""]:
-    """Sum the Gaussians' axes in pixels, per pixel. Those centred outside are spared: they fill what no photo saw."""
-    height, width, _ = raster.rgb.shape
-    return axes_in_pixels(log_scales, raster.radii, raster.means2d.detach()[0], (height, width))
-
-
-@ops.fusable
-def axes_in_pixels(
-    log_scales: Float[Tensor, "n 3"], radii: Int[Tensor, " n"], centres: Float[Tensor, "n 2"], size: tuple[int, int]
-) -> Float[Tensor, ""]:
-    (height, width), (x, y) = size, centres.unbind(dim=1)
-    first, second, third = log_scales.detach().unbind(dim=1)
-    longest = torch.maximum(torch.maximum(first, second), third)
-    # A radius is about three times the longest axis.
-    pixels = radii * (radii > 2) * ((x > 0) & (x < width) & (y > 0) & (y < height)) / (3 * height * width)
-    return torch.dot(pixels, (log_scales - longest[:, None]).exp().sum(dim=1))

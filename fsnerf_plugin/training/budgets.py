@@ -18,7 +18,7 @@ FEWEST_GAUSSIANS = 10_000
 # A cut-out's samples lie closer together, so it needs more of them for as many rays.
 MORE_SAMPLES_IN_HULL = 2
 # With fewer photos for each coefficient of a colour, the harmonics fit each photo and spoil the views between them.
-PHOTOS_PER_HARMONIC = 6
+PHOTOS_PER_HARMONIC = 4
 
 
 @dataclass(frozen=True)
@@ -75,10 +75,10 @@ class SplatBudget(Budget):
 _SPLATS = SplatBudget(
     photo_pixels=2_100_000,
     total_pixels=300_000_000,
-    step_counts=(1700, 2000, 2600, 5000),
+    step_counts=(2000, 2300, 3100, 6000),
     step_pixels=(200_000, 200_000, 70_000, 70_000),
-    gaussians=(150_000, 150_000, 330_000, 330_000),
-    sh_degree=1,
+    gaussians=(150_000, 150_000, 330_000, 280_000),
+    sh_degree=3,
 )
 # A GPU's budgets are estimates. A step should take it a few milliseconds, about what the host needs to launch it. With
 # many photos, "best" has the steps of splatfacto and instant-ngp, and "standard" half. Few are soon fitted anywhere.
@@ -111,6 +111,7 @@ BUDGETS: dict[str, dict[str, dict[Quality, Budget]]] = {
                 step_counts=(720, 700, 700, 1000),
                 step_pixels=(50_000,) * 4,
                 gaussians=(100_000, 80_000, 80_000, 80_000),
+                sh_degree=1,
             ),
             "standard": _SPLATS,
             "best": replace(
@@ -118,7 +119,6 @@ BUDGETS: dict[str, dict[str, dict[Quality, Budget]]] = {
                 step_counts=(3000, 4500, 7000, 28_000),
                 step_pixels=(600_000, 400_000, 200_000, 200_000),
                 gaussians=(400_000, 500_000, 600_000, 600_000),
-                sh_degree=3,
             ),
         },
         "cuda": {

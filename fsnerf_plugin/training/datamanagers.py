@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from jaxtyping import Float, UInt8
 from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.data.datamanagers.base_datamanager import VanillaDataManager, VanillaDataManagerConfig
@@ -15,9 +16,11 @@ from nerfstudio.data.pixel_samplers import PixelSamplerConfig
 from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader
 from nerfstudio.data.utils.nerfstudio_collate import nerfstudio_collate
 from nerfstudio.utils import comms
+from torch import Tensor
 from torch.utils._pytree import tree_map_only
 from tyro.conf import Suppress
 
+from fsnerf_plugin import ops
 from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
 from fsnerf_plugin.capture.dataset import Photo, PhotoDataset
 from fsnerf_plugin.capture.outputs import to_cameras
@@ -115,6 +118,14 @@ class RayDataManager(PhotoDataManager):
         return self._pixels.sample(self.get_train_rays_per_batch())
 
 
+@ops.fusable
+def grid_of_pixels(
+    image: UInt8[Tensor, "h w channels"], grid: tuple[int, int, int]
+) -> Float[Tensor, "rows columns channels"]:
+    top, left, stride = grid
+    return image[top::stride, left::stride] / 255
+
+
 class ImageDataManager(PhotoDataManager):
     _last_size = 1
 
@@ -138,11 +149,13 @@ class ImageDataManager(PhotoDataManager):
         stride = stride_of(lens.size, pixels, growth)
         # Each photo has all of its pixels taken in turn.
         top, left = divmod(int(np.random.default_rng(index).permutation(stride**2)[round_number % stride**2]), stride)
-        photo, lens = self._photos[index].thinned(left, top, stride), lens.thinned(left, top, stride)
-        image = photo.rgb if photo.alpha is None else torch.cat([photo.rgb, photo.alpha[..., None]], dim=-1)
-        batch = {"image_idx": index, "views": index, "image": image / 255}
+        photo, grid, lens = self._photos[index], (top, left, stride), lens.thinned(left, top, stride)
+        image = grid_of_pixels(photo.rgb, grid)
+        if photo.alpha is not None:
+            image = torch.cat([image, grid_of_pixels(photo.alpha[..., None], grid)], dim=-1)
+        batch = {"image_idx": index, "views": index, "image": image}
         if photo.mask is not None:
-            batch["mask"] = photo.mask[..., None]
+            batch["mask"] = photo.mask[top::stride, left::stride, None].contiguous()
         camera = to_cameras(self.train_dataset.cameras.camera_to_worlds[index : index + 1], [lens])
         camera.metadata, self._last_size = {"cam_idx": index, "stride": stride}, lens.width * lens.height
         return camera, batch

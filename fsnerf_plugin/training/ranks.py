@@ -64,7 +64,9 @@ class Ranks:
         """Sum the ranks' gradients in one message. A rank that has no gradient for a parameter adds zeros."""
         if self.several:
             learned = [parameter for parameter in parameters if parameter.numel()]
-            flat = torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in learned])
+            flat = torch.cat(
+                [(torch.zeros_like(p) if p.grad is None else p.grad.to_dense()).flatten() for p in learned]
+            )
             dist.all_reduce(flat)
             for parameter, gradient in zip(learned, flat.split([p.numel() for p in learned])):
                 parameter.grad = gradient.view_as(parameter)

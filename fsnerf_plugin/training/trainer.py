@@ -166,6 +166,10 @@ class FsnerfTrainer(Trainer):
                 flags, group = self.config.optimizers[name]["optimizer"], optimizer.param_groups[0]
                 group["lr"] = flags.lr_at(progress.fraction) * model.learning_rate_unit(name)
                 group["weight_decay"] = flags.weight_decay * model.weight_decay_factor()
+                if not flags.lazy or flags.max_norm is not None:
+                    # torch's Adam and its clipping take no sparse gradient.
+                    for parameter in group["params"]:
+                        parameter.grad = None if parameter.grad is None else parameter.grad.to_dense()
             self.optimizers.optimizer_step_all()
         if self.ranks.several:
             self._seed(step, -1)  # densification draws random numbers, and must draw the same on all ranks

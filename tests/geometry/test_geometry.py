@@ -10,7 +10,7 @@ from fsnerf_plugin.geometry.borders import border_points
 from fsnerf_plugin.geometry.estimate import estimate_geometry
 from fsnerf_plugin.geometry.planning import choose_sources, depth_range
 from fsnerf_plugin.geometry.points import shipped_points
-from fsnerf_plugin.geometry.records import DepthMap, View
+from fsnerf_plugin.geometry.records import DepthMap, Points, View
 from fsnerf_plugin.geometry.stereo import for_each
 
 NO_POINTS = np.zeros((0, 3))
@@ -148,20 +148,34 @@ def test_borders_have_the_colour_of_the_border_and_not_of_the_subject():
     rgb = np.zeros((96, 128, 3), np.uint8)
     rgb[10:-10, 10:-10] = 255
     view = view_from(np.eye(4), rgb)
-    assert border_points({0: flat_map(view, 2.0)}, [view]).colors.max() < 0.02
+    assert border_points({0: flat_map(view, 2.0)}, [view], Points()).colors.max() < 0.02
 
 
 def test_borders_are_no_nearer_than_the_subject():
     view = view_from(np.eye(4), np.zeros((96, 128, 3), np.uint8))
     floor_and_wall = np.where(np.arange(96) < 70, 2.0, 0.5)[:, None]
-    assert view.project(border_points({0: flat_map(view, floor_and_wall)}, [view]).positions).depths.min() > 1.99
+    assert (
+        view.project(border_points({0: flat_map(view, floor_and_wall)}, [view], Points()).positions).depths.min() > 1.99
+    )
+
+
+def test_a_border_that_is_moved_behind_takes_the_colour_of_what_is_there():
+    near = np.arange(96)[:, None] >= 70
+    view = view_from(
+        np.eye(4), np.broadcast_to(np.where(near, 255, 0).astype(np.uint8)[..., None], (96, 128, 3)).copy()
+    )
+    own = flat_map(view, np.where(near, 0.5, 2.0))
+    positions, colors = own.positions().reshape(-1, 3), view.rgb.reshape(-1, 3) / 255
+    borders = border_points({0: own}, [view], Points(positions, colors, np.ones(96 * 128), np.zeros(96 * 128, int)))
+    below = view.project(borders.positions).pixels[:, 1] > 96
+    assert below.any() and borders.colors[below].max() < 0.1
 
 
 def test_borders_keep_clear_of_where_other_photos_were_taken():
     view = view_from(np.eye(4), np.zeros((96, 128, 3), np.uint8))
     beside = np.eye(4)
     beside[:3, 3] = view.unproject(np.array([160.0, 48.0]), np.array(2.1))
-    borders = border_points({0: flat_map(view, 2.0)}, [view, view_from(beside, view.rgb)])
+    borders = border_points({0: flat_map(view, 2.0)}, [view, view_from(beside, view.rgb)], Points())
     assert np.linalg.norm(borders.positions - beside[:3, 3], axis=1).min() > 0.25
 
 

@@ -1,18 +1,23 @@
 import numpy as np
 import pytest
 import torch
+from scipy.spatial.transform import Rotation
 
 from fsnerf_plugin.geometry.records import FreeSpace
+from fsnerf_plugin.ops import TrainingRaster
 from fsnerf_plugin.scene.empty_cells import EmptyCells
 from fsnerf_plugin.splat.floaters import clear_floaters
 from fsnerf_plugin.splat.gaussians import spatial_order
-from fsnerf_plugin.splat.regularisers import drop_out, fade
+from fsnerf_plugin.splat.regularisers import dropout_factors, fade
+from fsnerf_plugin.splat.statistics import Summary
 from tests.runs import run_steps
 
 
-def refine(trainer, budget):
+def refine(trainer, budget, summary=None):
     model = trainer.pipeline.model
-    model.gauss_params = model.strategy.refine(model.densifier, model.gauss_params, trainer.optimizers, budget)
+    summary = summary or model.densifier.collect()
+    model.gauss_params = model.strategy.refine(summary, model.gauss_params, trainer.optimizers, budget)
+    model.densifier.reset(model.gauss_params["means"])
     return model
 
 
@@ -58,6 +63,40 @@ def test_reordering_keeps_each_gaussian_with_its_moments(start):
     assert torch.equal(spatial_order(params["means"]), torch.arange(count + 5))
 
 
+def numbered(trainer):
+    """Mark each Gaussian with its row, in a colour, and return a summary in which none needs anything."""
+    run_steps(trainer, 0, 1)
+    colors = trainer.pipeline.model.gauss_params["features_dc"].data
+    colors[:, 0] = torch.arange(len(colors))
+    return Summary(
+        torch.zeros(len(colors)), torch.full((len(colors),), 9.0), 1 + torch.arange(len(colors)) / 1.0, colors
+    )
+
+
+def test_a_split_puts_two_children_along_the_longest_axis(start):
+    trainer = start("fsnerf-splat")
+    summary, params = numbered(trainer), trainer.pipeline.model.gauss_params
+    turn, mean = Rotation.from_rotvec([0.3, -0.8, 0.5]), params["means"].data[7].clone()
+    params["quats"].data[7] = 3 * torch.tensor(np.roll(turn.as_quat(), 1))
+    params["scales"].data[7], summary.gradients[7] = torch.tensor([0.01, 0.1, 0.02]).log(), 1
+    params = refine(trainer, len(summary.views) + 50, summary).gauss_params
+    children = params["features_dc"][:, 0] == 7
+    assert len(children) == len(summary.views) + 1
+    offsets = turn.inv().apply((params["means"][children] - mean).detach())
+    np.testing.assert_allclose(offsets[offsets[:, 1].argsort()], [[0, -0.135, 0], [0, 0.135, 0]], atol=1e-5)
+    np.testing.assert_allclose(params["scales"][children].detach().exp(), [[0.0089, 0.055, 0.0178]] * 2, rtol=1e-4)
+
+
+def test_at_the_limit_those_that_add_least_make_room_unless_they_were_hardly_in_view(start):
+    trainer = start("fsnerf-splat")
+    summary = numbered(trainer)
+    summary.gradients[100:104], summary.views[1] = 1, 1
+    rows = refine(trainer, len(summary.views), summary).gauss_params["features_dc"][:, 0].long()
+    expected = torch.ones(len(summary.views), dtype=torch.long)
+    expected[[0, 2, 3, 4]], expected[100:104] = 0, 2
+    assert torch.equal(rows.bincount(), expected)
+
+
 def test_spatial_order_puts_neighbours_side_by_side():
     points = torch.rand(4096, 3, generator=torch.Generator().manual_seed(0))
     order = spatial_order(points)
@@ -84,15 +123,18 @@ def test_a_start_above_the_budget_is_thinned_to_it(start):
 
 
 def test_fading_scales_the_opacity_of_what_is_in_view():
-    logits, visible = torch.linspace(-12, 30, 50)[:, None], torch.arange(50) % 2 == 0
+    logits, rows = torch.linspace(-12, 30, 50)[:, None], torch.arange(4, 50)
+    visible = (torch.arange(50) % 2 == 0) & (torch.arange(50) >= 4)
     expected = logits.sigmoid() * torch.where(visible, 0.99, 1.0)[:, None]
-    fade(logits, visible, 0.01)
+    fade(logits, TrainingRaster(*[None] * 4, visible[rows].int(), rows, None), 0.01)
     torch.testing.assert_close(logits.sigmoid()[:38], expected[:38])
     assert logits.isfinite().all()
 
 
-def test_dropout_hides_its_share_and_keeps_the_mean():
+def test_dropout_hides_its_share_in_clusters_and_keeps_the_mean():
     torch.manual_seed(0)
-    opacities = drop_out(torch.full((100_000,), 0.3), 0.2)
-    assert float((opacities == 0).float().mean()) == pytest.approx(0.2, abs=0.01)
-    assert float(opacities.mean()) == pytest.approx(0.3, abs=0.003)
+    factors = torch.cat([dropout_factors(0.2, torch.device("cpu")) for _ in range(30)])
+    assert float((factors == 0).float().mean()) == pytest.approx(0.2, abs=0.01)
+    assert float(factors.mean()) == pytest.approx(1, abs=0.01)
+    # Drawn one by one, a third of the neighbours would differ.
+    assert (factors.diff() != 0).float().mean() < 0.1

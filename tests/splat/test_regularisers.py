@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from fsnerf_plugin import ops
-from fsnerf_plugin.splat.regularisers import depth_smoothness_loss, size_on_screen
+from fsnerf_plugin.splat.regularisers import depth_smoothness_loss
 from tests.reference.splatting import random_splats, tilted_camera
 
 
@@ -29,10 +29,13 @@ def test_roughness_of_any_picture_is_zero_where_nothing_is_solid(size):
 
 def test_only_gaussians_centred_in_the_picture_are_made_smaller():
     splats, camera = random_splats(200, seed=3, size=0.3), tilted_camera()
-    raster = ops.backend_for(splats.means).rasterize(splats, camera, torch.zeros(3), False, False)
     log_scales = splats.scales.log().requires_grad_()
-    (gradients,) = torch.autograd.grad(size_on_screen(log_scales, raster), log_scales)
+    parameters = ops.Parameters(*splats[:2], log_scales, splats.opacities.logit()[:, None], *splats[4:])
+    raster = ops.backend_for(log_scales).rasterize_parameters(
+        parameters, torch.ones(16), camera, torch.zeros(3), False, False
+    )
+    gradients = torch.autograd.grad(raster.size, log_scales)[0].to_dense()
     x, y, z = camera.intrinsics @ (camera.viewmat[:3, :3] @ splats.means.T + camera.viewmat[:3, 3:])
     centred = (z > 0.01) & (x > 0) & (x < z * camera.width) & (y > 0) & (y < z * camera.height)
-    assert (~centred & (raster.radii > 0)).any()
+    assert (~centred[raster.rows] & (raster.radii > 0)).any()
     assert torch.equal((gradients > 0).all(dim=1), centred) and not gradients[~centred].any()

@@ -8,6 +8,8 @@ from fsnerf_plugin.geometry.records import Points
 from fsnerf_plugin.splat.gaussians import FrozenGaussians, gaussians_at
 from tests.runs import differing, snapshot
 
+EVERYWHERE = torch.ones(1, 1, 1, dtype=torch.bool)
+
 
 def keep_gaussians(model, rows):
     for parameter in model.gauss_params.values():
@@ -40,17 +42,18 @@ def test_retain_grad_and_statistics_happen_only_where_they_are_valid(start, mode
         assert loss.requires_grad == (grad_mode and frozen != "all")
         if loss.requires_grad:
             loss.backward()
-        model.strategy.after_backward(model.densifier, outputs["raster"])
+        model.densifier.add(outputs["raster"], batch["image"], EVERYWHERE)
         valid = training and grad_mode and frozen == "nothing"
         assert outputs["raster"].means2d.retains_grad == valid
-        assert bool(model.densifier.gradient_norms.any()) == (valid and visible)
+        assert bool(model.densifier.collect().gradients.any()) == (valid and visible)
         assert outputs["depth"].shape == (48, 64, 1)
 
 
 def test_a_step_whose_loss_skips_the_render_records_nothing(start):
     pipeline = start("fsnerf-splat").pipeline
-    pipeline.model.strategy.after_backward(pipeline.model.densifier, pipeline.get_train_loss_dict(0)[0]["raster"])
-    assert not pipeline.model.densifier.view_counts.any()
+    outputs = pipeline.get_train_loss_dict(0)[0]
+    pipeline.model.densifier.add(outputs["raster"], outputs["batch"]["image"], EVERYWHERE)
+    assert not pipeline.model.densifier.sums.any()
 
 
 @pytest.mark.parametrize("case", ["none in view", "one", "none at all"])
@@ -68,7 +71,7 @@ def test_losses_reach_the_gaussians_and_a_scaled_step_runs(start, case):
     for name, loss in losses.items():
         assert loss.isfinite()
         reached = model.gauss_params["scales" if name == "size_loss" else "means"]
-        assert torch.autograd.grad(loss, reached, retain_graph=True)[0].isfinite().all()
+        assert torch.autograd.grad(loss, reached, retain_graph=True)[0].to_dense().isfinite().all()
     scaler.scale(sum(losses.values())).backward()
     trainer.optimizers.optimizer_scaler_step_all(scaler)
     scaler.update()

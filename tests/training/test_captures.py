@@ -89,7 +89,7 @@ def test_training_leaves_the_splats_borders_as_they_began_and_within_their_share
     model = trainer.pipeline.model
     before = snapshot(model.borders)
     assert len(model.borders) == 300
-    assert len(trainer.pipeline.get_train_loss_dict(0)[0]["raster"].radii) == model.num_points - 300
+    assert trainer.pipeline.get_train_loss_dict(0)[0]["raster"].rows.max() < model.num_points - 300
     run_steps(trainer, 0, 100)
     assert not differing(before, {name: getattr(model, name)[:300] for name in before})
 

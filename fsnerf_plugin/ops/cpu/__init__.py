@@ -13,12 +13,13 @@ from fsnerf_plugin.ops.cpu.drawing import draw
 from fsnerf_plugin.ops.cpu.hashgrid import hash_encode
 from fsnerf_plugin.ops.cpu.locating import locate
 from fsnerf_plugin.ops.cpu.marching import march
-from fsnerf_plugin.ops.cpu.pixelwise import depth_or_far, undo_gains
-from fsnerf_plugin.ops.cpu.priors import axes_in_pixels, lower_odds, steps_in_depth
+from fsnerf_plugin.ops.cpu.pixelwise import color_sums, depth_or_far, grid_of_pixels, undo_gains
+from fsnerf_plugin.ops.cpu.priors import steps_in_depth
 from fsnerf_plugin.ops.cpu.probing import blend_weights, surface_depth
 from fsnerf_plugin.ops.cpu.samplewise import evidence_in_cells, in_cells, surfaces_shown
 from fsnerf_plugin.ops.cpu.similarity import l1_and_ssim
-from fsnerf_plugin.ops.cpu.splatting import rasterize
+from fsnerf_plugin.ops.cpu.splatting import rasterize, rasterize_parameters
+from fsnerf_plugin.ops.cpu.updates import add_view, lazy_adam, lower_odds
 
 __all__ = [
     "blend_weights",
@@ -32,18 +33,19 @@ __all__ = [
     "locate",
     "march",
     "rasterize",
+    "rasterize_parameters",
     "surface_depth",
 ]
 
 
 def checksums(tensors: Sequence[Float[Tensor, "..."]]) -> list[Float[Tensor, ""]]:
-    return [tensor.detach().sum() for tensor in tensors]
+    return [(tensor._values() if tensor.is_sparse else tensor.detach()).sum() for tensor in tensors]
 
 
 TWINS = {
     twin.__name__: twin
     for twin in (
-        *(axes_in_pixels, depth_or_far, lower_odds, steps_in_depth, undo_gains),
+        *(add_view, color_sums, depth_or_far, grid_of_pixels, lazy_adam, lower_odds, steps_in_depth, undo_gains),
         *(evidence_in_cells, in_cells, surfaces_shown),
     )
 }

@@ -37,6 +37,9 @@ RECORD_SIZE = 16
 # A record's conic is multiplied by this, so that d' conic d is a power of two.
 CONIC_SCALE = -0.5 / math.log(2)
 
+# The squared distance from the centre, in standard deviations, that no tolerance cuts into.
+_CORE = 2.0
+
 
 class Bins(NamedTuple):
     """A pair is one Gaussian on one tile. Pairs are numbered by Gaussian, and listed by tile."""
@@ -70,9 +73,10 @@ def _measure(
     opacities: Float[np.ndarray, " n"],
     colors: Float[np.ndarray, "n 3"],
     depths: Float[np.ndarray, "n 1"],
-    radii: Float[np.ndarray, "n 1"],
+    radii: Float[np.ndarray, " n"],
     width: int,
     height: int,
+    log2_cut: float,
     records: Float[np.ndarray, "n 16"],
     boxes: Int[np.ndarray, "n 3"],
     tile_counts: Int[np.ndarray, "parts tiles"],
@@ -89,9 +93,11 @@ def _measure(
         (x, y), (a, b, c), (red, green, blue) = columns2(means2d, row), columns3(conics, row), columns3(colors, row)
         opacity, depth = column(opacities, row), column(depths, row)
         finite = abs(x + y + a + b + c + opacity + red + green + blue + depth) < np.inf
-        # Alpha falls to the cut on the ellipse d' conic d = 2 ln(255 opacity). Rounding may only enlarge it.
+        # Alpha falls to the cut on the ellipse d' conic d = 2 ln(opacity / cut). Rounding may only enlarge it.
         determinant, log2_opacity = maximum(a * c * (1 - 4e-7) - b * b, 1e-30), log2(opacity)
-        level = (log2_opacity - LOG2_MIN_ALPHA) * (2 * math.log(2)) + 1e-3
+        level = (log2_opacity - log2_cut) * (2 * math.log(2)) + 1e-3
+        # A faint Gaussian keeps its core, or it could never grow stronger.
+        level = maximum(level, minimum(level + (log2_cut - LOG2_MIN_ALPHA) * (2 * math.log(2)), _CORE))
         reach_y = sqrt(abs(level * a / determinant))
         left, right = _span(x, sqrt(abs(level * c / determinant)), radius, width)
         top, bottom = _span(y, reach_y, radius, height)
@@ -196,15 +202,18 @@ def bin_gaussians(
     opacities: Float[np.ndarray, " n"],
     colors: Float[np.ndarray, "n 3"],
     depths: Float[np.ndarray, "n 1"],
-    radii: Float[np.ndarray, "n 1"],
+    radii: Float[np.ndarray, " n"],
     width: int,
     height: int,
+    tolerance: float = 0.0,
 ) -> Bins:
+    """Bin each Gaussian as far out as its alpha is above the tolerance, and above the cut."""
     count, parts = len(radii), thread_count(len(radii))
     records, boxes = array(empty(count, RECORD_SIZE)), np.zeros((count, 3), np.int32)
     tile_counts = np.zeros((parts, -(-width // TILE_WIDTH) * -(-height // TILE_HEIGHT)), np.int64)
     gaussians = means2d, conics, opacities, colors, depths, radii
-    run_parallel(_measure, parts, *gaussians, width, height, records, boxes, tile_counts)
+    log2_cut = math.log2(max(tolerance, 2**LOG2_MIN_ALPHA))
+    run_parallel(_measure, parts, *gaussians, width, height, log2_cut, records, boxes, tile_counts)
 
     lengths, pairs_by_part = tile_counts.sum(axis=0), tile_counts.sum(axis=1)
     tile_starts = np.concatenate([[0], lengths.cumsum()])

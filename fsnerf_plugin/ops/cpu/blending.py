@@ -48,7 +48,7 @@ from fsnerf_plugin.ops.cpu.visits import MAX_ALPHA, Visits, list_visits, new_vis
 
 MIN_TRANSMITTANCE = 1e-4
 GRADIENT_SIZE = 16
-_PAIRS_BETWEEN_LOOKS_FOR_STOPPED_BLOCKS = 64
+_PAIRS_BETWEEN_LOOKS_FOR_STOPPED_BLOCKS = 32
 
 
 @inline
@@ -88,6 +88,7 @@ def draw(
     bins: Bins,
     background: Float[np.ndarray, " 3"],
     images: Images,
+    tolerance: float,
     next_tile: Int[np.ndarray, " 1"],
     part: int,
     parts: int,
@@ -101,7 +102,7 @@ def draw(
         start, end, still_open = bins.tile_starts[tile], bins.tile_starts[tile + 1], -1
         for first in range(start, end, LANES):
             if (first - start + LANES) % _PAIRS_BETWEEN_LOOKS_FOR_STOPPED_BLOCKS == 0:
-                still_open = open_blocks(state)
+                still_open = open_blocks(state, tolerance / 2)
             if not still_open:
                 bins.blocks[first:end] = 0
                 break

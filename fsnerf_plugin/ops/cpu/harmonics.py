@@ -1,18 +1,26 @@
 """View-dependent colour from real spherical harmonics up to degree 3: max(0, 0.5 + sum of basis * coefficient)."""
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-import torch
 from jaxtyping import Float
-from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from fsnerf_plugin.ops.cpu.jit import array, empty, inline, kernel, share
-from fsnerf_plugin.ops.cpu.simd import LANES, Vec, clear, lane_bits, load, maximum, sqrt, store, where
-from fsnerf_plugin.ops.cpu.tables import columns3, columns9, put
-from fsnerf_plugin.ops.cpu.threads import run_parallel, thread_count
+from fsnerf_plugin.ops.cpu.jit import allocator, inline, subroutine
+from fsnerf_plugin.ops.cpu.simd import (
+    LANES,
+    Vec,
+    aligned_zeros,
+    clear,
+    lane_bits,
+    load,
+    load16,
+    maximum,
+    sqrt,
+    store,
+    where,
+)
+from fsnerf_plugin.ops.cpu.tables import columns3, columns9, columns16, put
 from fsnerf_plugin.ops.cpu.triples import Triple, add, dot, only, times
 
 MAX_BASES = 15
@@ -49,13 +57,27 @@ def _polynomials_gradient(x: Vec, y: Vec, z: Vec, g_polynomials: Float[np.ndarra
     )
 
 
+class Scratch(NamedTuple):
+    """Room for LANES Gaussians."""
+
+    bases: Float[np.ndarray, "15 lanes"]
+    g_polynomials: Float[np.ndarray, "15 lanes"]
+    coefficients: Float[np.ndarray, "45 lanes"]
+    square: Float[np.ndarray, "lanes 16"]
+
+
+@allocator
+def new_scratch() -> Scratch:
+    size = MAX_BASES * LANES
+    return Scratch(aligned_zeros(size), aligned_zeros(size), aligned_zeros(3 * size), aligned_zeros(16 * LANES))
+
+
 @inline
 def _evaluate_bases(
-    means: Float[np.ndarray, "n 3"], row: int, eye: Float[np.ndarray, " 3"], bases: Float[np.ndarray, "15 lanes"]
+    mean: Triple, eye: Float[np.ndarray, " 3"], bases: Float[np.ndarray, "15 lanes"]
 ) -> tuple[Triple, Vec]:
     """Fill `bases`. Returns the unit view direction and one over the distance, both 0 where there is none."""
-    x, y, z = columns3(means, row)
-    offset = x - eye[0], y - eye[1], z - eye[2]
+    offset = mean[0] - eye[0], mean[1] - eye[1], mean[2] - eye[2]
     squared = dot(offset, offset)
     usable = (squared > 1e-30) & (squared < 1e30)
     inverse_distance = where(usable, 1.0 / sqrt(squared), 0.0)
@@ -65,117 +87,89 @@ def _evaluate_bases(
     return direction, inverse_distance
 
 
-@inline
-def _take_rest(rest: Float[np.ndarray, "n bases*3"], row: int, lanes: Float[np.ndarray, "45 lanes"]) -> None:
-    """Copy the coefficients of LANES Gaussians into `lanes`. Degree 1 is the default, and has a fast path."""
-    if rest.shape[1] == 9:
+@subroutine
+def _take_rest(rest: Float[np.ndarray, "n bases*3"], row: int, scratch: Scratch) -> None:
+    """Turn the coefficients of LANES Gaussians into vectors. Rows wider than degree 1's go 16 columns at a time."""
+    width = rest.shape[1]
+    if width == 9:
         for k, values in enumerate(columns9(rest, row)):
-            store(lanes, k * LANES, values)
-    else:
+            store(scratch.coefficients, k * LANES, values)
+        return
+    for start in range(0, width, 16):
+        first = min(start, width - 16)
         for lane in range(min(LANES, len(rest) - row)):
-            for k in range(rest.shape[1]):
-                lanes[k, lane] = rest[np.uint64(row + lane), k]
+            store(scratch.square, 16 * lane, load16(rest, (row + lane) * width + first))
+        for k, values in enumerate(columns16(scratch.square, 0)):
+            store(scratch.coefficients, (first + k) * LANES, values)
+
+
+@subroutine
+def _put_rest(rest: Float[np.ndarray, "n bases*3"], row: int, scratch: Scratch) -> None:
+    width, lanes = rest.shape[1], scratch.coefficients
+    if width == 9:
+        put(rest, row, _triple(lanes, 0) + _triple(lanes, 3) + _triple(lanes, 6))
+        return
+    for start in range(0, width, 16):
+        first = min(start, width - 16)
+        nine = _triple(lanes, first) + _triple(lanes, first + 3) + _triple(lanes, first + 6)
+        six = _triple(lanes, first + 9) + _triple(lanes, first + 12)
+        put(scratch.square, 0, nine + six + (load(lanes, (first + 15) * LANES),))
+        for lane in range(min(LANES, len(rest) - row)):
+            store(rest, (row + lane) * width + first, load16(scratch.square, 16 * lane))
 
 
 @inline
-def _put_rest(rest: Float[np.ndarray, "n bases*3"], row: int, lanes: Float[np.ndarray, "45 lanes"]) -> None:
-    if rest.shape[1] == 9:
-        put(rest, row, _basis(lanes, 0) + _basis(lanes, 1) + _basis(lanes, 2))
-    else:
-        for lane in range(min(LANES, len(rest) - row)):
-            for k in range(rest.shape[1]):
-                rest[np.uint64(row + lane), k] = lanes[k, lane]
+def _triple(lanes: Float[np.ndarray, "45 lanes"], first: int) -> Triple:
+    return load(lanes, first * LANES), load(lanes, (first + 1) * LANES), load(lanes, (first + 2) * LANES)
 
 
 @inline
-def _basis(lanes: Float[np.ndarray, "45 lanes"], k: int) -> Triple:
-    return load(lanes, 3 * k * LANES), load(lanes, (3 * k + 1) * LANES), load(lanes, (3 * k + 2) * LANES)
-
-
-@kernel
-def _shade(
-    means: Float[np.ndarray, "n 3"],
+def shade(
+    mean: Triple,
     eye: Float[np.ndarray, " 3"],
     base: Float[np.ndarray, "n 3"],
     rest: Float[np.ndarray, "n bases*3"],
-    colors: Float[np.ndarray, "n 3"],
-    part: int,
-    parts: int,
-) -> None:
-    bases, lanes = np.empty((MAX_BASES, LANES), np.float32), np.zeros((3 * MAX_BASES, LANES), np.float32)
-    first, last = share((len(means) + LANES - 1) // LANES, part, parts)
-    for row in range(first * LANES, last * LANES, LANES):
-        r, g, b = columns3(base, row)
-        color = r * BASE_SCALE + 0.5, g * BASE_SCALE + 0.5, b * BASE_SCALE + 0.5
-        if rest.shape[1] > 0:
-            _evaluate_bases(means, row, eye, bases)
-            _take_rest(rest, row, lanes)
-        for k in range(rest.shape[1] // 3):
-            color = add(color, times(_basis(lanes, k), load(bases, k * LANES)))
-        put(colors, row, (maximum(color[0], 0.0), maximum(color[1], 0.0), maximum(color[2], 0.0)))
+    row: int,
+    scratch: Scratch,
+) -> Triple:
+    """Return the colours of LANES Gaussians as seen from `eye`."""
+    r, g, b = columns3(base, row)
+    color = r * BASE_SCALE + 0.5, g * BASE_SCALE + 0.5, b * BASE_SCALE + 0.5
+    if rest.shape[1] > 0:
+        _evaluate_bases(mean, eye, scratch.bases)
+        _take_rest(rest, row, scratch)
+    for k in range(rest.shape[1] // 3):
+        color = add(color, times(_triple(scratch.coefficients, 3 * k), load(scratch.bases, k * LANES)))
+    return maximum(color[0], 0.0), maximum(color[1], 0.0), maximum(color[2], 0.0)
 
 
-@kernel
-def _shade_backward(
-    means: Float[np.ndarray, "n 3"],
+@inline
+def shade_backward(
+    mean: Triple,
     eye: Float[np.ndarray, " 3"],
     rest: Float[np.ndarray, "n bases*3"],
-    colors: Float[np.ndarray, "n 3"],
-    g_colors: Float[np.ndarray, "n 3"],
-    g_means: Float[np.ndarray, "n 3"],
-    g_base: Float[np.ndarray, "n 3"],
-    g_rest: Float[np.ndarray, "n bases*3"],
-    part: int,
-    parts: int,
-) -> None:
-    bases, g_polynomials = np.empty((MAX_BASES, LANES), np.float32), np.zeros((MAX_BASES, LANES), np.float32)
-    lanes = np.zeros((3 * MAX_BASES, LANES), np.float32)
-    first, last = share((len(means) + LANES - 1) // LANES, part, parts)
-    for row in range(first * LANES, last * LANES, LANES):
-        color, g = columns3(colors, row), columns3(g_colors, row)
-        g = where(color[0] > 0.0, g[0], 0.0), where(color[1] > 0.0, g[1], 0.0), where(color[2] > 0.0, g[2], 0.0)
-        put(g_base, row, (g[0] * BASE_SCALE, g[1] * BASE_SCALE, g[2] * BASE_SCALE))
-        if not lane_bits(abs(g[0]) + abs(g[1]) + abs(g[2]) > 0.0):
-            put(g_means, row, g)
-            clear(g_rest[row : row + LANES])
-            continue
-        direction, inverse_distance = _evaluate_bases(means, row, eye, bases)
-        _take_rest(rest, row, lanes)
-        for k in range(rest.shape[1] // 3):
-            store(g_polynomials, k * LANES, dot(g, _basis(lanes, k)) * _SCALES[k])
-            for channel, g_coefficient in enumerate(times(g, load(bases, k * LANES))):
-                store(lanes, (3 * k + channel) * LANES, g_coefficient)
-        _put_rest(g_rest, row, lanes)
-        g_direction = _polynomials_gradient(direction[0], direction[1], direction[2], g_polynomials)
-        tangent = add(g_direction, times(direction, -dot(g_direction, direction)))
-        # Coefficients that are not finite must not reach the mean, even through a channel without a gradient.
-        finite = abs(tangent[0] + tangent[1] + tangent[2]) < np.inf
-        put(g_means, row, only(finite, times(tangent, inverse_distance)))
-
-
-class Shade(torch.autograd.Function):
-    """The Gaussians' colours as seen from `eye`. Differentiable in every input."""
-
-    @staticmethod
-    def forward(
-        ctx: Any,
-        means: Float[Tensor, "n 3"],
-        eye: Float[Tensor, " 3"],
-        base: Float[Tensor, "n 3"],
-        rest: Float[Tensor, "n bases 3"],
-    ) -> Float[Tensor, "n 3"]:
-        if rest.shape[1] > MAX_BASES:
-            raise ValueError(f"spherical harmonics go up to degree 3, which is {MAX_BASES} bases; got {rest.shape[1]}")
-        colors = empty(len(means), 3)
-        run_parallel(_shade, thread_count(len(means)), *map(array, (means, eye, base, rest.flatten(1), colors)))
-        ctx.save_for_backward(means, eye, rest, colors)
-        return colors
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, g_colors: Float[Tensor, "n 3"]) -> tuple[Tensor | None, ...]:
-        means, eye, rest, colors = ctx.saved_tensors
-        g_means, g_base, g_rest = empty(*means.shape), empty(*means.shape), empty(*rest.shape)
-        tensors = means, eye, rest.flatten(1), colors, g_colors, g_means, g_base, g_rest.flatten(1)
-        run_parallel(_shade_backward, thread_count(len(means)), *map(array, tensors))
-        return g_means, -g_means.sum(0) if ctx.needs_input_grad[1] else None, g_base, g_rest
+    row: int,
+    color: Triple,
+    g: Triple,
+    g_base: Float[np.ndarray, "rows 3"],
+    g_rest: Float[np.ndarray, "rows bases*3"],
+    at: int,
+    scratch: Scratch,
+) -> Triple:
+    """Write the coefficients' gradients from row `at` on, and return the mean's."""
+    g = where(color[0] > 0.0, g[0], 0.0), where(color[1] > 0.0, g[1], 0.0), where(color[2] > 0.0, g[2], 0.0)
+    put(g_base, at, (g[0] * BASE_SCALE, g[1] * BASE_SCALE, g[2] * BASE_SCALE))
+    if not lane_bits(abs(g[0]) + abs(g[1]) + abs(g[2]) > 0.0):
+        clear(g_rest[at : at + LANES])
+        return g
+    direction, inverse_distance = _evaluate_bases(mean, eye, scratch.bases)
+    _take_rest(rest, row, scratch)
+    for k in range(rest.shape[1] // 3):
+        store(scratch.g_polynomials, k * LANES, dot(g, _triple(scratch.coefficients, 3 * k)) * _SCALES[k])
+        for channel, g_coefficient in enumerate(times(g, load(scratch.bases, k * LANES))):
+            store(scratch.coefficients, (3 * k + channel) * LANES, g_coefficient)
+    _put_rest(g_rest, at, scratch)
+    g_direction = _polynomials_gradient(direction[0], direction[1], direction[2], scratch.g_polynomials)
+    tangent = add(g_direction, times(direction, -dot(g_direction, direction)))
+    # Coefficients that are not finite must not reach the mean, even through a channel without a gradient.
+    return only(abs(tangent[0] + tangent[1] + tangent[2]) < np.inf, times(tangent, inverse_distance))

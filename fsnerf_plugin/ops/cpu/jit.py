@@ -95,7 +95,10 @@ def share(count: int, part: int, parts: int) -> tuple[int, int]:
 
 def array(tensor: Shaped[Tensor, "*shape"], dtype: torch.dtype = torch.float32) -> Shaped[np.ndarray, "*shape"]:
     """Return the tensor as kernels take it, sharing its memory if it is contiguous and of that type already."""
-    return tensor.detach().to(dtype).contiguous().numpy()
+    # A step comes here a hundred times, and asking is much quicker than converting for nothing.
+    if tensor.dtype is not dtype or not tensor.is_contiguous():
+        tensor = tensor.detach().to(dtype).contiguous()
+    return tensor.numpy(force=True)
 
 
 def empty(*shape: int) -> Shaped[Tensor, "*shape"]:

@@ -4,13 +4,12 @@ import math
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 from torch import Tensor
 
-from fsnerf_plugin.ops.cpu.jit import array, empty, inline, kernel, share
-from fsnerf_plugin.ops.cpu.simd import LANES, Vec, exp, full, lane_bits, log2, maximum, minimum, total, where
-from fsnerf_plugin.ops.cpu.tables import column, columns2, columns3, put
-from fsnerf_plugin.ops.cpu.threads import run_parallel, thread_count
+from fsnerf_plugin.ops.cpu.jit import array, empty, inline, kernel
+from fsnerf_plugin.ops.cpu.simd import LANES, Vec, exp, full, log2, total, where
+from fsnerf_plugin.ops.cpu.tables import column, columns3, put
 
 
 def _with_gradient(value: float, of: Float[Tensor, "*shape"], gradient: Float[Tensor, "*shape"]) -> Float[Tensor, ""]:
@@ -22,52 +21,6 @@ def _with_gradient(value: float, of: Float[Tensor, "*shape"], gradient: Float[Te
 @inline
 def _log(x: Vec) -> Vec:
     return log2(x) * math.log(2)
-
-
-@kernel
-def _lower_odds(
-    logits: Float[np.ndarray, "n 1"], visible: Float[np.ndarray, " n"], rate: float, part: int, parts: int
-) -> None:
-    first, last = share((len(logits) + LANES - 1) // LANES, part, parts)
-    for row in range(first * LANES, last * LANES, LANES):
-        logit = column(logits, row)
-        put(logits, row, logit - _log(1.0 + (exp(minimum(logit, 20.0)) + 1.0) * rate) * column(visible, row))
-
-
-def lower_odds(logits: Float[Tensor, "n 1"], visible: Bool[Tensor, " n"], rate: float) -> None:
-    run_parallel(_lower_odds, thread_count(len(logits) // LANES), logits.detach().numpy(), array(visible), rate)
-
-
-@kernel
-def _axes_in_pixels(
-    log_scales: Float[np.ndarray, "n 3"],
-    radii: Float[np.ndarray, " n"],
-    centres: Float[np.ndarray, "n 2"],
-    size: tuple[int, int],
-    gradient: Float[np.ndarray, "n 3"],
-    part: int,
-    parts: int,
-) -> float:
-    (height, width), sums = size, full(0.0)
-    first, last = share((len(radii) + LANES - 1) // LANES, part, parts)
-    for row in range(first * LANES, last * LANES, LANES):
-        radius, (x, y), axes = column(radii, row), columns2(centres, row), (full(0.0), full(0.0), full(0.0))
-        counts = (radius > 2.0) & (x > 0.0) & (x < width) & (y > 0.0) & (y < height)
-        if lane_bits(counts):
-            a, b, c = columns3(log_scales, row)
-            longest, pixels = maximum(maximum(a, b), c), where(counts, radius * (1 / (3 * height * width)), 0.0)
-            axes = pixels * exp(a - longest), pixels * exp(b - longest), pixels * exp(c - longest)
-            sums += axes[0] + axes[1] + axes[2]
-        put(gradient, row, axes)
-    return total(sums)
-
-
-def axes_in_pixels(
-    log_scales: Float[Tensor, "n 3"], radii: Int[Tensor, " n"], centres: Float[Tensor, "n 2"], size: tuple[int, int]
-) -> Float[Tensor, ""]:
-    inputs, gradient = map(array, (log_scales, radii, centres)), empty(*log_scales.shape)
-    sums = run_parallel(_axes_in_pixels, thread_count(len(radii) // LANES), *inputs, size, array(gradient))
-    return _with_gradient(sum(sums), log_scales, gradient)
 
 
 @kernel

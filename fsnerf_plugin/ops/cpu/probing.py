@@ -60,11 +60,8 @@ def _probe(
 ) -> tuple[Float[np.ndarray, " n"], Int[np.ndarray, "h w"]]:
     """Return each Gaussian's weighted sum of the values, and the one that takes each pixel past `threshold`."""
     splats = Splats(*(field.cpu() for field in splats))
-    means2d, conics, opacities, depths, radii = project(
-        splats, camera._replace(viewmat=camera.viewmat.cpu()), antialiased
-    )
-    fields = map(array, (means2d[0], conics, opacities, torch.zeros_like(splats.means), depths, radii))
-    bins = bin_gaussians(*fields, camera.width, camera.height)  # type: ignore[call-arg, arg-type]
+    means2d, *screen = project(splats, camera._replace(viewmat=camera.viewmat.cpu()), antialiased)
+    bins = bin_gaussians(*map(array, (means2d[0], *screen)), camera.width, camera.height)  # type: ignore[call-arg, arg-type]
     # The red channel carries the values in, and the depth channel carries the Gaussian's number out.
     images = Images(*(np.full((*values.shape, channels), -1, np.float32) for channels in (3, 1, 1)))
     images.rgb[..., 0], sums = values, np.zeros(len(bins.gaussians) + 1)
@@ -93,7 +90,7 @@ def _probe_tiles(
         start, end = bins.tile_starts[tile], bins.tile_starts[tile + 1]
         for pair in range(start, end):
             if (pair - start) % LANES == 0:
-                find_blocks(bins, pair, min(pair + LANES, end), left, top, open_blocks(state), scratch)
+                find_blocks(bins, pair, min(pair + LANES, end), left, top, open_blocks(state, 0.0), scratch)
             weighted = full(0.0)
             for visit in range(list_visits(bins, pair, pair + 1, state, visits)[1]):
                 block = np.int64(visits.blocks[visit])

@@ -1,4 +1,4 @@
-"""The CPU rasteriser: projection, shading, binning and blending, joined by autograd."""
+"""The CPU rasteriser: culling, projection, binning and blending, joined by autograd."""
 
 from typing import Any
 
@@ -8,12 +8,13 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from fsnerf_plugin.ops.contracts import Pinhole, Raster, Splats
+from fsnerf_plugin.ops.contracts import FACTORS_MULTIPLE, Parameters, Pinhole, Raster, Splats, TrainingRaster
 from fsnerf_plugin.ops.cpu import blending
 from fsnerf_plugin.ops.cpu.binning import Bins, bin_gaussians
-from fsnerf_plugin.ops.cpu.harmonics import Shade
+from fsnerf_plugin.ops.cpu.culling import rows_in_view
+from fsnerf_plugin.ops.cpu.footprints import Lens
 from fsnerf_plugin.ops.cpu.jit import array, empty
-from fsnerf_plugin.ops.cpu.projection import Project
+from fsnerf_plugin.ops.cpu.projection import Project, Shot
 from fsnerf_plugin.ops.cpu.threads import run_parallel, thread_count
 from fsnerf_plugin.ops.cpu.tiles import Images
 
@@ -29,17 +30,19 @@ class Blend(torch.autograd.Function):
         opacities: Float[Tensor, " n"],
         colors: Float[Tensor, "n 3"],
         depths: Float[Tensor, "n 1"],
-        radii: Float[Tensor, "n 1"],
+        radii: Float[Tensor, " n"],
         background: Float[Tensor, " 3"],
         size: tuple[int, int],
+        tolerance: float,
         absgrad: bool,
     ) -> tuple[Tensor, ...]:
         width, height = size
         gaussians = [array(tensor) for tensor in (means2d[0], conics, opacities, colors, depths, radii)]
-        bins = bin_gaussians(*gaussians, width, height)  # type: ignore[call-arg, arg-type]
+        bins = bin_gaussians(*gaussians, width, height, tolerance)  # type: ignore[call-arg, arg-type]
         images = empty(height, width, 3), empty(height, width, 1), empty(height, width, 1)
         parts = thread_count(len(bins.gaussians) + width * height // 16)
-        run_parallel(blending.draw, parts, bins, array(background), Images(*map(array, images)), np.zeros(1, np.int64))
+        drawn = Images(*map(array, images))
+        run_parallel(blending.draw, parts, bins, array(background), drawn, tolerance, np.zeros(1, np.int64))
         # As tensors, the bins are freed with the graph.
         ctx.save_for_backward(means2d, opacities, *images, *map(torch.from_numpy, bins))
         ctx.absgrad, ctx.parts = absgrad, parts
@@ -65,30 +68,58 @@ class Blend(torch.autograd.Function):
         run_parallel(blending.sum_pairs, thread_count(count), g_pairs, bins.first_pairs, *sums)
         if ctx.absgrad:
             means2d.absgrad = absgrad
-        return g_means2d, *others, None, None, None, None
+        return g_means2d, *others, None, None, None, None, None
 
 
 def rasterize(
     splats: Splats, camera: Pinhole, background: Float[Tensor, " 3"], antialiased: bool, absgrad: bool
 ) -> Raster:
-    count = len(splats.means)
-    shapes = [(count, 3), (count, 4), (count, 3), (count,), (count, 3), (count, splats.sh_rest.shape[1], 3)]
-    for name, field, shape in zip(Splats._fields, splats, shapes):
+    return _blended(project(splats, camera, antialiased), camera, background, absgrad)
+
+
+def rasterize_parameters(
+    parameters: Parameters,
+    factors: Float[Tensor, " period"],
+    camera: Pinhole,
+    background: Float[Tensor, " 3"],
+    antialiased: bool,
+    absgrad: bool,
+) -> TrainingRaster:
+    _check_shapes(parameters, (len(parameters.means), 1))
+    if not len(factors) or len(factors) % FACTORS_MULTIPLE:
+        raise ValueError(f"the opacities' factors must come in multiples of {FACTORS_MULTIPLE}; got {len(factors)}")
+    lens = _lens(camera)
+    rows = rows_in_view(parameters.means, parameters.log_scales, camera.viewmat, lens)
+    shot = Shot(lens, antialiased, rows.numpy(), array(factors))
+    *screen, size = Project.apply(shot, camera.viewmat.float(), *parameters)
+    return TrainingRaster(*_blended(screen, camera, background, absgrad), rows, size)
+
+
+def project(splats: Splats, camera: Pinhole, antialiased: bool) -> list[Tensor]:
+    """Return every Gaussian's mean, conic, opacity, colour, depth and radius on the screen."""
+    _check_shapes(splats, (len(splats.means),))
+    shot = Shot(_lens(camera), antialiased, np.arange(len(splats.means), dtype=np.int64), np.zeros(0, np.float32))
+    return list(Project.apply(shot, camera.viewmat.float(), *splats)[:6])
+
+
+def _blended(screen: list[Tensor], camera: Pinhole, background: Float[Tensor, " 3"], absgrad: bool) -> Raster:
+    size = int(camera.width), int(camera.height)
+    rgb, depth, accumulation = Blend.apply(*screen, background, size, float(camera.tolerance), absgrad)
+    return Raster(rgb, depth, accumulation, screen[0], screen[-1].int())
+
+
+def _check_shapes(gaussians: Splats | Parameters, of_opacities: tuple[int, ...]) -> None:
+    count, bases = len(gaussians.means), gaussians.sh_rest.shape[1]
+    shapes = [(count, 3), (count, 4), (count, 3), of_opacities, (count, 3), (count, bases, 3)]
+    for name, field, shape in zip(gaussians._fields, gaussians, shapes):
         if field.shape != shape:
             raise ValueError(f"{name} has shape {tuple(field.shape)}; {count} Gaussians need {shape}")
+    if bases not in (0, 3, 8, 15):
+        raise ValueError(f"spherical harmonics go up to degree 3, with 0, 3, 8 or 15 bases; got {bases}")
+
+
+def _lens(camera: Pinhole) -> Lens:
     if camera.width < 1 or camera.height < 1:
         raise ValueError(f"cannot draw an image of {camera.width}x{camera.height} pixels")
-    means2d, conics, opacities, depths, radii = project(splats, camera, antialiased)
-    viewmat, size = camera.viewmat.float(), (int(camera.width), int(camera.height))
-    eye = -(viewmat[:3, :3] * viewmat[:3, 3:]).sum(dim=0)
-    colors = Shade.apply(splats.means, eye, splats.sh_base, splats.sh_rest)
-    rgb, depth, accumulation = Blend.apply(means2d, conics, opacities, colors, depths, radii, background, size, absgrad)
-    return Raster(rgb, depth, accumulation, means2d, radii[:, 0].int())
-
-
-def project(splats: Splats, camera: Pinhole, antialiased: bool) -> tuple[Tensor, ...]:
-    """Return the means, conics, opacities, depths and radii on the screen."""
     (fx, _, cx), (_, fy, cy), _ = camera.intrinsics.float().tolist()
-    lens = fx, fy, cx, cy, float(camera.width), float(camera.height), float(camera.blur)
-    means2d, depths, conics, compensations, radii = Project.apply(*splats[:3], camera.viewmat.float(), lens)
-    return means2d, conics, splats.opacities * compensations[:, 0] if antialiased else splats.opacities, depths, radii
+    return fx, fy, cx, cy, float(camera.width), float(camera.height), float(camera.blur)

@@ -57,11 +57,11 @@ def start_tile(state: Tile, tile: int, images: Images) -> tuple[int, int]:
 
 
 @inline
-def open_blocks(state: Tile) -> int:
-    """Return a bit for each block that has a pixel which has not stopped."""
+def open_blocks(state: Tile, least: float) -> int:
+    """Return a bit for each block that has a pixel which has not stopped, with more transmittance than `least`."""
     blocks = 0
     for block in range(BLOCKS):
-        blocks |= (lane_bits(load(state, block * STATE_SIZE + TRANSMITTANCE) > 0.0) != 0) << block
+        blocks |= (lane_bits(load(state, block * STATE_SIZE + TRANSMITTANCE) > least) != 0) << block
     return blocks
 
 

@@ -15,7 +15,7 @@ from fsnerf_plugin.ops.contracts import Pinhole, Splats
 from fsnerf_plugin.ops.cuda.drawing import draw
 from fsnerf_plugin.ops.cuda.field import decode, hash_encode, locate
 from fsnerf_plugin.ops.cuda.fusion import fused
-from fsnerf_plugin.ops.cuda.splatting import rasterize
+from fsnerf_plugin.ops.cuda.splatting import rasterize, rasterize_parameters
 from fsnerf_plugin.ops.cuda.volume import composite, march
 
 __all__ = [
@@ -30,6 +30,7 @@ __all__ = [
     "locate",
     "march",
     "rasterize",
+    "rasterize_parameters",
     "surface_depth",
 ]
 

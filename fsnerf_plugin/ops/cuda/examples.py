@@ -27,6 +27,10 @@ class Dice:
     def below(self, end: int, *shape: int) -> Int[Tensor, "..."]:
         return torch.randint(end, shape, generator=self._generator)
 
+    def stretches(self) -> Int[Tensor, " rows"]:
+        """Choose rising rows out of twice as many, most of which follow the one before."""
+        return (1 + (self.uniform(self.rows) < 0.05)).cumsum(0) - 1
+
     def samples(self, most: int = 5) -> Samples:
         counts = self.below(most + 1, self.rows)
         ray_indices = torch.repeat_interleave(counts)
@@ -143,7 +147,17 @@ def axes_in_pixels(dice: Dice) -> Example:
 
 
 def lower_odds(dice: Dice) -> Example:
-    return 12 * dice.normal(dice.rows, 1), dice.uniform(dice.rows) < 0.7, 0.3
+    return 12 * dice.normal(2 * dice.rows, 1), dice.stretches(), dice.below(3, dice.rows).int(), 0.3
+
+
+def lazy_adam(dice: Dice) -> Example:
+    gradient = dice.normal(dice.rows, 3) * (dice.uniform(dice.rows, 3) < 0.7)
+    moments = dice.normal(dice.rows, 3), dice.uniform(dice.rows, 3)
+    return dice.normal(dice.rows, 3), gradient, *moments, (0.3, 0.7, 0.8, 0.1, 0.9)
+
+
+def grid_of_pixels(dice: Dice) -> Example:
+    return dice.below(256, dice.rows // 4 + 3, 11, 3).byte(), (2, 1, 3)
 
 
 def depth_or_far(dice: Dice) -> Example:
@@ -166,4 +180,7 @@ def intervals_between(dice: Dice) -> Example:
 def add_view(dice: Dice) -> Example:
     radii, gradients = dice.below(4, dice.rows).int(), dice.normal(dice.rows, 2)
     gradients[radii == 0] = math.nan
-    return *(dice.uniform(dice.rows) for _ in range(3)), gradients, radii, 1.5, 2
+    centres = 14 * dice.uniform(dice.rows, 2) - 2
+    centres[radii == 0] = math.nan
+    images = dice.uniform(7, 9, 3), dice.uniform(7, 9, 1) < 0.8
+    return dice.uniform(2 * dice.rows, 7), dice.stretches(), gradients, centres, radii, *images

@@ -10,7 +10,7 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from fsnerf_plugin.ops.contracts import NEAR_PLANE, Pinhole, Raster, Splats
+from fsnerf_plugin.ops.contracts import NEAR_PLANE, Parameters, Pinhole, Raster, Splats, TrainingRaster
 from fsnerf_plugin.ops.cuda.fusion import fused
 from fsnerf_plugin.ops.cuda.limits import MAX_SCREEN_SCALE, MIN_SQUARED_QUATERNION
 
@@ -53,6 +53,36 @@ def rasterize(
             means2d.absgrad = torch.zeros_like(means2d)  # type: ignore[attr-defined]
     rgb, depth = image.squeeze(0).split([3, 1], dim=-1)
     return Raster(rgb.contiguous(), depth, alphas.squeeze(0), means2d, radii[0, :count])
+
+
+def rasterize_parameters(
+    parameters: Parameters,
+    factors: Float[Tensor, " period"],
+    camera: Pinhole,
+    background: Float[Tensor, " 3"],
+    antialiased: bool,
+    absgrad: bool,
+) -> TrainingRaster:
+    """Keep every row. gsplat's kernels skip what is out of view, and counting the rest would wait for the GPU."""
+    splats, count = parameters.activated(), len(parameters.means)
+    splats = splats._replace(opacities=splats.opacities * factors.repeat(count // len(factors) + 1)[:count])
+    raster = rasterize(splats, camera, background, antialiased, absgrad)
+    size = axes_in_pixels(
+        parameters.log_scales, raster.radii, raster.means2d.detach()[0], (camera.height, camera.width)
+    )
+    return TrainingRaster(*raster, torch.arange(count, device=factors.device), size)
+
+
+@fused
+def axes_in_pixels(
+    log_scales: Float[Tensor, "n 3"], radii: Int[Tensor, " n"], centres: Float[Tensor, "n 2"], size: tuple[int, int]
+) -> Float[Tensor, ""]:
+    (height, width), (x, y) = size, centres.unbind(dim=1)
+    first, second, third = log_scales.detach().unbind(dim=1)
+    longest = torch.maximum(torch.maximum(first, second), third)
+    # A radius is about three times the longest axis.
+    pixels = radii * (radii > 2) * ((x > 0) & (x < width) & (y > 0) & (y < height)) / (3 * height * width)
+    return torch.dot(pixels, (log_scales - longest[:, None]).exp().sum(dim=1))
 
 
 def _stages(

@@ -2,7 +2,7 @@
 
 import torch
 import triton.language as tl
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, UInt8
 from torch import Tensor
 
 from fsnerf_plugin.ops.cuda.kernels.launch import (
@@ -235,3 +235,30 @@ def into_frame(
     found = tuple(torch.empty_like(given[index]) for index in (0, 2, 3))
     launch(_into_frame, len(origins), *given, *found, float(unit), *limits)
     return found
+
+
+@kernel
+def _grid_of_pixels(
+    count: tl.int32,
+    image: tl.tensor,
+    taken: tl.tensor,
+    start: tl.int32,
+    row_gap: tl.int32,
+    column_gap: tl.int32,
+    columns: tl.int32,
+    channels: tl.int32,
+) -> None:
+    at, live = own_rows(count)
+    pixel = at // channels
+    source = start + pixel // columns * row_gap + pixel % columns * column_gap + at % channels
+    tl.store(taken + at, tl.load(image + source, live, 0).to(tl.float32) / 255, live)
+
+
+def grid_of_pixels(
+    image: UInt8[Tensor, "h w channels"], grid: tuple[int, int, int]
+) -> Float[Tensor, "rows columns channels"]:
+    (top, left, stride), (_, width, channels) = grid, image.shape
+    taken = image.new_empty(image[top::stride, left::stride].shape, dtype=torch.float32)
+    places = (top * width + left) * channels, stride * width * channels, stride * channels
+    launch(_grid_of_pixels, taken.numel(), image.contiguous(), taken, *places, *taken.shape[1:])
+    return taken

@@ -118,38 +118,3 @@ def evidence_in_cells(
     cells, values = (points.new_empty(len(points), dtype=kind) for kind in (torch.long, torch.uint8))
     launch(_evidence_in_cells, len(points), floats(points), floats(showing), cells, values, levels, resolution)
     return cells, values
-
-
-@kernel
-def _add_view(
-    count: tl.int32,
-    gradient_norms: tl.tensor,
-    view_counts: tl.tensor,
-    radius_sums: tl.tensor,
-    gradients: tl.tensor,
-    radii: tl.tensor,
-    half_width: tl.float32,
-    stride: tl.int32,
-) -> None:
-    rows, live = own_rows(count)
-    radius = tl.load(radii + rows, live, 0)
-    seen = radius > 0
-    x, y = tl.load(gradients + 2 * rows, seen, 0.0), tl.load(gradients + 2 * rows + 1, seen, 0.0)
-    tl.store(
-        gradient_norms + rows, tl.load(gradient_norms + rows, seen, 0.0) + tl.sqrt(x * x + y * y) * half_width, seen
-    )
-    tl.store(view_counts + rows, tl.load(view_counts + rows, seen, 0.0) + 1, seen)
-    tl.store(radius_sums + rows, tl.load(radius_sums + rows, seen, 0.0) + radius.to(tl.float32) * stride, seen)
-
-
-def add_view(
-    gradient_norms: Float[Tensor, " n"],
-    view_counts: Float[Tensor, " n"],
-    radius_sums: Float[Tensor, " n"],
-    gradients: Float[Tensor, "n 2"],
-    radii: Int[Tensor, " n"],
-    half_width: float,
-    stride: int,
-) -> None:
-    sums = gradient_norms, view_counts, radius_sums
-    launch(_add_view, len(gradient_norms), *sums, floats(gradients), radii.contiguous(), half_width, stride)

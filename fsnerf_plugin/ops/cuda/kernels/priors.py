@@ -176,15 +176,3 @@ def axes_in_pixels(
         return found
 
     return WithSlope.apply(log_scales, find)
-
-
-@kernel
-def _lower_odds(count: tl.int32, logits: tl.tensor, visible: tl.tensor, rate: tl.float32) -> None:
-    rows, live = own_rows(count)
-    seen = tl.load(visible + rows, live, 0) != 0
-    logit = tl.load(logits + rows, seen, 0.0)
-    tl.store(logits + rows, logit - tl.log(1 + (tl.exp(at_most(logit, 20.0)) + 1) * rate), seen)
-
-
-def lower_odds(logits: Float[Tensor, "n 1"], visible: Bool[Tensor, " n"], rate: float) -> None:
-    launch(_lower_odds, len(logits), logits, visible.contiguous(), rate)

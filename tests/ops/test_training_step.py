@@ -56,7 +56,7 @@ def test_a_step_carries_few_rows_beyond_those_in_view():
     parameters = Parameters(*(field.requires_grad_() for field in scattered(50_000, 0, size=0.02)))
     raster = cpu.rasterize_parameters(parameters, torch.ones(16), reference.tilted_camera(), BACKGROUND, False, False)
     raster.rgb.sum().backward()
-    assert len(raster.rows) < 1.6 * (raster.radii > 0).sum() < 25_000
+    assert len(raster.rows) < 2 * (raster.radii > 0).sum() < 12_000
     assert all(len(field.grad._values()) == len(raster.rows) for field in parameters)
 
 

@@ -91,7 +91,7 @@ def rasterize_parameters(
     lens = _lens(camera)
     rows = rows_in_view(parameters.means, parameters.log_scales, camera.viewmat, lens)
     shot = Shot(lens, antialiased, rows.numpy(), array(factors))
-    *screen, size = Project.apply(shot, camera.viewmat.float(), *parameters)
+    *screen, size = _projected(shot, camera, parameters)
     return TrainingRaster(*_blended(screen, camera, background, absgrad), rows, size)
 
 
@@ -99,7 +99,14 @@ def project(splats: Splats, camera: Pinhole, antialiased: bool) -> list[Tensor]:
     """Return every Gaussian's mean, conic, opacity, colour, depth and radius on the screen."""
     _check_shapes(splats, (len(splats.means),))
     shot = Shot(_lens(camera), antialiased, np.arange(len(splats.means), dtype=np.int64), np.zeros(0, np.float32))
-    return list(Project.apply(shot, camera.viewmat.float(), *splats)[:6])
+    return _projected(shot, camera, splats)[:6]
+
+
+def _projected(shot: Shot, camera: Pinhole, gaussians: Splats | Parameters) -> list[Tensor]:
+    means2d, *others = Project.apply(shot, camera.viewmat.float(), *gaussians)
+    # As in gsplat, the means on the screen want no gradient while only colours and opacities are learned.
+    moves = any(tensor.requires_grad for tensor in (camera.viewmat, *gaussians[:3]))
+    return [means2d if moves else means2d.detach(), *others]
 
 
 def _blended(screen: list[Tensor], camera: Pinhole, background: Float[Tensor, " 3"], absgrad: bool) -> Raster:

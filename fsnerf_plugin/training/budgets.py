@@ -75,7 +75,7 @@ class SplatBudget(Budget):
 _SPLATS = SplatBudget(
     photo_pixels=2_100_000,
     total_pixels=300_000_000,
-    step_counts=(2000, 2300, 3100, 6000),
+    step_counts=(1700, 2300, 3100, 6000),
     step_pixels=(200_000, 200_000, 70_000, 70_000),
     gaussians=(150_000, 150_000, 330_000, 280_000),
     sh_degree=3,

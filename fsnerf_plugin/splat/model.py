@@ -330,7 +330,8 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         return outputs["accumulation"].detach().max()
 
     def end_step(self, outputs: Outputs, optimizers: Optimizers, applied: bool) -> None:
-        if applied:
+        # If a viewer switched training off in mid-step, the raster's rows count the borders too.
+        if applied and outputs["raster"].means2d.retains_grad:
             decay = self.config.opacity_decay * self.strengths["opacity_decay"]
             fade(self.gauss_params["opacities"], outputs["raster"], decay)
             self.densifier.add(outputs["raster"], outputs["compared"][1], _shows_scene(outputs["batch"]))

@@ -66,7 +66,7 @@ def test_ctrl_c_saves_and_resuming_ends_with_the_uninterrupted_runs_bits(
     assert not differing(model_state(resumed), uninterrupted)
 
 
-def test_best_takes_higher_harmonics_from_many_photos_and_a_flag_wins(start, monkeypatch):
+def test_all_but_a_draft_take_higher_harmonics_from_many_photos_and_a_flag_wins(start, monkeypatch):
     def degree(*flags):
         trainer = start("fsnerf-splat", *flags)
         rows = trainer.pipeline.model.features_rest.shape[1]
@@ -75,7 +75,7 @@ def test_best_takes_higher_harmonics_from_many_photos_and_a_flag_wins(start, mon
 
     assert degree("--quality", "best") == 1
     monkeypatch.setattr(budgets, "PHOTOS_PER_HARMONIC", 0.25)
-    assert [degree(), degree("--quality", "best")] == [1, 3]
+    assert [degree("--quality", "draft"), degree()] == [1, 3]
     assert degree("--quality", "best", "--pipeline.model.sh-degree", "1") == 1
 
 

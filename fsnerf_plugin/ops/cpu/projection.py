@@ -236,11 +236,20 @@ def _eye(view: Float[np.ndarray, "4 4"]) -> Float[np.ndarray, " 3"]:
     return -(view[:3, :3] * view[:3, 3:]).sum(axis=0)
 
 
+def _scattered(
+    values: Float[Tensor, "rows ..."], rows: Int[np.ndarray, " rows"], field: Float[Tensor, "n ..."]
+) -> Float[Tensor, "n ..."]:
+    """Return the field's gradient. It is sparse only for a leaf, since most ops cannot take a sparse one further."""
+    # With a tensor of rows that is its own, autograd stores it without a copy.
+    sparse = torch.sparse_coo_tensor(torch.from_numpy(rows[None]), values, field.shape, check_invariants=False)
+    return sparse if field.is_leaf else sparse.to_dense()
+
+
 class Project(torch.autograd.Function):
     """Gives means2d, conics, opacities, colours, depths and radii for the shot's rows, and the size prior.
 
     Culled rows are 0. Differentiable in the view matrix and the six fields of `Splats` or of `Parameters`. The
-    gradients of the latter are sparse.
+    gradients of the latter are sparse if they are leaves.
     """
 
     @staticmethod
@@ -268,9 +277,5 @@ class Project(torch.autograd.Function):
         run_parallel(_project_backward, parts, *inputs, *incoming, _fields(gradients), g_views, wants_view)
         g_view = torch.from_numpy(np.pad(g_views.sum(axis=(0, 3)), ((0, 1), (0, 0)))) if wants_view else None
         if len(shot.factors):
-            # Each gets a tensor of rows of its own, or autograd would copy the gradients before it stores them.
-            gradients = [
-                torch.sparse_coo_tensor(torch.from_numpy(shot.rows[None]), values, field.shape, check_invariants=False)
-                for values, field in zip(gradients, fields)
-            ]
+            gradients = [_scattered(values, shot.rows, field) for values, field in zip(gradients, fields)]
         return None, g_view, *gradients

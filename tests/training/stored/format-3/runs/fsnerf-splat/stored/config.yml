@@ -55,6 +55,7 @@ optimizers:
       cooling: 0.0
       eps: 1.0e-15
       final_lr_factor: 0.03
+      lazy: false
       lr: 0.001
       max_norm: null
       weight_decay: 0.0
@@ -64,7 +65,8 @@ optimizers:
       cooling: 0.0
       eps: 1.0e-15
       final_lr_factor: 1.0
-      lr: 0.005
+      lazy: true
+      lr: 0.01
       max_norm: null
       weight_decay: 0.0
   features_rest:
@@ -73,15 +75,17 @@ optimizers:
       cooling: 0.0
       eps: 1.0e-15
       final_lr_factor: 1.0
-      lr: 0.001
+      lazy: true
+      lr: 0.003
       max_norm: null
-      weight_decay: 0.0
+      weight_decay: 0.6
   means:
     optimizer: !!python/object:fsnerf_plugin.training.optimizer.DecayingAdamConfig
       _target: *id001
       cooling: 0.0
       eps: 1.0e-15
       final_lr_factor: 0.05
+      lazy: true
       lr: 0.0016
       max_norm: null
       weight_decay: 0.0
@@ -91,6 +95,7 @@ optimizers:
       cooling: 0.0
       eps: 1.0e-15
       final_lr_factor: 1.0
+      lazy: true
       lr: 0.05
       max_norm: null
       weight_decay: 0.0
@@ -100,6 +105,7 @@ optimizers:
       cooling: 0.0
       eps: 1.0e-15
       final_lr_factor: 1.0
+      lazy: true
       lr: 0.005
       max_norm: null
       weight_decay: 0.0
@@ -109,6 +115,7 @@ optimizers:
       cooling: 0.0
       eps: 1.0e-15
       final_lr_factor: 1.0
+      lazy: true
       lr: 0.015
       max_norm: null
       weight_decay: 0.0
@@ -205,7 +212,7 @@ pipeline: !!python/object:fsnerf_plugin.training.pipeline.FsnerfPipelineConfig
       trans_l2_penalty: 0.01
     collider_params: null
     densify: true
-    dropout: 0.2
+    dropout: 0.3
     enable_collider: false
     eval_num_rays_per_chunk: 4096
     loss_coefficients: {}
@@ -216,7 +223,7 @@ pipeline: !!python/object:fsnerf_plugin.training.pipeline.FsnerfPipelineConfig
     rasterize_mode: classic
     sh_degree: 1
     size_weight: 0.002
-    smoothness_weight: 0.2
+    smoothness_weight: 0.7
     ssim_weight: 0.3
   quality: standard
   start: photos

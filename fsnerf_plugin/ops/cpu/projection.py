@@ -48,7 +48,7 @@ FAR_PLANE = 1e10
 MAX_RADIUS = 1e9  # fits an int32
 
 
-class Shot(NamedTuple):
+class Job(NamedTuple):
     """What a pass takes besides the Gaussians and the view matrix."""
 
     lens: Lens
@@ -78,14 +78,14 @@ class _Screen(NamedTuple):
 
 
 @inline
-def _activated(fields: _Fields, row: int, shot: Shot) -> tuple[Triple, Vec, Vec]:
+def _activated(fields: _Fields, row: int, job: Job) -> tuple[Triple, Vec, Vec]:
     """Return the scales, the opacity, and the opacity's derivative in what is stored."""
     scale, opacity = columns3(fields.scales, row), column(fields.opacities, row)
-    if len(shot.factors) == 0:
+    if len(job.factors) == 0:
         return scale, opacity, full(1.0)
     odds_against = exp(-opacity)
     sigmoid = 1.0 / (1.0 + odds_against)
-    opacity = sigmoid * load(shot.factors, row % len(shot.factors))
+    opacity = sigmoid * load(job.factors, row % len(job.factors))
     return (exp(scale[0]), exp(scale[1]), exp(scale[2])), opacity, opacity * (sigmoid * odds_against)
 
 
@@ -102,19 +102,19 @@ def _project(
     fields: _Fields,
     view: Float[np.ndarray, "4 4"],
     eye: Float[np.ndarray, " 3"],
-    shot: Shot,
+    job: Job,
     screen: _Screen,
     part: int,
     parts: int,
 ) -> float:
     """Fill in `screen`, and return this part's share of the size prior."""
-    fx, fy, cx, cy, width, height, blur = shot.lens
+    fx, fy, cx, cy, width, height, blur = job.lens
     scratch, size = new_scratch(), full(0.0)
-    first, last = share((len(shot.rows) + LANES - 1) // LANES, part, parts)
+    first, last = share((len(job.rows) + LANES - 1) // LANES, part, parts)
     for at in range(first * LANES, last * LANES, LANES):
-        row = shot.rows[at]
-        mean, (scale, opacity, _) = columns3(fields.means, row), _activated(fields, row, shot)
-        z, slopes, _, u, v, _ = footprint(mean, axes_of(unit_quaternion(fields.quats, row)[0]), scale, view, shot.lens)
+        row = job.rows[at]
+        mean, (scale, opacity, _) = columns3(fields.means, row), _activated(fields, row, job)
+        z, slopes, _, u, v, _ = footprint(mean, axes_of(unit_quaternion(fields.quats, row)[0]), scale, view, job.lens)
         a, b, c, determinant, shrinkage = covariance(u, v, blur)
         x, y = slopes[0] * fx + cx, slopes[1] * fy + cy
         half_trace = 0.5 * (a + c)
@@ -125,14 +125,14 @@ def _project(
         radius = where(visible, radius, 0.0)
         put(screen.means2d, at, (where(visible, x, 0.0), where(visible, y, 0.0)))
         put(screen.conics, at, only(visible, times((c, -b, a), 1.0 / determinant)))
-        put(screen.opacities, at, where(visible, opacity * sqrt(shrinkage) if shot.antialiased else opacity, 0.0))
+        put(screen.opacities, at, where(visible, opacity * sqrt(shrinkage) if job.antialiased else opacity, 0.0))
         put(screen.depths, at, where(visible, z, 0.0))
         put(screen.radii, at, radius)
         color = radius, radius, radius
         if lane_bits(visible):
             color = only(visible, shade(mean, eye, fields.base, fields.rest, row, scratch))
         put(screen.colors, at, color)
-        axes = _axes_in_pixels(scale, x, y, radius, shot.lens)
+        axes = _axes_in_pixels(scale, x, y, radius, job.lens)
         size += axes[0] + axes[1] + axes[2]
     return total(size)
 
@@ -151,7 +151,7 @@ def _project_backward(
     view: Float[np.ndarray, "4 4"],
     view_transposed: Float[np.ndarray, "4 4"],
     eye: Float[np.ndarray, " 3"],
-    shot: Shot,
+    job: Job,
     screen: _Screen,
     g_screen: _Screen,
     g_size: float,
@@ -161,11 +161,11 @@ def _project_backward(
     part: int,
     parts: int,
 ) -> None:
-    lens, g_view, scratch = shot.lens, g_views[part], new_scratch()
+    lens, g_view, scratch = job.lens, g_views[part], new_scratch()
     fx, fy, blur = lens[0], lens[1], lens[6]
-    first, last = share((len(shot.rows) + LANES - 1) // LANES, part, parts)
+    first, last = share((len(job.rows) + LANES - 1) // LANES, part, parts)
     for at in range(first * LANES, last * LANES, LANES):
-        row, radius, zero = shot.rows[at], column(screen.radii, at), full(0.0)
+        row, radius, zero = job.rows[at], column(screen.radii, at), full(0.0)
         visible = radius > 0.0
         if not lane_bits(visible):
             for triples in (g_fields.means, g_fields.scales, g_fields.base):
@@ -174,7 +174,7 @@ def _project_backward(
             put(g_fields.opacities, at, zero)
             clear(g_fields.rest[at : at + LANES])
             continue
-        mean, (scale, opacity, opacity_slope) = columns3(fields.means, row), _activated(fields, row, shot)
+        mean, (scale, opacity, opacity_slope) = columns3(fields.means, row), _activated(fields, row, job)
         color, g_color = columns3(screen.colors, at), columns3(g_screen.colors, at)
         g_from_eye = shade_backward(
             mean, eye, fields.rest, row, color, g_color, g_fields.base, g_fields.rest, at, scratch
@@ -183,7 +183,7 @@ def _project_backward(
         axes = axes_of(quaternion)
         z, slopes, held, u, v, along_z = footprint(mean, axes, scale, view, lens)
         g_opacity, g_compensation = column(g_screen.opacities, at), zero
-        if shot.antialiased:
+        if job.antialiased:
             g_opacity, g_compensation = g_opacity * sqrt(covariance(u, v, blur)[4]), g_opacity * opacity
         # An opacity that is not finite is not drawn, and must not turn its zero gradient into NaN.
         put(g_fields.opacities, at, where(visible & ~(g_opacity == 0.0), g_opacity * opacity_slope, 0.0))
@@ -205,7 +205,7 @@ def _project_backward(
             only(visible, times(g_xyz, inverse_length)),
             (dot(g0, axes[0]), dot(g1, axes[1]), dot(g2, axes[2])),
         )
-        if len(shot.factors):
+        if len(job.factors):
             x, y = columns2(screen.means2d, at)
             g_scale = g_scale[0] * scale[0], g_scale[1] * scale[1], g_scale[2] * scale[2]
             g_scale = add(g_scale, times(_axes_in_pixels(scale, x, y, radius, lens), g_size))
@@ -246,7 +246,7 @@ def _scattered(
 
 
 class Project(torch.autograd.Function):
-    """Gives means2d, conics, opacities, colours, depths and radii for the shot's rows, and the size prior.
+    """Gives means2d, conics, opacities, colours, depths and radii for the job's rows, and the size prior.
 
     Culled rows are 0. Differentiable in the view matrix and the six fields of `Splats` or of `Parameters`. The
     gradients of the latter are sparse if they are leaves.
@@ -254,28 +254,28 @@ class Project(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, shot: Shot, viewmat: Float[Tensor, "4 4"], *fields: Float[Tensor, "n ..."]
+        ctx: Any, job: Job, viewmat: Float[Tensor, "4 4"], *fields: Float[Tensor, "n ..."]
     ) -> tuple[Tensor, ...]:
-        count, view = len(shot.rows), array(viewmat)
+        count, view = len(job.rows), array(viewmat)
         screen = [empty(1, count, 2), empty(count, 3), empty(count), empty(count, 3), empty(count, 1), empty(count)]
-        arguments = _fields(list(fields)), view, _eye(view), shot, _screen(screen)
+        arguments = _fields(list(fields)), view, _eye(view), job, _screen(screen)
         size = sum(run_parallel(_project, thread_count(count), *arguments))
         ctx.save_for_backward(viewmat, *fields, *screen)
-        ctx.shot = shot
+        ctx.job = job
         ctx.mark_non_differentiable(screen[-1])
         return *screen, empty().fill_(size)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, *g_outputs: Float[Tensor, "..."]) -> tuple[Tensor | None, ...]:
-        (viewmat, *saved), shot, wants_view = ctx.saved_tensors, ctx.shot, ctx.needs_input_grad[1]
-        fields, view, parts = saved[:6], array(viewmat), thread_count(len(shot.rows))
-        gradients = [empty(len(shot.rows), *field.shape[1:]) for field in fields]
+        (viewmat, *saved), job, wants_view = ctx.saved_tensors, ctx.job, ctx.needs_input_grad[1]
+        fields, view, parts = saved[:6], array(viewmat), thread_count(len(job.rows))
+        gradients = [empty(len(job.rows), *field.shape[1:]) for field in fields]
         g_views = np.zeros((parts, 3, 4, LANES), np.float32)
-        inputs = _fields(fields), view, view.T.copy(), _eye(view), shot, _screen(saved[6:])
+        inputs = _fields(fields), view, view.T.copy(), _eye(view), job, _screen(saved[6:])
         incoming = _screen(list(g_outputs[:6])), float(g_outputs[6])
         run_parallel(_project_backward, parts, *inputs, *incoming, _fields(gradients), g_views, wants_view)
         g_view = torch.from_numpy(np.pad(g_views.sum(axis=(0, 3)), ((0, 1), (0, 0)))) if wants_view else None
-        if len(shot.factors):
-            gradients = [_scattered(values, shot.rows, field) for values, field in zip(gradients, fields)]
+        if len(job.factors):
+            gradients = [_scattered(values, job.rows, field) for values, field in zip(gradients, fields)]
         return None, g_view, *gradients

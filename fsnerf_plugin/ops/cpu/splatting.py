@@ -14,7 +14,7 @@ from fsnerf_plugin.ops.cpu.binning import Bins, bin_gaussians
 from fsnerf_plugin.ops.cpu.culling import rows_in_view
 from fsnerf_plugin.ops.cpu.footprints import Lens
 from fsnerf_plugin.ops.cpu.jit import array, empty
-from fsnerf_plugin.ops.cpu.projection import Project, Shot
+from fsnerf_plugin.ops.cpu.projection import Job, Project
 from fsnerf_plugin.ops.cpu.threads import run_parallel, thread_count
 from fsnerf_plugin.ops.cpu.tiles import Images
 
@@ -90,20 +90,20 @@ def rasterize_parameters(
         raise ValueError(f"the opacities' factors must come in multiples of {FACTORS_MULTIPLE}; got {len(factors)}")
     lens = _lens(camera)
     rows = rows_in_view(parameters.means, parameters.log_scales, camera.viewmat, lens)
-    shot = Shot(lens, antialiased, rows.numpy(), array(factors))
-    *screen, size = _projected(shot, camera, parameters)
+    job = Job(lens, antialiased, rows.numpy(), array(factors))
+    *screen, size = _projected(job, camera, parameters)
     return TrainingRaster(*_blended(screen, camera, background, absgrad), rows, size)
 
 
 def project(splats: Splats, camera: Pinhole, antialiased: bool) -> list[Tensor]:
     """Return every Gaussian's mean, conic, opacity, colour, depth and radius on the screen."""
     _check_shapes(splats, (len(splats.means),))
-    shot = Shot(_lens(camera), antialiased, np.arange(len(splats.means), dtype=np.int64), np.zeros(0, np.float32))
-    return _projected(shot, camera, splats)[:6]
+    job = Job(_lens(camera), antialiased, np.arange(len(splats.means), dtype=np.int64), np.zeros(0, np.float32))
+    return _projected(job, camera, splats)[:6]
 
 
-def _projected(shot: Shot, camera: Pinhole, gaussians: Splats | Parameters) -> list[Tensor]:
-    means2d, *others = Project.apply(shot, camera.viewmat.float(), *gaussians)
+def _projected(job: Job, camera: Pinhole, gaussians: Splats | Parameters) -> list[Tensor]:
+    means2d, *others = Project.apply(job, camera.viewmat.float(), *gaussians)
     # As in gsplat, the means on the screen want no gradient while only colours and opacities are learned.
     moves = any(tensor.requires_grad for tensor in (camera.viewmat, *gaussians[:3]))
     return [means2d if moves else means2d.detach(), *others]

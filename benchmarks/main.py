@@ -47,6 +47,22 @@ def quality(
     print(quality.table(rows))
 
 
+def casual(scenes: Path, json: Path, only: str = "", work: Path = WORK, commit: str | None = None) -> None:
+    """Spoil church and bonsai as casual photographers do, and score each case beside the clean one.
+
+    Args:
+        scenes: The folder of captures.
+        json: Where the results go. A table goes beside it.
+        only: A regular expression for the names of the runs to make, such as church-shake-all/fsnerf-splat.
+        work: Where the spoiled captures, runs, logs and contact sheets go.
+        commit: Train with the plugin as it was at this commit. Give it a JSON file of its own.
+    """
+    from benchmarks.spoiling import write_cases
+
+    write_cases(scenes, work / "casual")
+    quality(work / "casual", json, CONFIGS / "casual.yml", only, work, commit)
+
+
 def speed(
     scenes: Path,
     json: Path,
@@ -177,5 +193,5 @@ def _write(path: Path, results: dict) -> None:
 
 
 if __name__ == "__main__":
-    commands = {command.__name__: command for command in (quality, speed, runs, endurance, poses, mesh)}
+    commands = {command.__name__: command for command in (quality, casual, speed, runs, endurance, poses, mesh)}
     tyro.extras.subcommand_cli_from_dict(commands, prog="scripts/benchmark")

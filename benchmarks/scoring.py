@@ -16,6 +16,7 @@ def open_at_size(config: Path, downscale: float) -> FsnerfPipeline:
     parser = copy.copy(pipeline.datamanager.dataparser.config)
     parser.downscale_factor = downscale
     pipeline.datamanager.eval_dataset = PhotoDataset(parser.setup().get_dataparser_outputs("test"))
+    pipeline.datamanager.correct(pipeline.datamanager.train_dataset.corrections)
     return pipeline
 
 

@@ -237,12 +237,14 @@ def make(
         )
         look = {"title": name, "subject": subject}
         with Workspace.claimed(out, source, {"num_frames": num_frames}, training, look) as workspace:
-            say("step 1 of 3: finding the cameras")
-            with workspace.stage("capture"):
-                workspace.prepare(num_frames)
-            say("step 2 of 3: training. After Ctrl-C, the same command carries on")
-            with workspace.stage("run"):
-                opened = workspace.train(name)
+            with workspace.building() as site:
+                say("step 1 of 3: finding the cameras")
+                with site.stage("capture"):
+                    site.prepare(num_frames)
+                say("step 2 of 3: training. After Ctrl-C, the same command carries on")
+                with site.stage("run"):
+                    opened = site.train(name)
+            opened = opened if site is workspace else workspace.train(name)
             say("step 3 of 3: writing the files")
             for file in workspace.outdated_files():
                 with workspace.stage("files"):

@@ -1,8 +1,10 @@
 """The folder that `fsnerf make` fills, and the record in it that lets the command carry on without mixing inputs."""
 
 import hashlib
+import itertools
 import json
 import os
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,14 +13,15 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
-from fsnerf_plugin.console import kept_warnings
+from fsnerf_plugin.capture.images import PHOTO_SUFFIXES, list_photos
+from fsnerf_plugin.console import kept_warnings, say
 from fsnerf_plugin.disk import check_writable, written_whole
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.export.destination import check_destination, lacks_checksum, set_aside
 from fsnerf_plugin.export.privacy import without_folders
 from fsnerf_plugin.prepare.capture import check_source, prepare_capture
 from fsnerf_plugin.prepare.destination import first_file_in
-from fsnerf_plugin.prepare.folder import list_originals
+from fsnerf_plugin.prepare.folder import all_subfolders, list_originals
 from fsnerf_plugin.results import Made
 
 if TYPE_CHECKING:
@@ -27,6 +30,9 @@ if TYPE_CHECKING:
 # The page comes first, since it is what people wait for.
 FILES = ("index.html", "scene.spz", "turntable.mp4", "report.html")
 _RECORD = "make.json"
+# A scene with more photos is built in this folder, and the mark in it says that it is ready to take over.
+_ADDING, _READY = ".adding", "ready"
+_PARTS = ("capture", "run")
 Flags = dict[str, Any]
 
 
@@ -36,8 +42,10 @@ class Workspace:
 
         self.out, self.source, self._look, self._is_posed = out, source, look, holds_poses(source)
         self.capture = source if self._is_posed else out / "capture"
-        self._record: dict[str, Any] = {"input": None, "flags": {}, "warnings": {}, "files": {}}
+        self._record: dict[str, Any] = {"input": [], "flags": {}, "warnings": {}, "files": {}}
         self._record |= {"placed": [], "left_out": {}, "seconds": {}}
+        self._earlier: Path | None = None
+        self._adding: tuple[Flags, Flags, list[str]] | None = None
 
     @classmethod
     @contextmanager
@@ -59,12 +67,50 @@ class Workspace:
         except OSError as error:
             raise FsnerfError(f"{error}. Put that right, and run the same command to carry on.") from error
 
+    @contextmanager
+    def building(self) -> Iterator["Workspace"]:
+        """Yield where to prepare and train. If photos were added, that is a folder which takes over at the end."""
+        if self._adding is None:
+            yield self
+            return
+        (preparing, training, digests), site = self._adding, self.out / _ADDING
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            begun = json.loads((site / _RECORD).read_bytes())
+            if (begun["input"], begun["flags"]) != (digests, preparing | training):
+                shutil.rmtree(site)
+        say(f"adding {len(digests) - len(self._record['input'])} to the scene's input. It stays as it is until then")
+        with self.claimed(site, self.source, preparing, training, self._look) as workspace:
+            workspace._earlier = self.out
+            yield workspace
+        names = (f"earlier-{number}" for number in itertools.count(1))
+        with written_whole(site / _READY) as unfinished:
+            unfinished.write_text(next(name for name in names if not os.path.lexists(self.out / name)))
+        self._take_over()
+        self._read_record()
+
+    def _take_over(self) -> None:
+        """Move a finished larger scene into place. After a crash at any point, doing this again completes it."""
+        site = self.out / _ADDING
+        if not (site / _READY).is_file():
+            return
+        earlier = self.out / Path((site / _READY).read_text()).name
+        for part in (part for part in _PARTS if (site / part).exists()):
+            if os.path.lexists(self.out / part):
+                earlier.mkdir(exist_ok=True)
+                (self.out / part).rename(earlier / part)
+            (site / part).rename(self.out / part)
+        if (site / _RECORD).exists():
+            (site / _RECORD).replace(self.out / _RECORD)
+        shutil.rmtree(site)
+        say(f"the earlier capture and run are in {earlier}, which nothing needs")
+
     def prepare(self, num_frames: int | None) -> None:
         if self._is_posed or (self.capture / "transforms.json").exists():
             return
         if foreign := first_file_in(self.capture):
             raise FsnerfError(f"{foreign} is not from `fsnerf make`. Move it away: photos belong in {self.source}.")
-        prepared = prepare_capture(self.source, self.capture, num_frames=num_frames)
+        earlier = self._earlier and self._earlier / "capture"
+        prepared = prepare_capture(self.source, self.capture, num_frames=num_frames, needs_most=True, earlier=earlier)
         self._record |= {"placed": list(prepared.placed), "left_out": prepared.left_out}
 
     def train(self, name: str) -> "OpenedRun":
@@ -137,15 +183,21 @@ class Workspace:
         return sorted((self.out / "run").glob("*/step-*.ckpt"))
 
     def _claim(self, preparing: Flags, training: Flags) -> None:
+        self._take_over()
         self._read_record()
         if self._is_posed and preparing["num_frames"] is not None:
             raise FsnerfError(f"--num-frames is for a video, and {self.source} is a capture. Leave it out.")
-        record, fingerprint, link = self._record, _digest(self._input_files()), self.out / "capture"
+        record, fingerprint, link = self._record, _digests(self._input_files()), self.out / "capture"
         trained = bool(self._checkpoints())
         prepared = not link.is_symlink() and (link / "transforms.json").exists()
-        if (trained or prepared) and record["input"] != fingerprint:
+        if prepared and not self._is_posed and set() < set(record["input"]) < set(fingerprint):
+            self._adding, record["files"] = (preparing, training, fingerprint), {}
+            self._outdated()
+            return
+        if (trained or prepared) and set(record["input"]) != set(fingerprint):
             raise FsnerfError(
-                f"{self.out} holds a scene made from other input than {self.source} is now. Give another OUT."
+                f"{self.out} holds a scene made from other input than {self.source} is now. Photos may be added, but "
+                "not changed or removed. Give another OUT."
             )
         for flags, is_done, cure in (
             (preparing, prepared, "give another OUT"),
@@ -179,14 +231,14 @@ class Workspace:
             return
         try:
             stored = self._migrated(json.loads(path.read_bytes() if path.is_file() else b""))
-            kinds, self._record = [*map(type, self._record.values())][1:], {key: stored[key] for key in self._record}
-            if [*map(type, self._record.values())][1:] != kinds or {*map(type, stored["warnings"].values())} - {list}:
+            kinds, self._record = [*map(type, self._record.values())], {key: stored[key] for key in self._record}
+            if [*map(type, self._record.values())] != kinds or {*map(type, stored["warnings"].values())} - {list}:
                 raise TypeError("a part is of another kind")
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise FsnerfError(f"{path} is damaged, or is not from `fsnerf make`. Give another OUT.") from error
 
     def _migrated(self, stored: Any) -> Any:
-        """Convert a record from format 2's time, which knew a checkpoint by its time and held no results."""
+        """Convert a record from format 2's time, with one digest for all input, and checkpoints known by their time."""
         if "seconds" in stored:
             return stored
         times, now = [path.stat().st_mtime_ns for path in self._checkpoints()], self._wanted()["checkpoints"]
@@ -194,7 +246,26 @@ class Workspace:
         kept = stored["files"].keys() - {"scene.spz", "report.html"}
         files = {name: stored["files"][name] for name in kept if stored["files"][name]["checkpoints"] == times}
         files = {name: flags | {"checkpoints": now} for name, flags in files.items()}
-        return stored | {"files": files, "placed": [], "left_out": {}, "seconds": {}}
+        return stored | {
+            "input": self._input_of_format_2(stored["input"]),
+            "files": files,
+            "placed": [],
+            "left_out": {},
+            "seconds": {},
+        }
+
+    def _input_of_format_2(self, digest: str | None) -> list[str]:
+        """Find the files with this digest: all that were taken for photos then, or those in the capture."""
+        now = then = self._input_files()
+        if self.source.is_dir() and not self._is_posed:
+            nested = all_subfolders(self.source, self.capture)
+            suffixes = (*PHOTO_SUFFIXES, ".heic", ".heif")
+            then = list_photos(self.source, suffixes) or [path for one in nested for path in list_photos(one, suffixes)]
+        if _digest(then) == digest:
+            return _digests(now)
+        stems = {path.stem for path in self.capture.glob("images/*")}
+        placed = [path for path in then if path.stem in stems]
+        return _digests(placed) if _digest(placed) == digest else []
 
     def _input_files(self) -> list[Path]:
         from fsnerf_plugin.capture.layouts.detect import read_capture
@@ -208,6 +279,10 @@ class Workspace:
     def _save(self) -> None:
         with written_whole(self.out / _RECORD) as unfinished:
             unfinished.write_text(json.dumps(self._record, indent=2), encoding="utf-8")
+
+
+def _digests(paths: list[Path]) -> list[str]:
+    return sorted({_digest([path]) for path in paths})
 
 
 def _digest(paths: list[Path]) -> str:

@@ -12,7 +12,18 @@ import pytest
 import fsnerf_plugin
 
 ROOT = Path(fsnerf_plugin.__file__).parent
-ANYONE_MAY_IMPORT = {"console", "disk", "errors", "events", "fitting", "quota", "results", "signals", "terminal"}
+ANYONE_MAY_IMPORT = {
+    "console",
+    "disk",
+    "errors",
+    "events",
+    "fitting",
+    "kinds",
+    "quota",
+    "results",
+    "signals",
+    "terminal",
+}
 MODELS = {"nerf", "splat", "scene", "geometry", "ops"}
 MAY_IMPORT = {
     "ops": set(),

@@ -80,6 +80,7 @@ def choose(capture: Capture, config: CaptureFlags) -> tuple[Choices, ShippedClou
         "rotation": world.rotation.tolist(),
         "centre": world.centre.tolist(),
         "scale": world.scale,
+        "kind": capture.kind,
     }
     return choices, points
 

@@ -9,7 +9,10 @@ from PIL import Image, ImageCms
 
 # Code points of ITU-T H.273, by which videos and HEIF photos name their colours.
 _BT709, _PQ, _HLG = 1, 16, 18
+# H.273 has no code for these primaries or their curve.
+ADOBE_RGB = -1
 _PRIMARIES = {
+    ADOBE_RGB: ((0.640, 0.330), (0.210, 0.710), (0.150, 0.060)),
     _BT709: ((0.640, 0.330), (0.300, 0.600), (0.150, 0.060)),
     9: ((0.708, 0.292), (0.170, 0.797), (0.131, 0.046)),  # BT.2020
     12: ((0.680, 0.320), (0.265, 0.690), (0.150, 0.060)),  # Display P3
@@ -89,6 +92,8 @@ def _to_xyz(primaries: int) -> Float[ndarray, "3 3"]:
 
 def _light(signal: Float[ndarray, "height width 3"], transfer: int) -> Float[ndarray, "height width 3"]:
     """Return linear light, with white at 1. HDR follows ITU-R BT.2100, for HLG on a display of 1000 nits."""
+    if transfer == ADOBE_RGB:
+        return signal ** (563 / 256)
     if transfer == _PQ:
         root = signal ** (1 / 78.84375)
         ratio = np.maximum(root - 0.8359375, 0) / (18.8515625 - 18.6875 * root)

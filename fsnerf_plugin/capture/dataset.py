@@ -13,6 +13,8 @@ from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.data.datasets.base_dataset import InputDataset
 from torch import Tensor
 
+from fsnerf_plugin.capture.corrections import Corrections
+from fsnerf_plugin.capture.lens import Lens
 from fsnerf_plugin.capture.limits import MIN_SIDE
 from fsnerf_plugin.capture.outputs import CaptureOutputs, sources_of, to_cameras
 from fsnerf_plugin.capture.photos import Photo, Reading, read_photo
@@ -36,6 +38,9 @@ class PhotoDataset(InputDataset):
     """
 
     cameras: Cameras
+    given_cameras: Cameras
+    """As the capture states them, before any correction."""
+    lenses: list[Lens]
 
     def __init__(
         self, dataparser_outputs: DataparserOutputs, scale_factor: float = 1.0, reading: Reading | None = None
@@ -53,12 +58,26 @@ class PhotoDataset(InputDataset):
         ]
         if scale_factor < 1 and any(min(source.lens.size) < MIN_SIDE / 2 for source in self.sources):
             raise FsnerfError(f"{flag}, which leaves next to nothing of the photos. Give a larger one.")
-        given = self.cameras
-        self.cameras = to_cameras(given.camera_to_worlds[..., :3, :], [source.ideal for source in self.sources])
-        self.cameras.times = given.times
-        self.cameras.metadata = deepcopy(given.metadata) or {}
+        self._parsed_cameras, self.corrections = self.cameras, Corrections()
+        self.lenses = [source.ideal for source in self.sources]
+        self.cameras = self.given_cameras = self._cameras_at(self.cameras.camera_to_worlds[..., :3, :])
         self._photos: dict[int, Photo] = {}
+        self._thumbnails: dict[int, UInt8[Tensor, "side side 3"]] = {}
         self._expected: UInt8[Tensor, "photos side side 3"] | None = None
+
+    def _cameras_at(self, poses: Float[Tensor, "photos 3 4"]) -> Cameras:
+        cameras = to_cameras(poses, self.lenses)
+        cameras.times, cameras.metadata = self._parsed_cameras.times, deepcopy(self._parsed_cameras.metadata) or {}
+        return cameras
+
+    def correct(self, corrections: Corrections) -> None:
+        """From now on, give cameras and photos with these corrections, instead of any earlier ones."""
+        changed = self.corrections.kernels.keys() | self.corrections.moved.keys()
+        self._photos = {i: corrections.applied(i, photo) for i, photo in self._photos.items() if i not in changed}
+        self.corrections = corrections
+        self.lenses = [source.ideal.zoomed(corrections.zoom) for source in self.sources]
+        poses = self.given_cameras.camera_to_worlds if corrections.poses is None else corrections.poses
+        self.cameras = self._cameras_at(poses)
 
     def starting_points(self) -> dict[str, Any]:
         """Return metadata with `points3D_xyz` and `points3D_rgb` if this run may start from the capture's points."""
@@ -70,28 +89,35 @@ class PhotoDataset(InputDataset):
         """Return the cached photo itself. Do not write to its tensors."""
         index = range(len(self))[index]
         if index not in self._photos:
-            self._photos[index] = self._checked(index, read_photo(self.sources[index]))
+            photo = read_photo(self.sources[index])
+            self._thumbnails[index] = _thumbnail(photo)
+            self._check(index)
+            self._photos[index] = self.corrections.applied(index, photo)
         return self._photos[index]
 
     def thumbnails(self) -> UInt8[Tensor, "photos side side 3"]:
         """Return a few pixels of each photo: enough to know it by, also after it has been saved again or scaled."""
         if self._expected is None:
-            self._expected = torch.stack([_thumbnail(self.photo(index)) for index in range(len(self))])
+            for index in range(len(self)):
+                self.photo(index)
+            self._expected = torch.stack([self._thumbnails[index] for index in range(len(self))])
         return self._expected
 
     def expect(self, thumbnails: UInt8[Tensor, "photos side side 3"]) -> None:
         """From now on, refuse a photo that does not look like its thumbnail."""
         self._expected = thumbnails
-        for index, photo in self._photos.items():
-            self._checked(index, photo)
+        for index in self._thumbnails:
+            self._check(index)
 
-    def _checked(self, index: int, photo: Photo) -> Photo:
-        if self._expected is not None and (_thumbnail(photo).float() - self._expected[index]).abs().max() > _SAME_PHOTO:
+    def _check(self, index: int) -> None:
+        if (
+            self._expected is not None
+            and (self._thumbnails[index].float() - self._expected[index]).abs().max() > _SAME_PHOTO
+        ):
             raise FsnerfError(
                 f"{self.sources[index].path} is not the photo that this run was trained on. Put the run's own capture "
                 "back in that place, or train a new run."
             )
-        return photo
 
     def from_capture(self) -> Float[Tensor, "3 4"]:
         """Return the map from the capture's coordinates and unit to the run's."""

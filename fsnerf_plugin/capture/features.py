@@ -6,13 +6,14 @@ from functools import cache
 
 import cv2
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from numpy import ndarray
 
 from fsnerf_plugin.capture.photos import Photo, PhotoSource, read_photo
 from fsnerf_plugin.capture.records import FLIP_Y_AND_Z, Pose, first_least
 
 LONG_SIDE = 480
+
 MAX_FEATURES = 1000
 MAX_PAIRS = 6
 MIN_MATCHES = 12
@@ -27,12 +28,19 @@ class Features:
     descriptors: Float[ndarray, "features 128"]
     pixel_angle: float
 
+    def zoomed(self, factor: float) -> "Features":
+        """Return them as a lens with `factor` times the focal length would have seen them."""
+        rays = self.rays * [1, 1, factor]
+        return Features(rays / np.linalg.norm(rays, axis=1, keepdims=True), self.descriptors, self.pixel_angle / factor)
+
 
 @dataclass(frozen=True, eq=False)
 class Matches:
     first: Float[ndarray, "matches 3"]
     second: Float[ndarray, "matches 3"]
     pixel_angle: float
+    keypoints: Int[ndarray, "2 matches"]
+    """Their rows in the two photos' `Features`."""
 
     def __len__(self) -> int:
         return len(self.first)
@@ -61,7 +69,9 @@ def detect(photo: Photo, source: PhotoSource) -> Features:
     if photo.mask is not None:
         grey = grey * photo.mask.numpy()
     grey = cv2.resize(grey, lens.size, interpolation=cv2.INTER_AREA if lens.width < grey.shape[1] else cv2.INTER_CUBIC)
-    keypoints, descriptors = cv2.SIFT.create(contrastThreshold=0.02).detectAndCompute(grey, None)  # type: ignore[call-overload]
+    # Without precise upscaling, every keypoint lies a quarter of a pixel too far right and down.
+    sift = cv2.SIFT.create(contrastThreshold=0.02, enable_precise_upscale=True)
+    keypoints, descriptors = sift.detectAndCompute(grey, None)  # type: ignore[call-overload]
     # OpenCV's own order depends on its threads.
     order = sorted(range(len(keypoints)), key=lambda i: (-keypoints[i].response, keypoints[i].pt, keypoints[i].angle))
     order = order[:MAX_FEATURES]
@@ -74,20 +84,30 @@ def detect(photo: Photo, source: PhotoSource) -> Features:
 def match(first: Features, second: Features) -> Matches:
     """Return the matches that are inliers of some essential matrix, whether or not it is that of the stated poses."""
     pixel_angle = max(first.pixel_angle, second.pixel_angle)
-    nothing = Matches(np.zeros((0, 3)), np.zeros((0, 3)), pixel_angle)
+    nothing = Matches(np.zeros((0, 3)), np.zeros((0, 3)), pixel_angle, np.zeros((2, 0), int))
     if min(len(first.rays), len(second.rays)) < MIN_MATCHES:
         return nothing
-    nearest = cv2.BFMatcher().knnMatch(first.descriptors, second.descriptors, k=2)
-    distinct = {best.trainIdx: best.queryIdx for best, other in nearest if best.distance < _RATIO_TEST * other.distance}
-    if len(distinct) < MIN_MATCHES:
+    keypoints = _distinct_matches(first.descriptors, second.descriptors)
+    if keypoints.shape[1] < MIN_MATCHES:
         return nothing
-    rays = first.rays[list(distinct.values())], second.rays[list(distinct)]
+    rays = first.rays[keypoints[0]], second.rays[keypoints[1]]
     on_plane = [ray[:, :2] / ray[:, 2:] for ray in rays]
     _, inliers = cv2.findEssentialMat(on_plane[0], on_plane[1], np.eye(3), cv2.RANSAC, 0.99, 1.5 * pixel_angle, 200)
     if inliers is None or inliers.astype(bool).sum() < MIN_MATCHES:
         return nothing
     kept = inliers.ravel() > 0
-    return Matches(rays[0][kept], rays[1][kept], pixel_angle)
+    return Matches(rays[0][kept], rays[1][kept], pixel_angle, keypoints[:, kept])
+
+
+def _distinct_matches(first: Float[ndarray, "m 128"], second: Float[ndarray, "n 128"]) -> Int[ndarray, "2 matches"]:
+    """Apply Lowe's ratio test. A product of matrices is several times quicker than OpenCV's matcher."""
+    gaps = first @ (-2 * second.T) + (second * second).sum(axis=1)
+    rows, nearest, own = np.arange(len(first)), gaps.argmin(axis=1), (first * first).sum(axis=1)
+    least = gaps[rows, nearest] + own
+    gaps[rows, nearest] = np.inf
+    passed = rows[least < _RATIO_TEST**2 * (gaps.min(axis=1) + own)]
+    distinct = dict(zip(nearest[passed], passed))
+    return np.array([list(distinct.values()), list(distinct)], int)
 
 
 def triangulate(matches: Matches, first_pose: Pose, second_pose: Pose) -> Triangulation:

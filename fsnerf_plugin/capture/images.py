@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,10 +16,10 @@ from fsnerf_plugin.errors import FsnerfError, is_out_of_memory
 
 PHOTO_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp")
 # `fsnerf prepare` converts these too.
-ORIGINAL_SUFFIXES = (*PHOTO_SUFFIXES, ".heic", ".heif")
+ORIGINAL_SUFFIXES = (*PHOTO_SUFFIXES, ".heic", ".heif", ".hif", ".avif")
 
 # Pillow goes by content, and hands some other formats to outside programs. HEIF needs pillow-heif registered.
-_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "HEIF")
+_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "HEIF", "AVIF")
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -60,6 +60,13 @@ def list_folder(folder: Path) -> list[Path]:
 def read_header(path: Path) -> Header:
     with _opened(path) as (_, header):
         return header
+
+
+def is_grey(path: Path) -> bool:
+    """Tell by the header. A file that cannot be read is not."""
+    with suppress(FsnerfError), _opened(path) as (image, _):
+        return image.mode in ("1", "L") or _is_deep_grey(image)
+    return False
 
 
 def open_photo(path: Path, upright: bool = True, may_shrink_by: float = 1, by_profile: bool = False) -> Image.Image:

@@ -72,6 +72,9 @@ class Lens:
         x, y = width / self.width, height / self.height
         return Lens(self.fx * x, self.fy * y, self.cx * x, self.cy * y, width, height, self.distortion)
 
+    def zoomed(self, factor: float) -> "Lens":
+        return replace(self, fx=self.fx * factor, fy=self.fy * factor)
+
     def thinned(self, left: int, top: int, stride: int) -> "Lens":
         """Return the lens of the picture `[top::stride, left::stride]`."""
         cx, cy = (self.cx - left - 0.5) / stride + 0.5, (self.cy - top - 0.5) / stride + 0.5
@@ -98,7 +101,7 @@ def ideal_lens(lens: Lens) -> Lens | None:
         return replace(lens, distortion=Distortion())
 
     def zoomed(zoom: float) -> Lens:
-        return replace(lens, fx=lens.fx * zoom, fy=lens.fy * zoom, distortion=Distortion())
+        return replace(lens.zoomed(zoom), distortion=Distortion())
 
     if _fills(lens, zoomed(1)):
         return zoomed(1)

@@ -11,6 +11,7 @@ from numpy import ndarray
 
 from fsnerf_plugin.capture.lens import Distortion, Lens, same_shape, squeezed_to_patches
 from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.kinds import Kind
 
 Pose = Float[ndarray, "3 4"]
 """Camera to world in float64, with OpenGL's camera axes: x right, y up, z backwards."""
@@ -124,6 +125,9 @@ class Capture:
     """With `applied_transform`, what the tool that wrote the pose file had already done to the original world."""
     orientation: str | None = None
     """The pose file's "orientation_override": one of nerfstudio's ways to find up."""
+    kind: Kind | None = None
+    in_metres: bool = False
+    """Whether the pose file says that its unit is the metre."""
     names_masks: bool = False
     """Whether the pose file names masks. Those in a folder of masks then count only where it does."""
     warnings: list[str] = field(default_factory=list)

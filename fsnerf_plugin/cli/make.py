@@ -15,9 +15,9 @@ class Make:
     """Turn photos or a video into a 3D scene in a web page, with a video of it and a report."""
 
     source: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="INPUT")]
-    """A folder of photos, a video, or a capture that has its poses already. It is never changed."""
+    """A folder or zip file of photos and clips, a video, or a capture with poses. It is never changed."""
     out: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="OUT")]
-    """The folder for the results. Give it again to carry on after an interruption."""
+    """The folder for the results. Give it again to carry on after an interruption, or with more photos."""
     quality: api.Quality = "standard"
     """draft is the quickest, and best the sharpest."""
     subject: tyro.conf.FlagCreatePairsOff[bool] = False
@@ -32,6 +32,9 @@ class Make:
     """The axis of a capture's poses that points up, if the scene comes out tilted."""
 
     def main(self) -> None:
-        api.make(**asdict(self), verbose=True)
-        say(f"done. Open {self.out / 'index.html'} in a browser, or send that one file to someone")
+        made = api.make(**asdict(self), verbose=True).made
+        assert made is not None
+        placed, total = len(made.placed), len(made.placed) + len(made.left_out)
+        outcome = "done" if 2 * placed >= total else f"only {placed} of the {total} photos could be used"
+        say(f"{outcome}. Open {self.out / 'index.html'} in a browser, or send that one file to someone")
         say(f"{self.out / 'report.html'} shows how well it went, and where another photo would help")

@@ -16,7 +16,7 @@ class Prepare:
     """Find the camera poses of photos or a video, on the CPU, and write a nerfstudio capture."""
 
     photos: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="INPUT")]
-    """A folder of photos, or a video. It is never changed."""
+    """A folder or zip file of photos and clips, or a video. It is never changed."""
     out: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="OUT")]
     """A new or empty folder for the capture."""
     overwrite: tyro.conf.FlagCreatePairsOff[bool] = False

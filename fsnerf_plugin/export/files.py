@@ -13,7 +13,7 @@ from fsnerf_plugin.console import kept_warnings, progress, warn
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.export.destination import check_destination, exported_to
 from fsnerf_plugin.export.frames import RIGHT_DOWN_FORWARD, RIGHT_UP_BACK, FileFrame, capture_frame, in_frame, sh_degree
-from fsnerf_plugin.export.loop import loop_through
+from fsnerf_plugin.export.loop import PATHS, loop_through
 from fsnerf_plugin.export.options import ExportOptions
 from fsnerf_plugin.export.page import PageContent, fit_page
 from fsnerf_plugin.export.ply import encode_ply
@@ -186,7 +186,7 @@ def _write_video(showing: Showing, file: Path, options: ExportOptions) -> Conten
     width, height = views[0].width, views[0].height
     with exported_to(file, options.overwrite) as unfinished, closing(progress(views, "drawing the video")) as drawn:
         write_video(unfinished, (scene.picture(view.camera()) for view in drawn), width, height)
-    words = f"a {'full turn' if tour.walks_around else 'sway'} at {width}x{height}"
+    words = f"{PATHS[tour.kind][1]} at {width}x{height}"
     return words, {"frames": len(views), "width": width, "height": height}
 
 

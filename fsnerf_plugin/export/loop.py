@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Float
+from scipy.ndimage import gaussian_filter1d
 from scipy.special import softmax
 
 from fsnerf_plugin.export.viewpoints import Tour, Viewpoint
@@ -17,12 +18,14 @@ Phases = Float[np.ndarray, " frames"]
 _TURN_SHARPNESS = 5
 # The sway heads for photos at most this many radians from the opening one, as seen from its pivot.
 _SWAY_REACH = math.radians(30)
+# Any further from straight down, the sides of things that no photo saw come into view.
+_FLIGHT_PITCH = math.radians(-70)
 
 
 def loop_through(tour: Tour, frames: int) -> list[Viewpoint]:
-    """Plan a full turn for a walk-around, or else a sway. It is level, and the last frame leads to the first."""
+    """Plan a level path that suits the kind of capture. Except in a walk, the last frame leads to the first."""
     opening = tour.viewpoints[tour.opening]
-    orbits = (_turn if tour.walks_around else _sway)(tour, np.linspace(0, 2 * math.pi, frames, endpoint=False))
+    orbits = PATHS[tour.kind][0](tour, np.linspace(0, 2 * math.pi, frames, endpoint=False))
     level = replace(opening, roll=0.0, cx=opening.width / 2, cy=opening.height / 2)
     return [
         replace(level, pivot=(x, y, z), distance=distance, yaw=yaw, pitch=pitch)
@@ -57,3 +60,32 @@ def _sway(tour: Tour, phases: Phases) -> Orbits:
     along, across = (spread @ np.linalg.svd(spread)[2][:2].T).T
     logits = 1.5 * np.sin(phases)[:, None] * along + np.cos(phases)[:, None] * across
     return photos[tour.opening] + softmax(logits / max(along.std(), 1e-9), axis=1) @ (shortened * offsets[near])
+
+
+def _walk(tour: Tour, phases: Phases) -> Orbits:
+    """Follow the filmed path at an even pace, in which turning takes time too."""
+    views, distance = tour.viewpoints, float(np.median([view.distance for view in tour.viewpoints]))
+    angles = np.column_stack([np.unwrap([view.yaw for view in views]), [view.pitch for view in views]])
+    path = np.hstack([np.array([view.position for view in views]) / distance, angles])
+    path = gaussian_filter1d(path, 1.0, axis=0, mode="nearest")
+    travel = np.append(0, np.linalg.norm(np.diff(path, axis=0), axis=1).cumsum())
+    x, y, z, yaws, pitches = (np.interp(phases / phases[-1].clip(min=1e-9) * travel[-1], travel, one) for one in path.T)
+    ahead = np.cos(pitches) * np.sin(yaws), np.cos(pitches) * np.cos(yaws), np.sin(pitches)
+    return np.column_stack([distance * (np.array([x, y, z]) + ahead).T, np.full_like(x, distance), yaws, pitches])
+
+
+def _flight(tour: Tour, phases: Phases) -> Orbits:
+    """Circle high enough above the middle to see much of the ground."""
+    photos = _orbits(tour.viewpoints)
+    middle, spread = np.median(photos[:, :4], axis=0), np.linalg.norm(photos[:, :2].std(axis=0))
+    orbits = np.tile([*middle[:3], max(middle[3], 1.2 * spread), 0, _FLIGHT_PITCH], (len(phases), 1))
+    orbits[:, 4] = tour.viewpoints[tour.opening].yaw + phases
+    return orbits
+
+
+PATHS = {
+    "around": (_turn, "a full turn"),
+    "one side": (_sway, "a sway"),
+    "walk": (_walk, "a walk"),
+    "above": (_flight, "a flight"),
+}

@@ -21,6 +21,13 @@ ENOUGH_PHOTOS = 3
 _STEPS = {"to the left": (1, 0), "to the right": (-1, 0), "higher": (0, -1), "lower": (0, 1)}
 _MOST_CANDIDATES = 48
 _TRIAL_SIDE = 96
+# These kinds of capture have no subject to step around.
+ADVICE = {
+    "walk": "A walk shows well only what lies along the way that the camera looked. To see more, walk the same way "
+    "again, a step to the side and looking left, and back looking right. Turn slowly, and keep moving as you turn.",
+    "above": "Photos from above show little of the sides of things. Add a ring of photos round the area, with the "
+    "camera tilted 45 degrees inwards. Let neighbouring photos overlap by three quarters.",
+}
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,8 @@ class Suggestion:
 
 def suggest_photos(scene: Scene, tour: Tour, count: int = 3) -> list[Suggestion]:
     """Suggest `count` viewpoints, the best first, or fewer if photos were taken nearly everywhere."""
+    if tour.kind in ADVICE:
+        return []
     taken, step = list(tour.viewpoints), math.radians(STEP_DEGREES)
     open_steps = [(view, direction) for view, direction in _steps(tour) if _apart(view, taken) > step / 2]
     candidates = [

@@ -15,7 +15,7 @@ from jaxtyping import Float, UInt8
 from PIL import Image
 
 from fsnerf_plugin.export.destination import SIGNATURE, check_destination, exported_to
-from fsnerf_plugin.export.next_photos import ENOUGH_PHOTOS, STEP_DEGREES, suggest_photos, thinly_seen
+from fsnerf_plugin.export.next_photos import ADVICE, ENOUGH_PHOTOS, STEP_DEGREES, suggest_photos, thinly_seen
 from fsnerf_plugin.export.privacy import without_folders
 from fsnerf_plugin.export.viewpoints import Tour, Viewpoint, tour_of
 from fsnerf_plugin.fitting import evenly_spread
@@ -66,6 +66,7 @@ def write_report(run: OpenedRun, file: Path, warnings: Sequence[str] = (), overw
         plan_side=_PLAN_SIDE,
         from_above=_from_above(scene, tour, plan),
         suggestions=[(one, _tinted(scene, one.viewpoint)) for one in suggestions],
+        advice=ADVICE.get(tour.kind),
         step_degrees=STEP_DEGREES,
         enough_photos=ENOUGH_PHOTOS,
         pairs=sorted(pairs, key=lambda pair: pair.score.psnr),

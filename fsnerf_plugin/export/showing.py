@@ -37,7 +37,8 @@ class Showing:
             return tour
         centre = (self.extent.min(axis=0) + self.extent.max(axis=0)) / 2
         radius = float(np.linalg.norm(self.extent - centre, axis=1).max())
-        return replace(tour, viewpoints=[_framing(view, centre, radius) for view in tour.viewpoints])
+        kind = "one side" if tour.kind == "walk" else tour.kind
+        return replace(tour, kind=kind, viewpoints=[_framing(view, centre, radius) for view in tour.viewpoints])
 
 
 def _framing(view: Viewpoint, centre: Float[np.ndarray, "3"], radius: float) -> Viewpoint:

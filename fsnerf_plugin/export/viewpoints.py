@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
-from fsnerf_plugin.fitting import evenly_spread, where_lines_cross, widest_gap
+from fsnerf_plugin.fitting import evenly_spread
+from fsnerf_plugin.kinds import Kind, aimed_at
 from fsnerf_plugin.ops.contracts import Pinhole
 from fsnerf_plugin.runs.scene import Scene
 from fsnerf_plugin.scene.cameras import pinhole_at, to_pose
@@ -17,10 +18,9 @@ from fsnerf_plugin.scene.cameras import pinhole_at, to_pose
 Vector = Float[np.ndarray, "3"]
 
 _MOST_VIEWPOINTS = 100
-_WIDEST_GAP_IN_A_TURN = math.radians(115)
-_AIMED_WITHIN = math.radians(30)
 # A photo that leans further is stored on its side, or its horizon means nothing.
 _MOST_ROLL = math.radians(45)
+_STRAIGHT_DOWN = math.radians(85)
 
 
 @dataclass(frozen=True)
@@ -75,15 +75,13 @@ class Tour:
     viewpoints: list[Viewpoint]
     opening: int
     """The index of the one to show first."""
-    walks_around: bool
-    """Whether the photos look at one subject from all sides."""
+    kind: Kind
 
 
 def tour_of(scene: Scene) -> Tour:
     chosen = evenly_spread(len(scene.cameras), _MOST_VIEWPOINTS)
-    return plan_tour(
-        [viewpoint_of(scene.cameras[i], scene.photo_names[i]) for i in chosen], partial(_surface_depth, scene)
-    )
+    viewpoints = [viewpoint_of(scene.cameras[i], scene.photo_names[i]) for i in chosen]
+    return plan_tour(viewpoints, partial(_surface_depth, scene), scene.kind)
 
 
 def viewpoint_of(camera: Pinhole, name: str) -> Viewpoint:
@@ -97,19 +95,21 @@ def viewpoint_of(camera: Pinhole, name: str) -> Viewpoint:
     return Viewpoint(name, tuple((position + forward).tolist()), 1.0, yaw, pitch, roll, fx, fy, cx, cy, width, height)
 
 
-def plan_tour(viewpoints: Sequence[Viewpoint], surface_depth: Callable[[Viewpoint], float]) -> Tour:
+def plan_tour(viewpoints: Sequence[Viewpoint], surface_depth: Callable[[Viewpoint], float], kind: Kind) -> Tour:
     """Put the pivots in the middle of a subject that was walked around, and otherwise on what each photo shows."""
-    positions, forwards = np.array([v.position for v in viewpoints]), np.array([v.forward for v in viewpoints])
-    crossing = where_lines_cross(positions, forwards)[0]
-    depths = ((crossing - positions) * forwards).sum(axis=1)
-    aimed = depths > math.cos(_AIMED_WITHIN) * np.linalg.norm(crossing - positions, axis=1) + 1e-3
-    gap = widest_gap(np.array([v.yaw for v in viewpoints]))
-    walks_around = bool(aimed.mean() >= 0.7 and gap < _WIDEST_GAP_IN_A_TURN)
+    depths = aimed_at(np.array([v.position for v in viewpoints]), np.array([v.forward for v in viewpoints]))
     placed = [
-        viewpoint.with_distance(float(depth) if walks_around and is_aimed else surface_depth(viewpoint))
-        for viewpoint, depth, is_aimed in zip(viewpoints, depths, aimed)
+        viewpoint.with_distance(float(depth) if kind == "around" and depth else surface_depth(viewpoint))
+        for viewpoint, depth in zip(viewpoints, depths)
     ]
-    return Tour([_stood_up(viewpoint) for viewpoint in placed], _best_supported(placed), walks_around)
+    # Seen from above, a photo has no horizon to stand on.
+    shown = [_headed(view) if kind == "above" else _stood_up(view) for view in placed]
+    return Tour(shown, 0 if kind == "walk" else _best_supported(shown if kind == "above" else placed), kind)
+
+
+def _headed(view: Viewpoint) -> Viewpoint:
+    """Turn the roll of a camera that looks straight down into a heading, which is nearly the same picture."""
+    return replace(view, yaw=view.yaw + view.roll, roll=0.0) if view.pitch < -_STRAIGHT_DOWN else _stood_up(view)
 
 
 def _level_axes(forward: Vector, yaw: float) -> tuple[Vector, Vector]:
@@ -140,5 +140,5 @@ def _best_supported(viewpoints: Sequence[Viewpoint]) -> int:
     distances, pitches, rolls = np.array([(v.distance, v.pitch, v.roll) for v in viewpoints]).T
     apart = np.linalg.norm(positions[:, None] - positions, axis=2) / np.median(distances)
     support = (np.exp(-(apart**2)) * (forwards @ forwards.T).clip(min=0)).sum(axis=1)
-    level = np.cos(pitches) / (1 + (rolls / math.radians(15)) ** 2)
+    level = np.maximum(np.cos(pitches), 0.1) / (1 + (rolls / math.radians(15)) ** 2)
     return int((support * level * (distances / np.median(distances)).clip(max=1)).argmax())

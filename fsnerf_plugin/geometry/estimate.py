@@ -1,6 +1,6 @@
 """Picks the best evidence of shape that the training photos give."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 import numpy as np
@@ -14,8 +14,8 @@ from fsnerf_plugin.geometry.filling import filled
 from fsnerf_plugin.geometry.free_space import find_free_space
 from fsnerf_plugin.geometry.hull import has_outlines, visual_hull
 from fsnerf_plugin.geometry.points import guessed_points, shipped_points, surface_points
-from fsnerf_plugin.geometry.records import Geometry, Points, View
-from fsnerf_plugin.geometry.stereo import for_each, stereo_depth
+from fsnerf_plugin.geometry.records import DepthMap, Geometry, Points, View
+from fsnerf_plugin.geometry.stereo import Stereo, for_each, stereo_depth
 
 Cloud = tuple[Float[ndarray, "n 3"], Float[ndarray, "n 3"]]
 
@@ -29,8 +29,12 @@ def estimate_geometry(
     find_landmarks: Callable[[], Float[ndarray, "n 3"]],
     start: Literal["photos", "random"] = "photos",
     even_exposure: bool = True,
+    mend: Callable[[Stereo], Mapping[int, View]] | None = None,
 ) -> Geometry:
-    """Find points to start from. `cloud` is the capture's own. Landmarks are sought only if depth has no bounds."""
+    """Find points to start from. `cloud` is the capture's own. Landmarks are sought only if depth has no bounds.
+
+    `mend` is given stereo's depth, and returns better versions of some of the views.
+    """
     rng, background = np.random.default_rng(0), _background(views)
     if start == "photos" and has_outlines(views) and (found := visual_hull(views, rng)):
         say(f"starting from the visual hull of the photos' outlines ({len(found[1]):,} points)")
@@ -52,6 +56,10 @@ def estimate_geometry(
         )
         guesses = guessed_points(views, landmarks, rng)
         return Geometry(views, Points.joined([guesses, shipped]), background, confirmed_share=share)
+    if mend is not None:
+        mended = mend(Stereo(maps, gains))
+        views = [mended.get(index, view) for index, view in enumerate(views)]
+        maps |= {index: _of_view(maps[index], views[index], gains[index]) for index in mended.keys() & maps.keys()}
     distance = np.median(np.concatenate([own.depths[own.confirmed] for own in maps.values()]))
     measured = np.concatenate(confirmed)[::3]
     free_space, backdrop = find_free_space(measured, distance, views), fit_backdrop(measured, views)
@@ -70,6 +78,11 @@ def estimate_geometry(
         confirmed_share=share,
         log_gains=gains if even_exposure else None,
     )
+
+
+def _of_view(own: DepthMap, view: View, log_gains: Float[ndarray, "3"]) -> DepthMap:
+    view = view.resized(own.view.size).divided_by(np.exp(log_gains))
+    return DepthMap(view, own.depths, own.confirmed & view.solid())
 
 
 def _background(views: Sequence[View]) -> Float[ndarray, "3"]:

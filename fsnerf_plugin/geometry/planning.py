@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 from numpy import ndarray
+from scipy.spatial.distance import pdist, squareform
 
 from fsnerf_plugin.fitting import farthest_points
 from fsnerf_plugin.geometry.records import View
@@ -20,10 +21,20 @@ def spread_views(views: Sequence[View], count: int) -> list[int]:
     """Choose up to `count` views, each as far as can be from the others in position and heading."""
     if len(views) <= count:
         return list(range(len(views)))
+    return sorted(farthest_points(_places(views), count, 0))
+
+
+def nearest_views(views: Sequence[View]) -> list[list[int]]:
+    """List the other views for each, from the nearest in position and heading to the farthest."""
+    gaps = squareform(pdist(_places(views)))
+    np.fill_diagonal(gaps, np.inf)
+    return gaps.argsort(axis=1, kind="stable")[:, :-1].tolist()
+
+
+def _places(views: Sequence[View]) -> Float[ndarray, "views 6"]:
     positions = np.stack([view.position for view in views])
     radius = np.linalg.norm(positions - positions.mean(axis=0), axis=1).max() or 1.0
-    places = np.hstack([positions / radius, 2 * np.stack([view.viewmat[2, :3] for view in views])])
-    return sorted(farthest_points(places, count, 0))
+    return np.hstack([positions / radius, 2 * np.stack([view.viewmat[2, :3] for view in views])])
 
 
 def depth_range(

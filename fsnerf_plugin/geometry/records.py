@@ -44,7 +44,10 @@ class View:
 
     def shrunk(self, factor: float) -> "View":
         size = max(1, round(self.size[0] / factor)), max(1, round(self.size[1] / factor))
-        if factor <= 1 or size == self.size:
+        return self if factor <= 1 else self.resized(size)
+
+    def resized(self, size: tuple[int, int]) -> "View":
+        if size == self.size:
             return self
         return replace(
             self,

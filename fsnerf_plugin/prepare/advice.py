@@ -2,14 +2,12 @@
 
 from collections.abc import Collection
 
+import numpy as np
+
 from fsnerf_plugin.prepare.graph import MatchGraph
 from fsnerf_plugin.prepare.pairs import ordered
 from fsnerf_plugin.prepare.trust import Doubt
 
-STILL_BACKGROUND = (
-    "the background stays still while the subject turns, as on a turntable, and no scene fits both. "
-    "Walk around the subject instead, or put a plain backdrop behind it, or give cut-outs as PNGs with transparency."
-)
 _FEW_KEYPOINTS = 120
 # A pair that shares this many features overlaps well, so something else kept it apart.
 _MANY_MATCHES = 100
@@ -43,4 +41,20 @@ def retake_advice(photo: int, neighbours: Collection[int], graph: MatchGraph, do
     return (
         f"It overlaps {name}, but that does not fix its depth. "
         "Step sideways between photos instead of turning on the spot, and keep each part in view of three."
+    )
+
+
+def likely_cause(left_over: Collection[int], graph: MatchGraph, doubts: Collection[Doubt | None]) -> str:
+    """Name the one fault that most of these photos share."""
+    if np.median([len(graph.features[photo].keypoints) for photo in left_over]) < _FEW_KEYPOINTS:
+        return "They have almost no detail. Retake them sharp and well lit, with more in view than blank surfaces."
+    if len({photo for pair in graph.on_patterns for photo in pair} & set(left_over)) > len(left_over) / 2:
+        return "They show mostly a pattern that repeats, such as a rug or tiles. Keep other things in view as well."
+    if np.median([graph.best_link(photo) for photo in left_over]) < _MANY_MATCHES:
+        return "They overlap too little. Take them 10 to 20 degrees apart, so that three photos show each part."
+    if 2 * sum(doubt is Doubt.CONTRADICTED for doubt in doubts) > len(left_over):
+        return "Their matches contradict each other, as when the subject moved. Keep the scene still."
+    return (
+        "They match, but do not fit into one scene. Step sideways between photos instead of turning on the spot, and "
+        "give photos of one place, each overlapping the last."
     )

@@ -10,28 +10,45 @@ from pathlib import Path
 from fsnerf_plugin.console import emit
 from fsnerf_plugin.disk import scratch_folder
 from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.prepare.archive import is_archive, unpack
 from fsnerf_plugin.prepare.destination import check_destination, move_into_place, names_in_use
-from fsnerf_plugin.prepare.folder import MOST_PHOTOS, find_photos
+from fsnerf_plugin.prepare.folder import MOST_PHOTOS, find_originals, is_clip
+from fsnerf_plugin.prepare.job import Job
 from fsnerf_plugin.prepare.process import call_in_own_process
 from fsnerf_plugin.results import Prepared
 
 PACKAGES = ("pycolmap", "pillow-heif")
 
 
-def prepare_capture(source: Path, out: Path, *, num_frames: int | None = None, overwrite: bool = False) -> Prepared:
-    """Find where each photo in the folder `source`, or frame of the video `source`, was taken from.
+def prepare_capture(
+    source: Path,
+    out: Path,
+    *,
+    num_frames: int | None = None,
+    overwrite: bool = False,
+    needs_most: bool = False,
+    earlier: Path | None = None,
+) -> Prepared:
+    """Find where each photo or frame of `source` was taken from. That is a folder, a zip file or a video.
 
-    The capture appears in `out` whole or not at all. `num_frames` is how many frames to take from a video.
+    The capture appears in `out` whole or not at all. `num_frames` is how many frames to take from each video. `Job`
+    explains the last two.
     """
     if missing := [name for name in PACKAGES if not importlib.util.find_spec(name.replace("-", "_"))]:
         raise FsnerfError(f"finding the cameras needs {' and '.join(missing)}. {how_to_get(*missing)}")
     check_source(source, num_frames)
     try:
-        originals = find_photos(source, out) if source.is_dir() else [source]
-        check_destination(out, originals, overwrite)
         with scratch_folder(Path(tempfile.gettempdir())) as work:
-            arguments = source, originals, out, num_frames, names_in_use(out)
-            prepared, verdict = call_in_own_process("fsnerf_plugin.prepare.posing:pose", work, *arguments)
+            folder = work / "unpacked" if is_archive(source) else source if source.is_dir() else None
+            if is_archive(source):
+                check_destination(out, [source], overwrite)
+                unpack(source, folder)
+            originals = [source] if folder is None else find_originals(folder, out)
+            if folder and num_frames is not None and not any(map(is_clip, originals)):
+                raise FsnerfError(f"--num-frames is for a video, and {source} holds none. Leave the flag out.")
+            check_destination(out, originals, overwrite)
+            job = Job(source, folder, originals, out, num_frames, names_in_use(out), needs_most, earlier)
+            prepared, verdict = call_in_own_process("fsnerf_plugin.prepare.posing:pose", work, job)
             move_into_place(work / "capture", out)
     except OSError as error:
         raise FsnerfError(
@@ -46,11 +63,11 @@ def check_source(source: Path, num_frames: int | None) -> None:
     """Refuse a source whose faults are plain from the flags or from a video's header."""
     if not source.is_dir() and not source.is_file():
         raise FsnerfError(f"{source} is not a folder or a file. Give a folder of photos, or a video.")
-    if num_frames is not None and source.is_dir():
-        raise FsnerfError(f"--num-frames is for a video, and {source} is a folder. Leave the flag out.")
     if num_frames is not None and not 2 <= num_frames <= MOST_PHOTOS:
         raise FsnerfError(f"--num-frames is {num_frames}. Give a number from 2 to {MOST_PHOTOS:,}.")
-    if source.is_file():
+    if is_archive(source):
+        unpack(source, None)
+    elif source.is_file():
         from fsnerf_plugin.prepare.video import Video
 
         Video(source)

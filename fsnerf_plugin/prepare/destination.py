@@ -49,7 +49,7 @@ def move_into_place(capture: Path, out: Path) -> None:
 
 
 def _earlier_images(out: Path) -> list[Path]:
-    """List the photos that the capture in `out` has poses for, or the link that stands for their folder."""
+    """List the photos of the capture in `out` and their masks, or the link that stands for their folder."""
     # Imported here because it brings SciPy, which --help should not wait for.
     from fsnerf_plugin.capture.layouts.transforms import read_transforms
 
@@ -59,7 +59,8 @@ def _earlier_images(out: Path) -> list[Path]:
         views = read_transforms(out / "transforms.json").views
     except FsnerfError:
         return []
-    return [view.path for view in views if view.path.parent == out / "images"]
+    paths = [view.path for view in views] + [view.mask.path for view in views if view.mask]
+    return [path for path in dict.fromkeys(paths) if path.parent == out / "images"]
 
 
 def _swap(new: Path, out: Path, scratch: Path) -> None:

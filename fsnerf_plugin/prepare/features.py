@@ -52,12 +52,12 @@ class PhotoFeatures:
         return np.sqrt(values / np.maximum(values.sum(axis=1, keepdims=True), 1))
 
 
-def find_features(grey: Grey) -> PhotoFeatures:
+def find_features(grey: Grey, usable: Grey | None = None) -> PhotoFeatures:
     nothing = PhotoFeatures(np.zeros((0, 2)), np.zeros(0, int), np.zeros((0, 2, 2)), np.zeros((0, 128), np.uint8))
-    return _extended(nothing, *_detect(grey, _MAX_FEATURES))
+    return _extended(nothing, *_detect(grey, _MAX_FEATURES, usable))
 
 
-def with_tilted_copies(features: PhotoFeatures, grey: Grey) -> PhotoFeatures:
+def with_tilted_copies(features: PhotoFeatures, grey: Grey, usable: Grey | None = None) -> PhotoFeatures:
     """Add the features of tilted copies of the photo. Known keypoints keep their numbers."""
     # cv2.AffineFeature finds more matches, but fewer sets with wide baselines are placed correctly from them.
     size = np.array(grey.shape[::-1])
@@ -69,7 +69,8 @@ def with_tilted_copies(features: PhotoFeatures, grey: Grey) -> PhotoFeatures:
         shift = (turned_size - 1) / 2 - turn @ (size - 1) / 2
         turned = cv2.warpAffine(grey, np.column_stack([turn, shift]), turned_size.tolist(), flags=cv2.INTER_CUBIC)
         untilt = turn.T * (turned_size / [width, height])
-        inside = cv2.warpAffine(np.ones_like(grey), np.column_stack([turn, shift]), turned_size.tolist())
+        inside = np.ones_like(grey) if usable is None else usable
+        inside = cv2.warpAffine(inside, np.column_stack([turn, shift]), turned_size.tolist())
         tilted, inside = (
             cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA) for image in (turned, inside)
         )

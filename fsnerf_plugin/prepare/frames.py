@@ -18,10 +18,11 @@ from fsnerf_plugin.prepare.video import Video, clock
 # Travel is in long sides of the picture. One step is about ten degrees around a subject.
 _STEP = 0.15
 _MIN_TRAVEL = 0.04
+_MOST_CUTS = 0.15
 FEWEST_FRAMES, MOST_FRAMES = 12, 120
 
 
-def read_frames(path: Path, num_frames: int | None, stage: Stage) -> None:
+def read_frames(path: Path, num_frames: int | None, stage: Stage, prefix: str = "") -> None:
     """Stage the chosen frames. The video is decoded twice, so that only one frame is ever in memory."""
     video = Video(path)
     with while_slow(f"following the camera through {path.name}"):
@@ -33,9 +34,9 @@ def read_frames(path: Path, num_frames: int | None, stage: Stage) -> None:
     frames = enumerate(video.frames())
     for moment in progress(chosen, f"taking {len(chosen)} frames from {clock(moments[-1].seconds)} of video"):
         image = video.picture(next(frame for index, (_, frame) in frames if index == moment.index))
-        if not stage.photos:
+        if moment is chosen[0]:
             check_usable(image, path)
-        stage.add(frame_name(moment), image, Camera(max(image.size), min(image.size), None, ()))
+        stage.add(prefix + frame_name(moment), image, Camera(max(image.size), min(image.size), None, ()))
 
 
 def frame_name(moment: Moment) -> str:
@@ -76,10 +77,11 @@ def _report_faults(video: Video, moments: list[Moment]) -> None:
             "Give a folder of photos, or a well-lit video of a walk around the subject."
         )
     cuts = [clock(last.seconds) for last, moment in itertools.pairwise(moments) if moment.follows_cut]
+    # Where jumps are the rule, the video has few frames a second, and each is a step.
+    cuts = cuts if len(cuts) <= _MOST_CUTS * len(moments) else []
     if moments[-1].travel - len(cuts) * CUT_TRAVEL < _MIN_TRAVEL:
         raise FsnerfError(
-            f"the camera does not move in {video.path}, so it shows no depth. Walk around the subject as you film. "
-            "If the subject turns on a turntable, fill the picture with it and put a plain backdrop behind it."
+            f"the camera does not move in {video.path}, so it shows no depth. Walk around the subject as you film."
         )
     if cuts:
         warn(

@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Sequence
 
+import cv2
 import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
 from fsnerf_plugin.console import progress
 from fsnerf_plugin.prepare.chains import extend_tracks
+from fsnerf_plugin.prepare.copies import first_is_copy
 from fsnerf_plugin.prepare.epipolar import Chosen, Places, find_inliers
 from fsnerf_plugin.prepare.features import Grey, find_features, with_tilted_copies
 from fsnerf_plugin.prepare.matching import Matches, find_twins, match_keypoints
@@ -17,8 +19,8 @@ from fsnerf_plugin.prepare.repeats import Marks, find_repeats
 
 _STILL_PIXELS = 1.0
 _GRID = 8
-# As shares of that grid's cells: more than a date stamp or a logo covers, and more than a rug does.
-_STILL_BACKGROUND, _WHOLE_VIEW = 0.25, 0.7
+# As a share of that grid's cells: more than a rug covers.
+_WHOLE_VIEW = 0.7
 _MORE_PARTNERS, _TILTED_PARTNERS, _FEWEST_TILTED_PAIRS = 16, 4, 24
 # Tilted copies add nothing to a pair that has this many.
 _PLENTY = 400
@@ -28,10 +30,10 @@ class MatchGraph:
     """Photos are known by their place in the list."""
 
     def __init__(self, photos: Sequence[StagedPhoto]) -> None:
-        self.photos = photos
+        self.photos = list(photos)
         self.features, self._twins = [], []
         for photo in progress(range(len(photos)), "finding features"):
-            self.features.append(find_features(self._grey(photo)))
+            self.features.append(find_features(*self._grey(photo)))
             self._twins.append(find_twins(self.features[photo]))
         self.matches: dict[Pair, Matches] = {}
         """For each pair that was tried."""
@@ -39,7 +41,8 @@ class MatchGraph:
         """The pairs that are linked by nothing but a repeating pattern, and so count as not linked."""
         self._putative: dict[Pair, Matches] = {}
         self._repeats: list[Marks] = []
-        self._still: dict[Pair, bool] = {}
+        self.copies: dict[int, int] = {}
+        """For each photo that is a cropped or scaled copy, its original. Copies have no matches."""
         self._similarity = measure_similarity(self.features)
         pairs = choose_pairs(self._similarity)
         self._match(pairs, f"matching {len(pairs)} pairs")
@@ -47,14 +50,12 @@ class MatchGraph:
     def shared(self, first: int, second: int) -> int:
         return len(self.matches.get(ordered(first, second), ()))
 
+    def best_link(self, photo: int) -> int:
+        return max(self.shared(photo, other) for other in range(len(self.photos)))
+
     def places(self, pair: Pair, matches: Matches | None = None) -> Places:
         matches = self.matches[pair] if matches is None else matches
         return np.stack([self.features[photo].keypoints[keypoints] for photo, keypoints in zip(pair, matches.T)])
-
-    @property
-    def has_still_background(self) -> bool:
-        """Whether the background stays in place, as when the subject turns before a fixed camera."""
-        return len(self._still) > 1 and 2 * sum(self._still.values()) > len(self._still)
 
     def try_harder(self, left_over: Collection[int]) -> bool:
         """Give these photos more partners, tilted copies and guided matches. Return whether that found anything."""
@@ -69,26 +70,35 @@ class MatchGraph:
             partners.sort(key=lambda other: -self.shared(photo, other))
             for rank, other in enumerate(partners[:_TILTED_PARTNERS]):
                 ranks[ordered(photo, other)] = min(rank, ranks.get(ordered(photo, other), rank))
-        pairs = sorted(ranks, key=ranks.__getitem__)[: max(_FEWEST_TILTED_PAIRS, len(self.photos))]
+        pairs = sorted(ranks, key=ranks.__getitem__)[
+            : max(_FEWEST_TILTED_PAIRS, min(len(self.photos), 3 * len(left_over)))
+        ]
         for photo in progress(sorted({photo for pair in pairs for photo in pair}), "looking again, at tilted copies"):
-            self.features[photo] = with_tilted_copies(self.features[photo], self._grey(photo))
+            self.features[photo] = with_tilted_copies(self.features[photo], *self._grey(photo))
         self._match(pairs, f"matching {len(pairs)} pairs again")
         extend_tracks(self.features, self._repeats, self.matches, left_over)
         return sum(map(len, self.matches.values())) > before
 
-    def _grey(self, photo: int) -> Grey:
+    def _grey(self, photo: int) -> tuple[Grey, Grey | None]:
+        """Return the small copy, blank where it is masked, and where keypoints may lie."""
         with Image.open(self.photos[photo].small) as image:
-            return np.asarray(image.convert("L"))
+            grey, usable = np.asarray(image.convert("L")), self.photos[photo].usable()
+        if usable is None:
+            # A cut-out's outline slides over the subject as that turns.
+            inner = cv2.erode((grey > 0).astype(np.uint8), np.ones((15, 15), np.uint8))
+            return grey, inner if self.photos[photo].has_alpha else None
+        return np.where(usable, grey, np.uint8(128)), cv2.erode(usable.astype(np.uint8), np.ones((9, 9), np.uint8))
 
     def _match(self, pairs: Sequence[Pair], description: str) -> None:
         if not pairs:
             return
         for pair in progress(pairs, description):
             matches = match_keypoints(self.features[pair[0]], self.features[pair[1]])
-            here, there = self.places(pair, matches)
+            here, there = places = self.places(pair, matches)
+            if (which := first_is_copy(self.photos[pair[0]], self.photos[pair[1]], places)) is not None:
+                self.copies[pair[not which]] = pair[which]
             # What stays in place is a stamp, dirt on the lens or a turntable's background, and would pin the cameras.
             moves = np.linalg.norm(here - there, axis=1) > _STILL_PIXELS
-            self._still[pair] = self._cells(pair[0], here[~moves]) > _STILL_BACKGROUND * _GRID**2
             self._putative[pair] = matches[moves]
         repeats = self._repeats = find_repeats(self.features, self._twins, self._putative)
         for pair in pairs:
@@ -96,6 +106,7 @@ class MatchGraph:
             verified = self._verified(pair, repeats[pair[0]][matches[:, 0]] | repeats[pair[1]][matches[:, 1]])
             if len(verified) >= self.shared(*pair):
                 self.matches[pair] = verified
+        self.matches |= {pair: found[:0] for pair, found in self.matches.items() if self.copies.keys() & pair}
 
     def _verified(self, pair: Pair, on_pattern: Chosen) -> Matches:
         matches = self._putative[pair]

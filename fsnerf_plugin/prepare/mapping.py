@@ -73,7 +73,9 @@ def map_groups(graph: MatchGraph, focal: float, hold_focal: bool, work: Path) ->
             yield scene
 
 
-def adjusted(scene: pycolmap.Reconstruction, held: Mapping[int, float], free_distortion: bool) -> Fit:
+def adjusted(
+    scene: pycolmap.Reconstruction, held: Mapping[int, float], free_distortion: bool, iterations: int | None = None
+) -> Fit:
     """Return a copy after bundle adjustment. `held` gives focal lengths to keep fixed, by COLMAP's camera id."""
     scene = copy.deepcopy(scene)
     lenses = {scene.image(image_id).camera_id for image_id in scene.reg_image_ids()}
@@ -90,7 +92,7 @@ def adjusted(scene: pycolmap.Reconstruction, held: Mapping[int, float], free_dis
             config.set_constant_cam_intrinsics(lens)
     config.fix_gauge(pycolmap.BundleAdjustmentGauge.TWO_CAMS_FROM_WORLD)
     # With few photos, the focal length and the angles between them trade off along a long, curved valley.
-    iterations = int(np.clip(2000 / scene.num_reg_images(), 15, 300))
+    iterations = iterations or int(np.clip(2000 / scene.num_reg_images(), 15, 300))
     adjustment = _adjustment(free_focal, free_distortion, iterations)
     pycolmap.create_default_bundle_adjuster(adjustment, config, scene).solve()
     scene.update_point_3d_errors()
@@ -137,9 +139,10 @@ def _load(graph: MatchGraph, focal: float, path: Path) -> pycolmap.DatabaseCache
         for index, photo in enumerate(graph.photos):
             if photo.camera not in camera_ids:
                 width, height = photo.small_size
-                params = [exif_focal(photo) or focal * width, width / 2, height / 2, 0]
-                guess = pycolmap.Camera(model="SIMPLE_RADIAL", width=width, height=height, params=params)
-                guess.has_prior_focal_length = photo.camera.exif_focal is not None
+                params = [exif_focal(photo) or (photo.camera.guessed_focal or focal) * width, width / 2, height / 2, 0]
+                model = "SIMPLE_RADIAL_FISHEYE" if photo.camera.is_fisheye else "SIMPLE_RADIAL"
+                guess = pycolmap.Camera(model=model, width=width, height=height, params=params)
+                guess.has_prior_focal_length = bool(photo.camera.exif_focal or photo.camera.guessed_focal)
                 camera_ids[photo.camera] = database.write_camera(guess)
             image = pycolmap.Image(name=photo.small.name, camera_id=camera_ids[photo.camera], image_id=index + 1)
             database.write_image(image, use_image_id=True)

@@ -17,8 +17,12 @@ _STRIDE = 0.04
 _PARALLAX_WEIGHT = 4
 _MIN_CORNERS = 8
 # A blurred or blocked frame loses the corners too, but they come back.
-_FRAMES_LOST_IN_A_CUT = 6
-CUT_TRAVEL = 0.1
+_SECONDS_LOST_IN_A_CUT = 0.55
+# One that is this sharp, beside the last, lost them by a jump instead, as in a video of few frames a second.
+_STILL_SHARP = 0.7
+CUT_TRAVEL = 0.2
+# In pixels. Before a fixed camera, only the corners that move tell of the subject.
+_STILL = 0.5
 
 Grey = UInt8[ndarray, "height width"]
 Corners = Float[ndarray, "corners 2"]
@@ -36,7 +40,7 @@ class Moment:
 
 def follow(frames: Iterable[tuple[float, av.VideoFrame]]) -> Iterator[Moment]:
     """Track the camera through the frames, leaving out those in which nothing can be tracked."""
-    tracker, size, last_seconds, lost = None, None, -np.inf, 0
+    tracker, size, last_seconds, last = None, None, -np.inf, None
     for index, (seconds, frame) in enumerate(frames):
         if 0 < seconds - last_seconds < _MIN_SECONDS_APART:
             continue
@@ -46,18 +50,15 @@ def follow(frames: Iterable[tuple[float, av.VideoFrame]]) -> Iterator[Moment]:
         grey = np.asarray(frame.reformat(*size, "gray", interpolation="AREA").to_ndarray(), np.uint8)
         small = cv2.pyrDown(grey) if max(size) > _SHARPNESS_SIDE // 2 else grey
 
-        is_cut = False
+        is_cut, sharpness = False, float(np.square(cv2.Laplacian(grey, cv2.CV_32F)).mean())
         if tracker is None or not tracker.advance(small):
-            lost += 1
-            if tracker is not None and lost < _FRAMES_LOST_IN_A_CUT:
+            if last and seconds - last.seconds < _SECONDS_LOST_IN_A_CUT and sharpness < _STILL_SHARP * last.sharpness:
                 continue
             fresh = _Tracker(small, tracker.travel + CUT_TRAVEL if tracker else 0)
             if not fresh.has_corners:
                 continue
             is_cut, tracker = tracker is not None, fresh
-        lost = 0
-        sharpness = float(np.square(cv2.Laplacian(grey, cv2.CV_32F)).mean())
-        yield Moment(index, seconds, tracker.travel, sharpness, is_cut)
+        yield (last := Moment(index, seconds, tracker.travel, sharpness, is_cut))
 
 
 class _Tracker:
@@ -107,6 +108,9 @@ def _flow(first: Grey, second: Grey, corners: Corners) -> tuple[Corners, ndarray
 def _movement(before: Corners, after: Corners) -> tuple[float, float]:
     """Return the corners' median motion, and the parallax that a similarity transform leaves, in pixels."""
     start, end = (corners[:, 0] + 1j * corners[:, 1] for corners in (before, after))
+    moves = np.abs(end - start) > _STILL
+    if max(_MIN_CORNERS, 0.15 * len(moves)) <= moves.sum() < len(moves) / 2:
+        start, end = start[moves], end[moves]
     design = np.stack([start, np.ones_like(start)], axis=1)
     unexplained = end - design @ np.linalg.lstsq(design, end, rcond=None)[0]
     return float(np.median(np.abs(end - start))), float(np.median(np.abs(unexplained)))

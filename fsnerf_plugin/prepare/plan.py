@@ -8,6 +8,7 @@ from jaxtyping import Float, UInt8
 from numpy import ndarray
 from PIL import Image, ImageDraw
 
+from fsnerf_plugin.kinds import Kind, kind_of
 from fsnerf_plugin.terminal import as_text
 
 _SIDE, _MARGIN = 640, 50
@@ -30,6 +31,16 @@ class Plan:
     """Camera to world, with OpenGL's axes."""
     points: Float[ndarray, "points 3"]
     colours: UInt8[ndarray, "points 3"]
+    distance: float
+    """The usual one from a camera to its points."""
+    is_level: bool = False
+    """Whether +z is known to be up."""
+
+    @property
+    def kind(self) -> Kind:
+        ground = self._ground()
+        upright = np.vstack([ground, np.cross(*ground)])
+        return kind_of(self.poses[:, :3, 3] @ upright.T, -self.poses[:, :3, 2] @ upright.T, self.distance)
 
     def gaps(self) -> list[Gap]:
         """List the wide steps between cameras that are neighbours around the subject, the widest first.
@@ -37,7 +48,8 @@ class Plan:
         An arc that leaves half of the circle open was meant for one side, and that half is no gap.
         """
         towards = self.poses[:, :3, 3] - np.median(self.points, axis=0)
-        if np.median((towards * self.poses[:, :3, 2]).sum(axis=1) / np.linalg.norm(towards, axis=1)) < 0.7:
+        aim = np.median((towards * self.poses[:, :3, 2]).sum(axis=1) / np.linalg.norm(towards, axis=1))
+        if aim < 0.7 or self.kind in ("walk", "above"):
             return []  # The cameras look along a wall or out at a room, and not at one subject.
         x, y = self._ground() @ towards.T
         bearings = np.degrees(np.arctan2(y, x))
@@ -74,6 +86,8 @@ class Plan:
 
     def _ground(self) -> Float[ndarray, "2 3"]:
         """Return two level axes. Cameras stay at about one height and are held about level, so up is across both."""
+        if self.is_level:
+            return np.eye(3)[:2]
         places = self.poses[:, :3, 3] - self.poses[:, :3, 3].mean(axis=0)
         level = np.vstack(
             [

@@ -1,14 +1,19 @@
 """From matches to the largest group of cameras that can be trusted, trying harder while photos are left over."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pycolmap
 
 from fsnerf_plugin.console import say, while_slow
+from fsnerf_plugin.fitting import evenly_spread
+from fsnerf_plugin.prepare.epipolar import MIN_MATCHES
 from fsnerf_plugin.prepare.graph import MatchGraph
+from fsnerf_plugin.prepare.lenses import other_lenses
 from fsnerf_plugin.prepare.mapping import MANY_PHOTOS, lens_of, map_groups
-from fsnerf_plugin.prepare.trust import SAME_FOCAL, Doubt, Placement, better_of, vet
+from fsnerf_plugin.prepare.trust import SAME_FOCAL, Doubt, Placement, better_of, misfit, vet
 
 # As multiples of the long side: a phone's main camera, then its telephoto and its wide one.
 _USUAL_FOCAL, _LONG_FOCAL, _WIDE_FOCAL = 0.8, 2.0, 0.45
@@ -16,6 +21,9 @@ _USUAL_FOCAL, _LONG_FOCAL, _WIDE_FOCAL = 0.8, 2.0, 0.45
 _PHOTOS_TO_BE_SURE = 8
 # One stray photo in this many is not worth placing all of them again.
 _PHOTOS_PER_STRAY = 30
+_SAMPLE = 8
+# Other lenses must leave less than this share of the misfit. A second round sees a zoom that the first bent.
+_CLEARLY_BETTER, _LENS_ROUNDS = 0.93, 3
 
 
 class Search:
@@ -29,7 +37,8 @@ class Search:
 
     @property
     def left_over(self) -> list[int]:
-        return sorted(set(range(len(self._graph.photos))) - set(self.best.photos if self.best else ()))
+        placed = self.best.photos if self.best else ()
+        return sorted(set(range(len(self._graph.photos))) - set(placed) - self._graph.copies.keys())
 
     def doubt_about(self, photo: int) -> Doubt | None:
         """Return why a photo was taken out. A doubt about the focal length lapses once other photos settle its lens."""
@@ -51,6 +60,20 @@ class Search:
             if is_new and self._num_placed() < enough:
                 tried.append(focal)
                 self._attempt(focal, hold_focal=True)
+
+    def try_other_lenses(self) -> bool:
+        """Place the photos again with each lens that their matches suggest. Return whether one fits clearly better."""
+        graph, before, photos = self._graph, self.best, list(self._graph.photos)
+        if before is None:
+            return False
+        least = _CLEARLY_BETTER * misfit(before, graph)
+        for cameras in other_lenses(before.fit, graph):
+            graph.photos, self.best = [replace(photo, camera=own) for photo, own in zip(photos, cameras)], None
+            self._attempt(_USUAL_FOCAL, hold_focal=False)
+            if self.best is not None and misfit(self.best, graph) < least:
+                return True
+            graph.photos, self.best = photos, before
+        return False
 
     def _num_placed(self) -> int:
         return len(self.best.photos) if self.best else 0
@@ -78,7 +101,28 @@ def place_photos(graph: MatchGraph, work: Path) -> Search:
     say("placing the cameras ...")
     with while_slow("still placing the cameras"):
         search.run()
-    if len(search.left_over) > len(graph.photos) // _PHOTOS_PER_STRAY and graph.try_harder(search.left_over):
+    _settle(search)
+    left_over = search.left_over
+    if len(left_over) > len(graph.photos) // _PHOTOS_PER_STRAY and _more_matches(graph, left_over):
         with while_slow("placing the cameras again"):
             search.run()
+        _settle(search)
     return search
+
+
+def _settle(search: Search) -> None:
+    with while_slow("trying other lenses"):
+        for _ in range(_LENS_ROUNDS):
+            if not search.try_other_lenses():
+                return
+
+
+def _more_matches(graph: MatchGraph, left_over: list[int]) -> bool:
+    """Try harder. Where most of many photos are left over, a few show first whether that helps."""
+    if len(left_over) > max(len(graph.photos) / 2, 2 * _SAMPLE):
+        sample = [left_over[place] for place in evenly_spread(len(left_over), _SAMPLE)]
+        before = [graph.best_link(photo) for photo in sample]
+        graph.try_harder(sample)
+        if np.median([graph.best_link(photo) - links for photo, links in zip(sample, before)]) < MIN_MATCHES:
+            return False
+    return graph.try_harder(left_over)

@@ -21,6 +21,8 @@ _MAX_DEGREES, _MAX_POSITION, _MAX_FOCAL = 1.2, 0.05, 0.05
 _MIN_POINTS = 20
 SAME_FOCAL, _CLEARLY_CLOSER = 0.1, 0.8
 _MIN_INLIER_RATIO, _INLIER_PIXELS = 0.7, 4
+# A floor alone fits three photos in more than one way, and only the few matches off it tell which is right.
+_MIN_INLIER_RATIO_OF_THREE = 0.82
 # As a multiple of the long side, from an action camera's lens to a long telephoto.
 _POSSIBLE_FOCAL = (0.25, 10.0)
 # A lens gets a further free value only if that lowers the error by this share. Among few photos, distortion can stand
@@ -75,6 +77,12 @@ def better_of(first: Placement, second: Placement, graph: MatchGraph) -> Placeme
     return smaller if ours < (1 if len(first.photos) == len(second.photos) else _CLEARLY_CLOSER) * theirs else larger
 
 
+def misfit(placement: Placement, graph: MatchGraph) -> float:
+    """Sum the errors of all matches, up to a pixel each. Those of a photo that is not placed count in full."""
+    errors = [errors for _, errors in _errors(placement.fit.scene, graph, set(placement.photos))]
+    return sum(map(len, graph.matches.values())) - float(sum((1 - np.minimum(own, 1)).sum() for own in errors))
+
+
 def _rank(placement: Placement) -> tuple[int, float]:
     """Rank by photos, then by observations that fit closely. One that is off by a pixel counts for nothing."""
     return len(placement.photos), placement.fit.scene.compute_num_observations() * (1 - placement.fit.error)
@@ -113,10 +121,11 @@ def _most_doubtful(placement: Placement, graph: MatchGraph) -> dict[int, Doubt]:
     scene, uncertainty, photos = placement.fit.scene, placement.uncertainty, np.array(placement.photos)
     cameras = [lens_of(scene, photo) for photo in photos]
     focal = np.array([camera.focal_length / camera.width for camera in cameras])
-    is_possible = (_POSSIBLE_FOCAL[0] < focal) & (focal < _POSSIBLE_FOCAL[1])
+    is_possible = (_POSSIBLE_FOCAL[0] < focal) & (focal < _POSSIBLE_FOCAL[1]) & (placement.fit.error < _INLIER_PIXELS)
+    least_ratio = _MIN_INLIER_RATIO if len(photos) > 3 else _MIN_INLIER_RATIO_OF_THREE
     # Each is over 1 where the camera fails.
     measures = {
-        Doubt.CONTRADICTED: (1 - _inlier_ratios(scene, graph)) / (1 - _MIN_INLIER_RATIO),
+        Doubt.CONTRADICTED: (1 - _inlier_ratios(scene, graph)) / (1 - least_ratio),
         Doubt.FOCAL_LENGTH: np.where(is_possible, uncertainty.focal / _MAX_FOCAL, np.inf),
         Doubt.LOOSE: np.maximum(uncertainty.degrees / _MAX_DEGREES, uncertainty.position / _MAX_POSITION),
     }

@@ -113,12 +113,17 @@ def _jacobians(
     focal, centre, distortion = np.split(lens_values[seen.photo], [1, 3], 1)
     local = np.einsum("nij,nj->ni", rotations, offsets)
     flat = local[:, :2] / local[:, 2:]
-    radius_squared = np.square(flat).sum(axis=1, keepdims=True)
-    pixels = focal * flat * (1 + distortion * radius_squared)
+    models = [image.camera.model_name if image.camera else "" for image in images]
+    is_fisheye = np.array(["FISHEYE" in model for model in models])[seen.photo, None]
+    radius = np.linalg.norm(flat, axis=1, keepdims=True) + 1e-12
+    bent = np.where(is_fisheye, np.arctan(radius), radius)
+    pixels = focal * flat * bent / radius * (1 + distortion * bent**2)
 
     # Distortion is left out here: it changes these derivatives by a few percent.
     across = np.concatenate([np.broadcast_to(np.eye(2), (len(flat), 2, 2)), -flat[..., None]], axis=2)
-    by_point = (focal / local[:, 2:])[..., None] * across @ rotations
+    outwards = flat[:, :, None] * flat[:, None] / radius[..., None] ** 2
+    squeeze = (bent / radius)[..., None] * (np.eye(2) - outwards) + outwards / (1 + is_fisheye * radius**2)[..., None]
+    by_point = (focal / local[:, 2:])[..., None] * squeeze @ across @ rotations
     by_pose = np.concatenate([np.cross(by_point, offsets[:, None]), -by_point], axis=2)
     by_distortion = pixels * np.square(pixels).sum(axis=1, keepdims=True) / np.square(centre).sum(axis=1, keepdims=True)
     # A shifted centre is nearly a turn of the camera, which does no harm. This is what the turn leaves over.

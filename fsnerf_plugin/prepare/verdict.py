@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fsnerf_plugin.capture.records import some_of
 from fsnerf_plugin.console import say, warn
+from fsnerf_plugin.kinds import IN_WORDS
 from fsnerf_plugin.prepare.destination import PICTURE
 from fsnerf_plugin.prepare.plan import Plan
 from fsnerf_plugin.prepare.trust import Placement
@@ -38,6 +39,7 @@ def give_verdict(placement: Placement, plan: Plan, total: int, noun: str, out: P
         f"the cameras fit their points to {fit.error:.1f} pixels. Their directions are known to about "
         f"{degrees:.1f} degrees, and the focal length {focal}. {out / PICTURE} shows them."
     )
+    say(f"the capture is {IN_WORDS[plan.kind]}")
     for gap in plan.gaps()[:_MOST_GAPS]:
         say(
             f"{plan.names[gap.first]} and {plan.names[gap.second]} are {gap.degrees:.0f} degrees apart around the "

@@ -123,11 +123,14 @@ def _config_from_1(fields: State) -> State:
     return fields | {"pipeline": pipeline}
 
 
+_CURES_3 = ("correct_poses", "ignore_moving", "undo_shake")
+
+
 def _choices_from_2(choices: State | None) -> State | None:
-    """Fill in what a run lacks if it began in format 1, which trusted depth bounds and read photos plainly."""
+    """Fill in what a run lacks. One that began in format 1 trusted depth bounds, and read photos plainly."""
     if not isinstance(choices, dict):
         return choices
-    return {"depth_bounds": True, "reading": {}} | choices
+    return {"depth_bounds": True, "reading": {}, "kind": None} | choices
 
 
 def _axis_from_2(axis: str | None) -> str | None:
@@ -139,7 +142,8 @@ def _stock_rules_from_2(reads_as_format: int) -> State:
 
 
 def _state_from_2(state: State) -> State:
-    record = state[RECORD] | {"format": 3, "thumbnails": None, "from_capture": None}
+    corrections: State = {"poses": None, "zoom": 1.0, "moved": {}, "kernels": {}, "blur_left": {}}
+    record = state[RECORD] | {"format": 3, "thumbnails": None, "from_capture": None, "corrections": corrections}
     if (flags := record["view_flags"]) is not None:
         record["view_flags"] = {"transparency": "auto"} | flags | {"up": _axis_from_2(flags["up"])}
         record["choices"] = _choices_from_2(record["choices"])
@@ -159,11 +163,13 @@ def _training_from_2(checkpoint: State) -> State:
     flags = dict(checkpoint["flags"])
     rules = _stock_rules_from_2(flags.pop("pipeline.datamanager.reads_as_format"))
     flags |= {f"optimizers.{group}.optimizer.lazy": False for group in checkpoint["optimizers"]}
+    flags |= {f"pipeline.{name}": False for name in _CURES_3}
     return {"flags": flags | {f"pipeline.datamanager.{name}": value for name, value in rules.items()}}
 
 
 def _config_from_2(fields: State) -> State:
     pipeline = copy.copy(fields["pipeline"])
+    vars(pipeline).update(dict.fromkeys(_CURES_3, False))
     datamanager = pipeline.datamanager = copy.copy(pipeline.datamanager)
     vars(datamanager).update(_stock_rules_from_2(vars(datamanager).pop("reads_as_format", 2)))
     if hasattr(datamanager.dataparser, "choices"):

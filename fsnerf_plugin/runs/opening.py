@@ -57,6 +57,7 @@ class OpenedRun:
     @cached_property
     def photos(self) -> Any:
         """The datamanager, with the run's own training photos and its held-out ones."""
+        from fsnerf_plugin.capture.corrections import Corrections
         from fsnerf_plugin.ns.logs import apart_from_other_runs
         from fsnerf_plugin.runs.record import point_at_own_capture, require_own_photos
 
@@ -67,6 +68,7 @@ class OpenedRun:
                 self._config.pipeline.datamanager.data = self._capture
             photos = self._config.pipeline.datamanager.setup(test_mode="test")
         require_own_photos(photos.train_dataset, self.record)
+        photos.correct(Corrections(**self.record["corrections"]))
         return photos
 
     @cached_property

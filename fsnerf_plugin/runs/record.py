@@ -32,6 +32,7 @@ def run_record(method: str, dataset: PhotoDataset, parser: Any) -> Record:
         "choices": parser.choices if ours else None,
         "thumbnails": dataset.thumbnails(),
         "from_capture": dataset.from_capture(),
+        "corrections": dict(vars(dataset.corrections)),
     } | _views(dataset)
 
 
@@ -90,7 +91,7 @@ def _or(places: Sequence[Path]) -> str:
 
 
 def _views(dataset: PhotoDataset) -> Record:
-    cameras = dataset.cameras
+    cameras = dataset.given_cameras
     return {
         "photos": [path.name for path in dataset.image_filenames],
         "poses": cameras.camera_to_worlds.cpu(),

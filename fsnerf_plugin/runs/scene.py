@@ -9,6 +9,7 @@ import torch
 from jaxtyping import Float, UInt8
 from torch import Tensor
 
+from fsnerf_plugin.kinds import Kind, kind_of
 from fsnerf_plugin.nerf.volume import Volume
 from fsnerf_plugin.ops.contracts import Pinhole
 from fsnerf_plugin.runs.device import device_for_opening
@@ -29,7 +30,7 @@ class Scene:
     drawable: Drawable
     photo_names: list[str]
     cameras: list[Pinhole]
-    """Those of the training photos, with the poses that training refined, if it did."""
+    """Those of the training photos, with the run's corrections."""
     background: Float[Tensor, "3"]
     background_is_guess: bool
     """True for the photos' mean colour, which only suits the whole scene."""
@@ -40,6 +41,7 @@ class Scene:
     coverage: Coverage
     confirmed_share: float
     """Of stereo's depth, the share that other photos confirmed. It is -1 if there was no stereo."""
+    kind: Kind
 
     def render(self, camera: Pinhole) -> Render:
         return self.drawable.draw(camera, self.background)
@@ -59,8 +61,11 @@ def scene_of(name: str, pipeline_state: dict[str, Any], flags: dict[str, Any], d
     drawable = kind.from_state(
         state, flags, (lambda: device) if device else partial(device_for_opening, kind.extension)
     )
-    poses = _refined(record["poses"], state.get("camera_optimizer.pose_adjustment"), flags)
-    lenses = zip(poses, record["intrinsics"].tolist(), record["sizes"].tolist())
+    corrections, intrinsics = record["corrections"], record["intrinsics"].clone()
+    poses = record["poses"] if corrections["poses"] is None else corrections["poses"]
+    poses = _refined(poses, state.get("camera_optimizer.pose_adjustment"), flags)
+    intrinsics[:, :2] *= corrections["zoom"]
+    lenses = zip(poses, intrinsics.tolist(), record["sizes"].tolist())
     color, coverage = flags["pipeline.model.background_color"], Coverage()
     background = background_of(color, state["default_background"].cpu())
     for key, values in part_of(state, "coverage").items():
@@ -78,7 +83,13 @@ def scene_of(name: str, pipeline_state: dict[str, Any], flags: dict[str, Any], d
         from_capture=record["from_capture"],
         coverage=coverage,
         confirmed_share=float(state["confirmed_share"]),
+        kind=(record["choices"] or {}).get("kind") or _kind_by_cameras(poses, float(state["near_distance"])),
     )
+
+
+def _kind_by_cameras(poses: Float[Tensor, "photos 3 4"], near_distance: float) -> Kind:
+    """Judge a capture that does not state its kind. The usual surface is about twice as far as the nearest."""
+    return kind_of(poses[:, :, 3].double().numpy(), -poses[:, :, 2].double().numpy(), 2 * near_distance)
 
 
 def _refined(

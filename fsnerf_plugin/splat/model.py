@@ -27,7 +27,7 @@ from fsnerf_plugin.scene.growth import growth_at, stride_of
 from fsnerf_plugin.scene.metrics import psnr
 from fsnerf_plugin.scene.model import Batch, Outputs, SceneModel, SceneModelConfig
 from fsnerf_plugin.scene.schedule import Progress
-from fsnerf_plugin.scene.strengths import Strengths, few_view_strength
+from fsnerf_plugin.scene.strengths import few_view_strength
 from fsnerf_plugin.splat.cloud import SplatCloud
 from fsnerf_plugin.splat.densification import Densification
 from fsnerf_plugin.splat.floaters import clear_floaters
@@ -45,26 +45,15 @@ from fsnerf_plugin.splat.panorama import draw_panorama
 from fsnerf_plugin.splat.plainness import keep_plain
 from fsnerf_plugin.splat.regularisers import depth_smoothness_loss, dropout_factors, fade
 from fsnerf_plugin.splat.statistics import Statistics
+from fsnerf_plugin.splat.tuning import SplatStrengths
 
 PIXELS_AS_COSTLY_AS_A_GAUSSIAN = 0.7
 DEPTH_OVERSAMPLING = 5
-# A hull has no stereo to say where its surface is.
-SMOOTHNESS_IN_HULL = 2.5
-# Dropout and smoothness fade out at this strength, which 133 photos have. Steps are then spared their work.
-NO_PRIOR_BELOW = 0.15
 # Steps skip the Gaussians' faint rims, which are much of the work, but take them back in over the end of the run.
 TOLERANCE, TIGHTENING = 0.03, 0.12
-# With three photos, stereo's positions and colours are better than those that fast learning finds. These are the
-# factors on the learning rates then, and on the harmonics' weight decay.
-FEW_VIEW_RATES = {"means": 0.3, "features_dc": 0.25, "features_rest": 0.1}
-HARMONICS_DECAY_GAIN = 8
-# The colours' learning rates suit a run of up to this many steps. A longer one has time for less noisy ones.
-STEPS_AT_FULL_RATE = 4000
 MOST_IN_BORDERS = 0.15
 # Many photos show better than stereo where Gaussians are needed. They start with a share of the budget, up to a count.
 SHARE_AT_START, ENOUGH_AT_START = 0.4, 60_000
-# With many photos, the sizes' learning rate starts this many times higher, and ends as many times lower.
-SCALES_RATE_SWING = 2
 
 
 @dataclass
@@ -91,7 +80,7 @@ class FsnerfSplatModelConfig(SceneModelConfig):
     smoothness_weight: float = 0.7
     """Of the loss on rough depth where a photo's colour is even. More for cut-outs, less with more photos."""
     size_weight: float = 0.002
-    """Of the loss on large Gaussians, which are slow to draw. Not used for cut-outs, where it does harm."""
+    """Of the loss on large Gaussians, which are slow to draw. Less with few photos, and none for cut-outs."""
 
     eval_num_rays_per_chunk: tyro.conf.Suppress[int] = 4096
 
@@ -142,9 +131,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         self.gauss_params = gaussians_at(Points(), self.sh_degree)
         self.densifier = Statistics()
         self.borders = FrozenGaussians(gaussians_at(Points(), self.sh_degree))
-        self.strengths = Strengths(
-            "dropout", "opacity_decay", "smoothness", "size", "scales_swing", "slow_means", "plain_colors"
-        )
+        self.strengths = SplatStrengths()
         self.register_buffer("growth", torch.zeros((), dtype=torch.float64))
 
     def start_from(self, geometry: Geometry) -> None:
@@ -162,16 +149,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         self.densifier.reset(self.gauss_params["means"])
         if self.empty_cells:
             clear_floaters(dict(self.borders.named_buffers()), self.empty_cells)
-        prior = max(0.0, (few_views**0.5 - NO_PRIOR_BELOW) / (1 - NO_PRIOR_BELOW))
-        self.strengths.choose(
-            dropout=prior,
-            opacity_decay=few_views**0.6,
-            smoothness=few_views**0.5 * SMOOTHNESS_IN_HULL if in_hull else prior,
-            size=float(not in_hull),
-            scales_swing=(1 - few_views) * (not in_hull),
-            slow_means=prior**0.5 * (not in_hull),
-            plain_colors=prior**0.5,
-        )
+        self.strengths.suit(len(geometry.views), in_hull)
 
     def warm_up(self) -> None:
         one = Points(np.array([[0.0, 0.0, 1.0]]), np.ones((1, 3)), np.ones(1), np.zeros(1, int))
@@ -230,17 +208,10 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
         return groups
 
     def learning_rate_unit(self, group: str) -> float:
-        if group == "scales":
-            return SCALES_RATE_SWING ** (self.strengths["scales_swing"] * (1 - 2 * self.progress.fraction))
-        if group == "means":
-            return float(self.near_distance) * FEW_VIEW_RATES[group] ** self.strengths["slow_means"]
-        if group in FEW_VIEW_RATES:
-            patience = min(STEPS_AT_FULL_RATE / self.progress.total, 1) ** 0.5
-            return patience * FEW_VIEW_RATES[group] ** self.strengths["plain_colors"]
-        return 1.0
+        return self.strengths.rate_factor(group, self.progress) * (float(self.near_distance) if group == "means" else 1)
 
     def weight_decay_factor(self) -> float:
-        return HARMONICS_DECAY_GAIN ** self.strengths["plain_colors"]
+        return self.strengths.decay_factor()
 
     def batch_wanted(self) -> dict[str, Any]:
         return {"pixels": self.config.pixels_per_step, "growth": float(self.growth)}
@@ -340,7 +311,7 @@ class FsnerfSplatModel(SceneModel, SplatfactoModel):
             clear_floaters(gaussians, self.empty_cells)
         if refining:
             summary = self.densifier.collect()
-            keep_plain(gaussians, summary.colors)
+            keep_plain(gaussians, summary.colors, self.strengths.color_slack)
             if self.config.densify:
                 budget = self.strategy.budget(self.progress, self.num_points, self.config.max_gaussians)
                 self.gauss_params = self.strategy.refine(

@@ -1,6 +1,7 @@
 """Batches for training: random rays for the NeRF, whole photos for splats."""
 
 import copy
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -21,6 +22,7 @@ from torch.utils._pytree import tree_map_only
 from tyro.conf import Suppress
 
 from fsnerf_plugin import ops
+from fsnerf_plugin.capture.corrections import Corrections
 from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
 from fsnerf_plugin.capture.dataset import Photo, PhotoDataset
 from fsnerf_plugin.capture.outputs import to_cameras
@@ -52,6 +54,11 @@ class FsnerfDataManagerConfig(VanillaDataManagerConfig):
     collate_fn: Suppress[Callable[[Any], Any]] = field(default_factory=lambda: nerfstudio_collate)
     patch_size: Suppress[int] = 1
     pixel_sampler: Suppress[PixelSamplerConfig] = field(default_factory=PixelSamplerConfig)
+
+
+def _angles_of_view(dataset: PhotoDataset) -> set[int]:
+    """List them in whole degrees, since a phone states a slightly different focal length for every frame."""
+    return {round(math.degrees(2 * math.atan(one.ideal.width / one.ideal.fx / 2))) for one in dataset.sources}
 
 
 class PhotoDataManager(VanillaDataManager[PhotoDataset]):
@@ -86,6 +93,16 @@ class PhotoDataManager(VanillaDataManager[PhotoDataset]):
         outputs = stock_parsers.held_out(self.dataparser, self.test_split, self.config.requires_readable_split)
         outputs = outputs or self.train_dataparser_outputs
         return PhotoDataset(outputs, self.config.camera_res_scale_factor, self._reading)
+
+    def correct(self, corrections: Corrections) -> None:
+        """Correct the training photos. Held-out ones keep their pixels and poses, but may share the lens."""
+        training, scored = self.train_dataset, self.eval_dataset
+        training.correct(corrections)
+        if scored.image_filenames == training.image_filenames:
+            scored.correct(corrections)
+        elif _angles_of_view(scored) <= _angles_of_view(training):
+            scored.correct(Corrections(zoom=corrections.zoom))
+        self.setup_eval()
 
     def scores_training_photos(self) -> bool:
         return not set(self.eval_dataset.image_filenames).isdisjoint(self.train_dataset.image_filenames)
@@ -135,20 +152,27 @@ class ImageDataManager(PhotoDataManager):
         photos = map(self.train_dataset.photo, range(len(self.train_dataset)))
         return [Photo(**tree_map_only(torch.Tensor, lambda part: part.to(self.device), vars(one))) for one in photos]
 
+    @cached_property
+    def _round(self) -> list[tuple[int, int, int]]:
+        """The visits in a round of training: the photo, which of its visits this is, and how many it has."""
+        visits = self.train_dataset.corrections.visits(len(self.train_dataset))
+        return [(index, visit, count) for index, count in enumerate(visits) for visit in range(count)]
+
     def next_train(self, step: int, pixels: int | None = None, growth: float = 0.0) -> tuple[Cameras, dict[str, Any]]:
-        """Return the step's photo. Each comes once a round, in an order set by the step alone, so resuming keeps it.
+        """Return the step's photo. The order of each round is set by the step alone, so resuming keeps it.
 
         Of a photo with more than `pixels`, one row and one column in each `stride` are taken, until `growth` is 1.
         Several devices start at different places in the round. The camera stays on the host.
         """
-        count = len(self.train_dataset)
+        count = len(self._round)
         round_number, position = divmod(step, count)
         position += comms.get_rank() * count // self.world_size
-        index = int(np.random.default_rng(round_number).permutation(count)[position % count])
-        lens = self.train_dataset.sources[index].ideal
+        index, visit, visits = self._round[np.random.default_rng(round_number).permutation(count)[position % count]]
+        lens = self.train_dataset.lenses[index]
         stride = stride_of(lens.size, pixels, growth)
         # Each photo has all of its pixels taken in turn.
-        top, left = divmod(int(np.random.default_rng(index).permutation(stride**2)[round_number % stride**2]), stride)
+        turn = (round_number * visits + visit) % stride**2
+        top, left = divmod(int(np.random.default_rng(index).permutation(stride**2)[turn]), stride)
         photo, grid, lens = self._photos[index], (top, left, stride), lens.thinned(left, top, stride)
         image = grid_of_pixels(photo.rgb, grid)
         if photo.alpha is not None:

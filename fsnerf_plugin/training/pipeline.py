@@ -10,6 +10,7 @@ from jaxtyping import Float
 from nerfstudio.pipelines.base_pipeline import Pipeline, VanillaPipeline, VanillaPipelineConfig
 from tyro.conf import Suppress
 
+from fsnerf_plugin.capture.corrections import Corrections
 from fsnerf_plugin.console import say, warn, while_slow
 from fsnerf_plugin.fitting import evenly_spread
 from fsnerf_plugin.geometry.records import Points
@@ -38,6 +39,12 @@ class FsnerfPipelineConfig(VanillaPipelineConfig):
     """Carry the photos' borders outwards, blurred, so that what no photo saw is not a hole."""
     auto_exposure: bool = True
     """Learn each photo's exposure and white balance. The scene gets the photos' mean look."""
+    correct_poses: bool = True
+    """Adjust the training poses and the focal length, if the photos' keypoints show that they are off."""
+    ignore_moving: bool = True
+    """Leave out the parts of a photo that other photos contradict, such as passers-by."""
+    undo_shake: bool = True
+    """Sharpen the photos that are more blurred than the rest, and train less on what stays blurred."""
 
     quality: Suppress[Quality] = "standard"
     """The trainer copies --quality here, since commands that open a run build only the pipeline."""
@@ -88,10 +95,13 @@ class FsnerfPipeline(VanillaPipeline):
         """Give a fresh run its geometry."""
         # Imported here because they bring numba, which no other method's command should wait for.
         from fsnerf_plugin.capture.checks import check_capture
-        from fsnerf_plugin.training.start import starting_geometry
+        from fsnerf_plugin.training.start import Cures, starting_geometry
 
         check_capture(self.datamanager.train_dataset, self.datamanager.eval_dataset)
-        geometry = starting_geometry(self.datamanager.train_dataset, self.config.start, self.config.auto_exposure)
+        config, dataset = self.config, self.datamanager.train_dataset
+        cures = Cures(config.auto_exposure, config.correct_poses, config.ignore_moving, config.undo_shake)
+        geometry = starting_geometry(dataset, config.start, cures)
+        self.datamanager.correct(dataset.corrections)
         device = self.device
         self._fill_in(self.budget.start_flags(geometry))
         with torch.random.fork_rng(devices=[]):
@@ -151,6 +161,8 @@ class FsnerfPipeline(VanillaPipeline):
         # Viewing and rendering need no photo, so only scoring and resuming refuse.
         if fault := misfit(self.datamanager.train_dataset, loaded_state[RECORD]):
             warn(f"{fault}, so its cameras will not fit the scene. Restore the capture, or train a new run.")
+        else:
+            self.datamanager.correct(Corrections(**loaded_state[RECORD]["corrections"]))
         with explaining_lack_of_memory("opening the run", self.model.size_flags):
             self.model.load_state_dict(part_of(loaded_state, "_model"))
             self._warm_up()

@@ -29,6 +29,10 @@ class PixelTable:
                 self.colors[start : start + count, 3] = photo.alpha.flatten()[kept]
             if self.pixels is not None:
                 self.pixels[start : start + count] = kept
+        visits = torch.tensor(dataset.corrections.visits(len(photos)))
+        # Draws are spread over a table in which each pixel stands once for each visit to its photo.
+        self.visits, self.draws = visits if visits.max() > 1 else None, int(counts @ visits)
+        self.first_draws = (counts * visits).cumsum(0) - counts * visits
         self.sizes = torch.cat([cameras.width, cameras.height], dim=1)
         self.origins = cameras.camera_to_worlds[:, :, 3]
         opencv_axes = cameras.camera_to_worlds[:, :, :3] * torch.tensor([1.0, -1.0, -1.0])
@@ -39,8 +43,10 @@ class PixelTable:
 
     def sample(self, count: int) -> tuple[RayBundle, dict[str, Any]]:
         # Sorted, so that neighbouring rays read neighbouring memory.
-        rows = torch.randint(len(self.colors), (count,), device=self.device).sort().values
-        views = torch.searchsorted(self.starts[1:], rows, right=True)
+        rows = torch.randint(self.draws, (count,), device=self.device).sort().values
+        views = torch.searchsorted(self.first_draws[1:], rows, right=True)
+        if self.visits is not None:
+            rows = self.starts[views] + (rows - self.first_draws[views]) // self.visits[views]
         pixels = rows - self.starts[views] if self.pixels is None else self.pixels[rows]
         directions, places = rays_through(views, pixels, self.sizes, self.pixel_to_world)
         bundle = RayBundle(self.origins[views], directions, pixel_area=None, camera_indices=views[:, None])

@@ -277,7 +277,7 @@ class FsnerfTrainer(Trainer):
         if self.ranks.own == 0:
             state, flags = self.pipeline.state_dict(), training_flags(self.config)
             scene = scene_of(str(self.config.experiment_name), state, flags, self.device)
-            give_verdict(scene, *self.pipeline.datamanager.scored_photos(), self.base_dir)
+            give_verdict(scene, self.pipeline.datamanager, self.base_dir)
 
     def _train_complete_viewer(self) -> None:
         """Keep the viewer open until Ctrl-C, which is the usual way out and no cause for a traceback."""

@@ -6,19 +6,22 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from fsnerf_plugin.capture.dataset import PhotoDataset
 from fsnerf_plugin.console import say, warn
 from fsnerf_plugin.disk import written_whole
 from fsnerf_plugin.fitting import evenly_spread
 from fsnerf_plugin.results import Scores
 from fsnerf_plugin.runs.comparison import compare, depth_advice
 from fsnerf_plugin.runs.scene import Scene
+from fsnerf_plugin.training.datamanagers import PhotoDataManager
+from fsnerf_plugin.training.findings import report_findings
 
 # So that a capture with hundreds of test photos does not keep its user waiting.
 MOST_HELD_OUT, MOST_TRAINED_ON = 16, 3
 
 
-def give_verdict(scene: Scene, dataset: PhotoDataset, held_out: bool, folder: Path) -> None:
+def give_verdict(scene: Scene, photos: PhotoDataManager, folder: Path) -> None:
+    report_findings(photos.train_dataset, folder)
+    dataset, held_out = photos.scored_photos()
     indices = evenly_spread(len(dataset), MOST_HELD_OUT if held_out else MOST_TRAINED_ON)
     comparisons = [compare(scene, dataset, index, held_out) for index in indices]
     scores = Scores.of((comparison.score for comparison in comparisons), held_out)

@@ -11,7 +11,7 @@ from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
 from fsnerf_plugin.capture.dataset import PhotoDataset
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.runs.migrations import _choices_from_2
-from fsnerf_plugin.training.start import starting_geometry
+from fsnerf_plugin.training.start import Cures, starting_geometry
 from tests.capture.scene import (
     POSES,
     ascii_ply,
@@ -99,7 +99,7 @@ def test_a_good_cloud_is_used_also_with_strays(tmp_path):
 @pytest.mark.parametrize(("unit", "used"), [(1, True), (0.3, False)])
 def test_the_points_of_a_stock_dataparser_are_checked_too(tmp_path, capsys, unit, used):
     parser = NerfstudioDataParserConfig(data=with_cloud(tmp_path, CLOUD * unit), load_3D_points=True)
-    starting_geometry(PhotoDataset(parser.setup().get_dataparser_outputs("train")), "photos", False)
+    starting_geometry(PhotoDataset(parser.setup().get_dataparser_outputs("train")), "photos", Cures(exposure=False))
     printed = " ".join(capsys.readouterr().out.split())
     assert ("of the capture's own" in printed, "without them" in printed) == (used, not used)
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from fsnerf_plugin.capture.checks import check_capture
 from fsnerf_plugin.errors import FsnerfError
-from fsnerf_plugin.prepare.folder import find_photos
+from fsnerf_plugin.prepare.folder import find_originals
 from fsnerf_plugin.runs.migrations import _choices_from_2
 from tests.capture.scene import (
     FOCAL,
@@ -109,8 +109,8 @@ def test_a_mask_goes_to_no_namesake_of_its_photo(tmp_path):
 def test_prepare_takes_no_mask_for_a_photo(tmp_path, capsys):
     for name in ("a.jpg", "a.jpg.mask.png", "b.jpg", "b_mask.png", "death_mask.jpg"):
         (tmp_path / name).touch()
-    assert [path.name for path in find_photos(tmp_path, tmp_path / "out")] == ["a.jpg", "b.jpg", "death_mask.jpg"]
-    assert "the masks a.jpg.mask.png, b_mask.png" in capsys.readouterr().out
+    assert [path.name for path in find_originals(tmp_path, tmp_path / "out")] == ["a.jpg", "b.jpg", "death_mask.jpg"]
+    assert "leaving out" not in capsys.readouterr().out
 
 
 def test_a_posed_photo_is_no_mask_whatever_its_name(tmp_path):

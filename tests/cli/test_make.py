@@ -3,8 +3,10 @@ import os
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import av
+import numpy as np
 import pytest
 from filelock import FileLock
 from PIL import Image
@@ -82,6 +84,34 @@ def test_other_photos_or_flags_are_refused_and_change_nothing(made, tmp_path):
     with pytest.raises(FsnerfError, match="made from other input"):
         make(photos, out)
     assert (stamps(out), (out / "make.json").read_text()) == before
+
+
+def test_added_photos_join_the_old_world_and_the_scene_stays_whole_until_then(made, tmp_path, monkeypatch):
+    def poses(capture):
+        return np.array(
+            [one["transform_matrix"] for one in json.loads((capture / "transforms.json").read_text())["frames"]]
+        )
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    photos, out = (shutil.copytree(folder, tmp_path / folder.name) for folder in made[:2])
+    Image.fromarray(demo_photo(demo_poses(7)[4], 256, 192)).save(photos / "3.png")
+    before, page = stamps(out), (out / "index.html").read_bytes()
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(FsnerfTrainer, "train_iteration", interrupt)
+        make(photos, out)
+    assert stamps(out) == before
+    # This comes between moving the old capture away and the new one in.
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        rename = Path.rename
+        patch.setattr(Path, "rename", lambda a, b: interrupt() if b == out / "capture" else rename(a, b))
+        make(photos, out)
+    make(photos, out)
+    old, new = poses(out / "earlier-1/capture"), poses(out / "capture")
+    assert len(new) == 4 and np.abs(new[:3] - old).max() < 0.02 * np.linalg.norm(old[0, :3, 3] - old[2, :3, 3])
+    assert "Made from 4 photos" in (out / "report.html").read_text() and (out / "index.html").read_bytes() != page
+    assert len(api.open_run(out / "run").cameras) == 4 and not (out / ".adding").exists()
 
 
 def test_after_ctrl_c_it_carries_on_to_the_same_bits_and_a_new_title_needs_no_training(capture, tmp_path, monkeypatch):

@@ -36,7 +36,7 @@ RED, GREEN, BLUE = range(3)
 
 def content_of(splats=DOTS, viewpoints=(FRONT,), antialiased=False, background=(0, 0, 0), title="dots"):
     still = np.full((30, 32, 3), (200, 120, 40), np.uint8)
-    return PageContent(title, splats, antialiased, list(background), Tour(list(viewpoints), 0, False), still)
+    return PageContent(title, splats, antialiased, list(background), Tour(list(viewpoints), 0, "one side"), still)
 
 
 @pytest.fixture(scope="module")

@@ -68,7 +68,7 @@ class ThinOnOneSide:
 
 def test_the_next_photo_is_a_step_towards_what_few_photos_saw():
     """The photos look along +y, so +x is on the photographer's right."""
-    tour = Tour([looking(-10), looking(0), looking(10)], 1, False)
+    tour = Tour([looking(-10), looking(0), looking(10)], 1, "one side")
     for side, photo, direction in [(1, "-10", "to the right"), (-1, "10", "to the left")]:
         best = suggest_photos(ThinOnOneSide(side), tour)[0]
         assert (best.viewpoint.name, best.direction) == (photo, direction)

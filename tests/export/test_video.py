@@ -11,6 +11,7 @@ from fsnerf_plugin.export.loop import loop_through
 from fsnerf_plugin.export.options import ExportOptions
 from fsnerf_plugin.export.video import write_video
 from fsnerf_plugin.export.viewpoints import plan_tour, tour_of, viewpoint_of
+from fsnerf_plugin.kinds import kind_of
 from fsnerf_plugin.runs.opening import OpenedRun
 from fsnerf_plugin.scene.cameras import pinhole_at, to_pose
 from tests.export.readers import psnr
@@ -28,7 +29,9 @@ def on_ring(degrees, radius=3, height=1):
 
 
 def planned(cameras):
-    return plan_tour([viewpoint_of(camera, "") for camera in cameras], lambda viewpoint: 3.0)
+    views = [viewpoint_of(camera, "") for camera in cameras]
+    kind = kind_of(np.array([view.position for view in views]), np.array([view.forward for view in views]), 3.0)
+    return plan_tour(views, lambda viewpoint: 3.0, kind)
 
 
 def poses_of_loop(cameras):
@@ -105,3 +108,18 @@ def test_both_methods_give_a_video_of_their_loop(stored, method, tmp_path):
     for index, other in ((7, 22), (22, 7)):
         picture = run.scene.picture(views[index].resized(frames.shape[2] / views[index].width).camera()) / 255
         assert psnr(frames[index], picture) > max(28, psnr(frames[other], picture) + 1)
+
+
+def test_a_walk_follows_its_corridors_round_the_corner():
+    places = [(0, y, 1.5) for y in range(12)] + [(x, 12, 1.5) for x in range(12)]
+    tour = planned([camera_at(a, target=np.add(a, (a[1] == 12, a[1] < 12, 0))) for a in np.array(places, float)])
+    x, y, _ = np.array([view.position for view in loop_through(tour, 100)]).T
+    assert tour.kind == "walk" and np.minimum(np.abs(x), np.abs(y - 12)).max() < 0.5
+    assert y[0] < 1 and x[-1] > 10 and np.hypot(np.diff(x), np.diff(y)).max() < 0.4
+
+
+def test_a_survey_is_circled_from_above():
+    tour = planned([camera_at([x, y, 3], target=[x + 0.01, y, 0]) for x in range(5) for y in range(4)])
+    poses = np.stack([to_pose(view.camera().viewmat) for view in loop_through(tour, 40)])
+    assert tour.kind == "above" and poses[:, 2, 2].min() > 0.9 and poses[:, 2, 3].min() > 2.5
+    assert poses[:, :2, 3].mean(axis=0) == pytest.approx([2, 1.5], abs=0.1)

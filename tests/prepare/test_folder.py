@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 from benchmarks.phone_video import write_phone_video
 from fsnerf_plugin.cli.demo_scene import Block, demo_colours, demo_photo, demo_poses
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.prepare import folder as folder_module
-from fsnerf_plugin.prepare.folder import find_photos
+from fsnerf_plugin.prepare.folder import find_originals
 from fsnerf_plugin.prepare.frames import read_frames
 from fsnerf_plugin.prepare.photos import Stage, read_photos
 from tests.walk_around import HALL
@@ -16,14 +16,14 @@ def found(folder, *names):
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).touch()
-    return [path.relative_to(folder).as_posix() for path in find_photos(folder, folder / "out")]
+    return [path.relative_to(folder).as_posix() for path in find_originals(folder, folder / "out")]
 
 
 def test_whatever_is_passed_over_is_named(tmp_path, capsys):
-    others = "more/b.jpg", "c.DNG", "d.mov", "e.jxl"
+    others = "more/b.jpg", "c.DNG", "d.mpg", "e.jxl"
     assert found(tmp_path, "a.jpg", *others, "a.dng", "a.mov", ".DS_Store", "out/images/a.jpg") == ["a.jpg"]
     said = capsys.readouterr().out
-    assert "photos in more/." in said and "raw files c.DNG." in said and "out d.mov." in said and ": e.jxl\n" in said
+    assert "photos in more/." in said and "raw files c.DNG." in said and "out d.mpg." in said and ": e.jxl\n" in said
 
 
 def test_a_folder_of_folders_is_searched(tmp_path):
@@ -60,3 +60,28 @@ def test_earlier_results_among_the_subfolders_are_not_taken_for_photos(tmp_path,
     scene = "second/make.json", "second/capture/images/a.jpg"
     assert found(tmp_path, "DCIM/a.jpg", *capture, *scene, "third/config.yml", "third/verdict.png") == ["DCIM/a.jpg"]
     assert "first/, second/" in capsys.readouterr().out
+
+
+def test_clips_are_used_and_the_thumbnails_of_a_storage_box_are_not(tmp_path):
+    names = ["DCIM/a.HIF", "DCIM/b.avif", "DCIM/c.mp4"]
+    assert found(tmp_path, *names, "DCIM/@eaDir/a.HIF/THUMB_M.jpg", "__MACOSX/DCIM/a.jpg", "DCIM/masks/a.png") == names
+
+
+def test_a_scanning_apps_photos_are_found_among_its_cover_picture_and_its_maps(tmp_path):
+    kinds = {"images": ("RGB", "jpg"), "depth": ("I;16", "png"), "confidence": ("L", "png")}
+    for name, (mode, suffix) in kinds.items():
+        (tmp_path / "frames" / name).mkdir(parents=True)
+        for index in range(3):
+            Image.new(mode, (40, 40)).save(tmp_path / "frames" / name / f"{index}.{suffix}")
+    assert found(tmp_path, "cover.jpg", "preview.mp4") == [f"frames/images/{index}.jpg" for index in range(3)]
+
+
+def test_tags_are_honoured_where_the_pixels_leave_doubt(tmp_path):
+    grey, green, exif = Image.new("RGB", (128, 64), "grey"), Image.new("RGB", (64, 48), (100, 160, 100)), Image.Exif()
+    grey.save(tmp_path / "sphere.jpg", xmp=b"<GPano:ProjectionType>equirectangular</GPano:ProjectionType>")
+    exif[ExifTags.IFD.Exif] = {ExifTags.IFD.Interop: {ExifTags.Interop.InteropIndex: "R03"}}
+    green.save(tmp_path / "adobe.jpg", exif=exif, quality=100)
+    paths, stage = sorted(tmp_path.iterdir()), Stage(tmp_path)
+    assert list(read_photos(paths, tmp_path, stage)) == ["sphere.jpg"]
+    # By the published matrix from Adobe RGB to sRGB, red is 1.398 R - 0.398 G, and blue 1.043 B - 0.043 G.
+    assert Image.open(stage.photos[0].copy).getpixel((9, 9)) == pytest.approx((52, 161, 96), abs=3)

@@ -13,7 +13,7 @@ def plan_of(bearings):
     turn[:3, :3] = Rotation.random(random_state=0).as_matrix()
     points = np.random.default_rng(0).normal(0, 0.2, (200, 3)) @ turn[:3, :3].T
     poses = turn @ np.stack([pose_at(bearing) for bearing in bearings])
-    return Plan([f"{bearing}.jpg" for bearing in bearings], poses, points, np.zeros((200, 3), np.uint8))
+    return Plan([f"{bearing}.jpg" for bearing in bearings], poses, points, np.zeros((200, 3), np.uint8), 3.3)
 
 
 def test_the_gap_in_a_ring_is_found_and_drawn(tmp_path):

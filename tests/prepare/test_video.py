@@ -154,3 +154,18 @@ def test_a_video_whose_tags_are_not_utf_8_is_read(tmp_path):
     path = write(tmp_path / "a.mkv", wall(0)[:, :WIDTH], set_up=set_up)
     path.write_bytes(path.read_bytes().replace(b"cafX", b"caf\xe9"))
     assert first_picture(path).shape == (HEIGHT, WIDTH, 3)
+
+
+def test_a_video_whose_frames_are_too_far_apart_to_follow_gives_them_all(tmp_path, capsys):
+    chosen = taken(sliding(tmp_path / "steps.mp4", range(0, 400, 50), seeds=[0, 1] * 4))
+    assert chosen == list(range(8)) and "warning" not in capsys.readouterr().out
+
+
+def test_a_subject_that_moves_before_a_fixed_camera_is_movement(tmp_path):
+    def picture(offset):
+        pixels = wall(0)[:, :WIDTH].copy()
+        pixels[50:110] = wall(1)[50:110, offset:][:, :WIDTH]
+        return pixels
+
+    write_phone_video(tmp_path / "turn.mp4", [(100 * index, picture(2 * index)) for index in range(30)])
+    assert len(taken(tmp_path / "turn.mp4")) >= 12

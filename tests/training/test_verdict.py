@@ -35,5 +35,5 @@ def test_it_gives_no_score_if_nothing_was_held_out_and_warns_of_little_confirmed
     run = OpenedRun(ns_train("fsnerf-splat", capture, tmp_path, *flags))
     said = capsys.readouterr().out
     assert "no photo was held out" in said and "PSNR" not in said
-    give_verdict(replace(run.scene, confirmed_share=0.14), *run.photos.scored_photos(), tmp_path)
+    give_verdict(replace(run.scene, confirmed_share=0.14), run.photos, tmp_path)
     assert re.search("warning: other photos confirmed only 14% of the depth.*Add photos", capsys.readouterr().out)

@@ -1,7 +1,7 @@
 """Masks that no pose file names, under the names that other tools give them."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,20 +28,25 @@ def without_masks(pictures: list[Path]) -> list[Path]:
 
 def with_found_masks(capture: Capture) -> list[Shot]:
     """Return the views, each with a mask that lies near its photo if it had none."""
-    finder, photos = Finder(capture.root), {view.path for view in capture.views}
+    find = mask_finder(capture.root, {view.path for view in capture.views}, not capture.names_masks)
+    return [replace(view, mask=view.mask or find(view.path)) for view in capture.views]
+
+
+def mask_finder(root: Path, photos: set[Path], in_folders: bool = True) -> Callable[[Path], Mask | None]:
+    finder = Finder(root)
     namesakes = Counter(fold(photo.stem) for photo in photos)
 
     def candidates(photo: Path) -> Iterator[Path | None]:
         names = [f"{stem}.png" for stem in _mask_stems(photo)]
         yield from (finder.find(name, within=photo.parent) for name in names)
-        for folder in () if capture.names_masks else _folders(finder, photo, namesakes[fold(photo.stem)] == 1):
+        for folder in _folders(finder, photo, namesakes[fold(photo.stem)] == 1) if in_folders else ():
             yield from (finder.find(name, within=folder) for name in (*names, f"{photo.stem}.png"))
 
     def find(photo: Path) -> Mask | None:
         path = next((path for path in candidates(photo) if path and path not in photos), None)
         return Mask(path, marks_ignored=fold(path.name).startswith(_INSTANT_NGP)) if path else None
 
-    return [replace(view, mask=view.mask or find(view.path)) for view in capture.views]
+    return find
 
 
 def _folders(finder: Finder, photo: Path, is_only_of_its_name: bool) -> Iterator[Path]:

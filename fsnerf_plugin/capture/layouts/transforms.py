@@ -19,6 +19,7 @@ from fsnerf_plugin.capture.limits import check_photo_count
 from fsnerf_plugin.capture.records import Capture, Mask, ShippedCloud, Shot
 from fsnerf_plugin.console import warn
 from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.kinds import IN_WORDS
 
 MAX_BLENDER_TEST_VIEWS = 25
 ORIENTATIONS = ("none", "up", "vertical", "pca")
@@ -33,6 +34,8 @@ def read_transforms(path: Path) -> Capture:
     capture.own_split = _listed_split(contents, path, finder, views)
     capture.read_points = _points_reader(contents, path, finder)
     capture.orientation = _orientation(contents, path)
+    capture.kind = next((kind for kind in IN_WORDS if kind == contents.get("kind")), None)
+    capture.in_metres = contents.get("in_metres") is True
     if "applied_transform" in contents:
         what = f'{path}: "applied_transform"'
         capture.applied_transform = read_matrix(contents["applied_transform"], what)

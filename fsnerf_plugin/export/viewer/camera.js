@@ -44,9 +44,9 @@ function yawLimits(yaws) {
 }
 
 class OrbitCamera {
-  constructor({ viewpoints, opening, walks_around }) {
+  constructor({ viewpoints, opening, kind }) {
     const all = (name) => viewpoints.map((viewpoint) => viewpoint[name]);
-    this.yaws = walks_around ? { middle: 0, reach: Infinity } : yawLimits(all("yaw"));
+    this.yaws = ["around", "above"].includes(kind) ? { middle: 0, reach: Infinity } : yawLimits(all("yaw"));
     this.pitches = [
       Math.max(Math.min(...all("pitch")) - PITCH_MARGIN, -Math.PI / 2),
       Math.min(Math.max(...all("pitch")) + PITCH_MARGIN, Math.PI / 2),

@@ -125,6 +125,7 @@ output_dir: !!python/object/apply:pathlib.PosixPath
 pipeline: !!python/object:fsnerf_plugin.training.pipeline.FsnerfPipelineConfig
   _target: !!python/name:fsnerf_plugin.training.pipeline.FsnerfPipeline ''
   auto_exposure: true
+  correct_poses: true
   datamanager: !!python/object:fsnerf_plugin.training.datamanagers.FsnerfDataManagerConfig
     _target: !!python/name:fsnerf_plugin.training.datamanagers.ImageDataManager ''
     camera_optimizer: null
@@ -142,6 +143,7 @@ pipeline: !!python/object:fsnerf_plugin.training.pipeline.FsnerfPipelineConfig
         depth_bounds: false
         downscale_factor: 1
         held_out: []
+        kind: null
         layout: transforms.json
         pose_file: transforms.json
         reading:
@@ -200,6 +202,7 @@ pipeline: !!python/object:fsnerf_plugin.training.pipeline.FsnerfPipelineConfig
     train_num_rays_per_batch: 1024
     train_num_times_to_repeat_images: -1
   extend_borders: true
+  ignore_moving: true
   model: !!python/object:fsnerf_plugin.splat.model.FsnerfSplatModelConfig
     _target: !!python/name:fsnerf_plugin.splat.model.FsnerfSplatModel ''
     background_color: auto
@@ -227,6 +230,7 @@ pipeline: !!python/object:fsnerf_plugin.training.pipeline.FsnerfPipelineConfig
     ssim_weight: 0.3
   quality: standard
   start: photos
+  undo_shake: true
 project_name: nerfstudio-project
 prompt: null
 quality: standard

@@ -55,6 +55,7 @@ optimizers:
       cooling: 0.0
       eps: 1.0e-15
       final_lr_factor: 0.03
+      lazy: false
       lr: 0.001
       max_norm: null
       weight_decay: 0.0
@@ -64,6 +65,7 @@ optimizers:
       cooling: 0.7
       eps: 1.0e-15
       final_lr_factor: 1.0
+      lazy: false
       lr: 0.01
       max_norm: null
       weight_decay: 0.0
@@ -73,6 +75,7 @@ optimizers:
       cooling: 0.7
       eps: 1.0e-15
       final_lr_factor: 1.0
+      lazy: false
       lr: 0.04
       max_norm: null
       weight_decay: 0.08
@@ -82,6 +85,7 @@ output_dir: !!python/object/apply:pathlib.PosixPath
 pipeline: !!python/object:fsnerf_plugin.training.pipeline.FsnerfPipelineConfig
   _target: !!python/name:fsnerf_plugin.training.pipeline.FsnerfPipeline ''
   auto_exposure: true
+  correct_poses: true
   datamanager: !!python/object:fsnerf_plugin.training.datamanagers.FsnerfDataManagerConfig
     _target: !!python/name:fsnerf_plugin.training.datamanagers.RayDataManager ''
     camera_optimizer: null
@@ -99,6 +103,7 @@ pipeline: !!python/object:fsnerf_plugin.training.pipeline.FsnerfPipelineConfig
         depth_bounds: false
         downscale_factor: 1
         held_out: []
+        kind: null
         layout: transforms.json
         pose_file: transforms.json
         reading:
@@ -157,6 +162,7 @@ pipeline: !!python/object:fsnerf_plugin.training.pipeline.FsnerfPipelineConfig
     train_num_rays_per_batch: 1024
     train_num_times_to_repeat_images: -1
   extend_borders: true
+  ignore_moving: true
   model: !!python/object:fsnerf_plugin.nerf.model.FsnerfModelConfig
     _target: !!python/name:fsnerf_plugin.nerf.model.FsnerfModel ''
     background_color: auto
@@ -181,10 +187,11 @@ pipeline: !!python/object:fsnerf_plugin.training.pipeline.FsnerfPipelineConfig
     occlusion_weight: 0.0
     prompt: null
     samples_per_batch: 6000
-    step_size: 0.03
+    step_size: 0.02
     train_rays_per_chunk: null
   quality: standard
   start: photos
+  undo_shake: true
 project_name: nerfstudio-project
 prompt: null
 quality: standard

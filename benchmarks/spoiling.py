@@ -58,6 +58,14 @@ def shaken(photo: Picture, rng: np.random.Generator, share: float | None = None)
     return cv2.imdecode(encoded, cv2.IMREAD_COLOR)
 
 
+def skewed(photo: Picture, rng: np.random.Generator) -> Picture:
+    """Shift each row in proportion to its place, by 1 to 3% of the width in all, as a rolling shutter does in a pan."""
+    shear = rng.uniform(0.01, 0.03) * photo.shape[1] / photo.shape[0] * np.exp(2j * np.pi * rng.random())
+    middle = (photo.shape[0] - 1) / 2
+    matrix = np.array([[1, shear.real, -shear.real * middle], [0, 1 + shear.imag, -shear.imag * middle]])
+    return cv2.warpAffine(photo, matrix, photo.shape[1::-1], flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
+
+
 def loosened(
     poses: Float[ndarray, "n 3 4"], rng: np.random.Generator, degrees: float = DEGREES
 ) -> Float[ndarray, "n 3 4"]:
@@ -66,7 +74,13 @@ def loosened(
     return np.dstack([turns @ poses[:, :, :3], poses[:, :, 3] + shifts])
 
 
-_SPOILS = {"clean": None, "passers-by": with_passers_by, "loose-poses": None, "shake": shaken}
+_SPOILS = {
+    "clean": None,
+    "passers-by": with_passers_by,
+    "loose-poses": None,
+    "shake": shaken,
+    "rolling-shutter": skewed,
+}
 
 
 def write_cases(scenes: Path, folder: Path) -> None:

@@ -21,3 +21,7 @@ runs:
   - {scene: bonsai-loose-poses, method: fsnerf-splat, name: uncured, flags: *uncured}
   - {scene: bonsai-shake, method: fsnerf-splat}
   - {scene: bonsai-shake, method: fsnerf-splat, name: uncured, flags: *uncured}
+  - {scene: church-rolling-shutter, method: fsnerf-splat}
+  - {scene: church-rolling-shutter, method: fsnerf-splat, name: uncured, flags: *uncured}
+  - {scene: bonsai-rolling-shutter, method: fsnerf-splat}
+  - {scene: bonsai-rolling-shutter, method: fsnerf-splat, name: uncured, flags: *uncured}

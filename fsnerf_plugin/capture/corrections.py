@@ -8,7 +8,9 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from fsnerf_plugin.capture.lens import Lens
 from fsnerf_plugin.capture.photos import Photo
+from fsnerf_plugin.capture.shutter import straightened
 
 # A round of training visits a sharp photo this often, and the most blurred one once.
 MOST_VISITS = 8
@@ -23,6 +25,8 @@ class Corrections:
     poses: Float[Tensor, "photos 3 4"] | None = None
     zoom: float = 1.0
     """The factor on the focal lengths."""
+    sweeps: dict[int, tuple[float, float, float]] = field(default_factory=dict)
+    """How the camera turned while a rolling shutter read the photo."""
     moved: dict[int, Bool[Tensor, "rows columns"]] = field(default_factory=dict)
     """What is left out, at a small size."""
     kernels: dict[int, tuple[Float[Tensor, "side side"], tuple[int, int]]] = field(default_factory=dict)
@@ -30,7 +34,9 @@ class Corrections:
     blur_left: dict[int, float] = field(default_factory=dict)
     """How far the log of a blurred photo's fine detail is then still below that of the sharp ones."""
 
-    def applied(self, index: int, photo: Photo) -> Photo:
+    def applied(self, index: int, photo: Photo, lens: Lens) -> Photo:
+        if index in self.sweeps:
+            photo = straightened(photo, lens.zoomed(self.zoom), self.sweeps[index])
         size = photo.rgb.shape[1], photo.rgb.shape[0]
         if index in self.kernels:
             (kernel, small), rgb = self.kernels[index], photo.rgb.numpy()

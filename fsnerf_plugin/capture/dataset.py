@@ -72,8 +72,11 @@ class PhotoDataset(InputDataset):
 
     def correct(self, corrections: Corrections) -> None:
         """From now on, give cameras and photos with these corrections, instead of any earlier ones."""
-        changed = self.corrections.kernels.keys() | self.corrections.moved.keys()
-        self._photos = {i: corrections.applied(i, photo) for i, photo in self._photos.items() if i not in changed}
+        changed = {*self.corrections.sweeps, *self.corrections.kernels, *self.corrections.moved}
+        kept = self._photos.keys() - changed
+        self._photos = {
+            index: corrections.applied(index, self._photos[index], self.sources[index].ideal) for index in kept
+        }
         self.corrections = corrections
         self.lenses = [source.ideal.zoomed(corrections.zoom) for source in self.sources]
         poses = self.given_cameras.camera_to_worlds if corrections.poses is None else corrections.poses
@@ -92,7 +95,7 @@ class PhotoDataset(InputDataset):
             photo = read_photo(self.sources[index])
             self._thumbnails[index] = _thumbnail(photo)
             self._check(index)
-            self._photos[index] = self.corrections.applied(index, photo)
+            self._photos[index] = self.corrections.applied(index, photo, self.sources[index].ideal)
         return self._photos[index]
 
     def thumbnails(self) -> UInt8[Tensor, "photos side side 3"]:

@@ -41,8 +41,10 @@ class Bundle:
     """On the plane z = 1 of the given lens."""
     focals: Float[ndarray, " observations"]
     points: Float[ndarray, "points 3"]
-    moves: Float[ndarray, "photos 2 3"]
-    """Each camera's turn, as a rotation vector, and its shift. Both are in the world's axes."""
+    moves: Float[ndarray, "photos 3 3"]
+    """In the world's axes: each camera's turn as a rotation vector, its shift, and its turn during the shutter."""
+    times: Float[ndarray, " observations"]
+    """When the shutter passed each, from -1/2 to 1/2."""
     log_zoom: float = 0.0
     """Of the factor on all focal lengths."""
 
@@ -55,7 +57,8 @@ class Bundle:
         return self.given_positions + self.moves[:, 1]
 
     def offsets(self) -> Float[ndarray, "observations 3"]:
-        return self.points[self.tracks] - self.positions[self.photos]
+        offsets = self.points[self.tracks] - self.positions[self.photos]
+        return offsets - np.cross(self.times[:, None] * self.moves[self.photos, 2], offsets)
 
     def local(self) -> Float[ndarray, "observations 3"]:
         return np.einsum("nij,ni->nj", self.rotations[self.photos], self.offsets())
@@ -84,7 +87,7 @@ def triangulated(bundle: Bundle) -> Bundle:
     depths = bundle.local()[:, 2]
     kept = ~np.isin(bundle.tracks, bundle.tracks[depths <= 0.01 * np.median(np.abs(depths))])
     used, tracks = np.unique(bundle.tracks[kept], return_inverse=True)
-    observed = {name: getattr(bundle, name)[kept] for name in ("photos", "places", "focals")}
+    observed = {name: getattr(bundle, name)[kept] for name in ("photos", "places", "focals", "times")}
     return replace(bundle, tracks=tracks, points=points[used], **observed)
 
 
@@ -99,12 +102,12 @@ def with_best_points(bundle: Bundle, rounds: int = 3) -> Bundle:
 def adjusted(bundle: Bundle, rounds: int, free_zoom: bool = False) -> Bundle:
     """Run Gauss-Newton rounds on the cameras, with the points eliminated by their Schur complement."""
     count, rng = len(bundle.moves), np.random.default_rng(0)
-    units = np.array([1.0, bundle.distance()])
+    units = np.array([1.0, bundle.distance(), 1.0])
     variances, seen = (LOOSENESS * units) ** 2, np.bincount(bundle.photos, minlength=count) > 0
     for _ in range(rounds):
         residuals, by_point, by_camera = _linearised(bundle)
-        cameras = _sparse(by_camera[..., :6], bundle.photos, count)
-        cameras = sparse.hstack([cameras, sparse.csr_array(by_camera[..., 6].reshape(-1, 1))], format="csr")
+        cameras = _sparse(by_camera[..., :-1], bundle.photos, count)
+        cameras = sparse.hstack([cameras, sparse.csr_array(by_camera[..., -1].reshape(-1, 1))], format="csr")
         points, spread = _sparse(by_point, bundle.tracks, len(bundle.points)), _point_covariances(bundle, by_point)
         coupling, inverse = (points.T @ cameras).tocsr(), _sparse(spread, np.arange(len(spread)), len(spread))
         eliminated, point_pulls = inverse @ coupling, points.T @ residuals.ravel()
@@ -116,12 +119,12 @@ def adjusted(bundle: Bundle, rounds: int, free_zoom: bool = False) -> Bundle:
         pulls = cameras.T @ residuals.ravel() - eliminated.T @ point_pulls
         step = -solver.solve(pulls + priors * np.append(bundle.moves, bundle.log_zoom))
         shifts = -(inverse @ point_pulls + eliminated @ step).reshape(-1, 3)
-        moves, log_zoom = bundle.moves + step[:-1].reshape(-1, 2, 3), bundle.log_zoom + step[-1]
+        moves, log_zoom = bundle.moves + step[:-1].reshape(-1, 3, 3), bundle.log_zoom + step[-1]
         bundle = with_best_points(replace(bundle, points=bundle.points + shifts, moves=moves, log_zoom=log_zoom), 1)
 
         # Hutchinson's estimate of how much of each number the prior decided. The keypoints decided the rest.
         probes = rng.choice([-1.0, 1.0], (len(priors), _TRACE_PROBES)) * np.sqrt(priors)[:, None]
-        by_prior = (probes * solver.solve(probes)).mean(axis=1)[:-1].reshape(-1, 2, 3)
+        by_prior = (probes * solver.solve(probes)).mean(axis=1)[:-1].reshape(-1, 3, 3)
         measured = np.maximum((1 - by_prior[seen]).sum(axis=(0, 2)), 1)
         variances = np.maximum((weights * np.square(moves).sum(axis=2)).sum(axis=0) / measured, (1e-5 * units) ** 2)
     return bundle
@@ -129,8 +132,8 @@ def adjusted(bundle: Bundle, rounds: int, free_zoom: bool = False) -> Bundle:
 
 def _linearised(
     bundle: Bundle,
-) -> tuple[Float[ndarray, "n 2"], Float[ndarray, "n 2 3"], Float[ndarray, "n 2 7"]]:
-    """Return the robustly weighted residuals, and their derivatives by the point and by turn, shift and zoom."""
+) -> tuple[Float[ndarray, "n 2"], Float[ndarray, "n 2 3"], Float[ndarray, "n 2 10"]]:
+    """Return the robustly weighted residuals, and their derivatives by the point and by the moves and the zoom."""
     local, residuals = bundle.local(), bundle.residuals()
     errors = np.linalg.norm(residuals, axis=1)
     noise = max(float(np.median(errors)), LEAST_NOISE)
@@ -139,7 +142,11 @@ def _linearised(
     on_plane, axes = local[:, :2] / depths, bundle.rotations[bundle.photos].transpose(0, 2, 1)
     by_point = (axes[:, :2] - on_plane[..., None] * axes[:, 2:]) * (gains / depths)[..., None]
     by_turn = np.cross(by_point, bundle.offsets()[:, None])
-    return residuals * weights[:, None], by_point, np.dstack([by_turn, -by_point, gains * on_plane])
+    return (
+        residuals * weights[:, None],
+        by_point,
+        np.dstack([by_turn, -by_point, by_turn * bundle.times[:, None, None], gains * on_plane]),
+    )
 
 
 def _point_covariances(bundle: Bundle, by_point: Float[ndarray, "n 2 3"]) -> Float[ndarray, "points 3 3"]:

@@ -142,7 +142,7 @@ def _stock_rules_from_2(reads_as_format: int) -> State:
 
 
 def _state_from_2(state: State) -> State:
-    corrections: State = {"poses": None, "zoom": 1.0, "moved": {}, "kernels": {}, "blur_left": {}}
+    corrections: State = {"poses": None, "zoom": 1.0, "sweeps": {}, "moved": {}, "kernels": {}, "blur_left": {}}
     record = state[RECORD] | {"format": 3, "thumbnails": None, "from_capture": None, "corrections": corrections}
     if (flags := record["view_flags"]) is not None:
         record["view_flags"] = {"transparency": "auto"} | flags | {"up": _axis_from_2(flags["up"])}

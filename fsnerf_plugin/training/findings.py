@@ -35,6 +35,8 @@ def _findings(dataset: PhotoDataset) -> list[str]:
         findings.append(f"corrected the poses by {degrees.mean():.2f} degrees ({degrees.max():.2f} at most)")
     if found.zoom != 1:
         findings.append(f"corrected the focal length by {found.zoom - 1:+.1%}")
+    if bent := len(found.sweeps):
+        findings.append(f"straightened {bent} photo{'s' * (bent > 1)} that a rolling shutter had bent")
     if blurred := len(found.kernels):
         findings.append(f"{blurred} photo{' is' if blurred == 1 else 's are'} blurred")
     if moved := len(found.moved):

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from numpy import ndarray
 
 from fsnerf_plugin.capture.features import Features
 from fsnerf_plugin.capture.records import FLIP_Y_AND_Z
+from fsnerf_plugin.capture.shutter import shutter_times
 from fsnerf_plugin.capture.tracks import find_tracks
 from fsnerf_plugin.console import progress
 from fsnerf_plugin.geometry.bundle import Bundle, adjusted, triangulated, with_best_points
@@ -24,14 +25,18 @@ ROUNDS = 10
 MIN_OBSERVATIONS = 40
 # A pose is off if adjusting moves it by this many pixels, and its keypoints' errors were this many times what is left.
 MIN_MOVE, OFF_BY = 0.4, 1.5
-# The focal length is off if freeing it leaves less than this share of the error.
-LEFT_BY_ZOOM = 0.9
+# Keypoints are no more exact than this many pixels.
+MIN_ERROR = 0.3
+# The focal length is off if freeing it leaves less than this share of the error, and changes it by this much.
+LEFT_BY_ZOOM, MIN_ZOOM = 0.9, 0.015
 
 
 class Cameras(NamedTuple):
     poses: Float[ndarray, "photos 3 4"]
     zoom: float
     """The factor on all focal lengths."""
+    sweeps: dict[int, tuple[float, float, float]]
+    """For each photo that a rolling shutter has bent, how the camera turned meanwhile, in its OpenCV axes."""
 
 
 def corrected_cameras(
@@ -42,11 +47,11 @@ def corrected_cameras(
     pairs = _pairs((i, nearest[i][rank]) for i in range(len(views)) for rank in NEIGHBOURS if rank < len(views) - 1)
     if len(views) > GROUPS * GROUP_SIZE:
         groups = [[first, *nearest[first][: GROUP_SIZE - 1]] for first in spread_views(views, GROUPS)]
-        if not _corrected(poses, features_of, _pairs((i, j) for group in groups for i in group for j in group)):
+        if not _corrected(views, poses, features_of, _pairs((i, j) for group in groups for i in group for j in group)):
             return None
         for index in progress(range(len(views)), "correcting the poses"):
             features_of(index)
-    return _corrected(poses, features_of, pairs)
+    return _corrected(views, poses, features_of, pairs)
 
 
 def _pairs(pairs: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
@@ -54,28 +59,45 @@ def _pairs(pairs: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
 
 
 def _corrected(
-    poses: Float[ndarray, "photos 3 4"], features_of: Callable[[int], Features], pairs: Sequence[tuple[int, int]]
+    views: Sequence[View],
+    poses: Float[ndarray, "photos 3 4"],
+    features_of: Callable[[int], Features],
+    pairs: Sequence[tuple[int, int]],
 ) -> Cameras | None:
     tracks = find_tracks(features_of, list(poses), pairs)
     if len(tracks.photos) < 2 * MIN_OBSERVATIONS:
         return None
-    unmoved = np.zeros((len(poses), 2, 3))
-    given = triangulated(Bundle(poses[:, :, :3] * FLIP_Y_AND_Z, poses[:, :, 3], *tracks, np.zeros((0, 3)), unmoved))
+    intrinsics, sizes = (
+        np.array([getattr(view, name) for view in views])[tracks.photos] for name in ("intrinsics", "size")
+    )
+    times = shutter_times(tracks.places * intrinsics[:, (0, 1), (0, 1)] + intrinsics[:, :2, 2], sizes)
+    unknowns = np.zeros((0, 3)), np.zeros((len(poses), 3, 3))
+    given = triangulated(Bundle(poses[:, :, :3] * FLIP_Y_AND_Z, poses[:, :, 3], *tracks, *unknowns, times))
     if len(given.photos) < 2 * MIN_OBSERVATIONS:
         return None
     given = with_best_points(given)
     best = adjusted(given, ROUNDS)
     zoomed, zoom = adjusted(best, ROUNDS // 2, free_zoom=True), 1.0
-    if np.median(zoomed.errors()) < LEFT_BY_ZOOM * np.median(best.errors()):
+    if abs(zoomed.log_zoom) > MIN_ZOOM and np.median(zoomed.errors()) < LEFT_BY_ZOOM * np.median(best.errors()):
         best, zoom = zoomed, float(np.exp(zoomed.log_zoom))
-    if not _some_are_off(given, best):
+    elif not _some_are_off(given, best):
         return None
-    return Cameras(np.dstack([best.rotations * FLIP_Y_AND_Z, best.positions]), zoom)
+    sweeps = np.einsum("nij,ni->nj", best.rotations, best.moves[:, 2])
+    bent = np.flatnonzero(np.linalg.norm(sweeps, axis=1) / 2 * np.median(best.focals) > MIN_MOVE).tolist()
+    poses = np.dstack([best.rotations * FLIP_Y_AND_Z, best.positions])
+    return Cameras(poses, zoom, {photo: tuple(sweeps[photo].tolist()) for photo in bent})
 
 
 def _some_are_off(given: Bundle, best: Bundle) -> bool:
-    before, after = given.errors(), best.errors()
-    angles = np.linalg.norm(best.moves, axis=2) @ [1, 1 / best.distance()] + abs(best.log_zoom) / 2
+    """Believe it of most photos, or of any whose points three photos see. Two can match the wrong part of a pattern."""
+    before, after, count = given.errors(), best.errors(), len(best.moves)
+    angles = np.linalg.norm(best.moves, axis=2) @ [1, 1 / best.distance(), 0.5]
     moved = angles * np.median(given.focals) > MIN_MOVE
-    judged = np.flatnonzero(moved & (np.bincount(given.photos, minlength=len(moved)) >= MIN_OBSERVATIONS))
-    return any(np.median(before[given.photos == i]) > OFF_BY * np.median(after[given.photos == i]) for i in judged)
+
+    def are_off(counted: Bool[ndarray, " observations"]) -> list[bool]:
+        judged = np.flatnonzero(np.bincount(given.photos[counted], minlength=count) >= MIN_OBSERVATIONS)
+        usual = {i: [np.median(one[counted & (given.photos == i)]) for one in (before, after)] for i in judged}
+        return [moved[i] and old > max(OFF_BY * new, MIN_ERROR) for i, (old, new) in usual.items()]
+
+    by_pairs = are_off(np.ones(len(before), bool))
+    return 2 * sum(by_pairs) > len(by_pairs) or any(are_off(np.bincount(given.tracks)[given.tracks] >= 3))

@@ -42,7 +42,7 @@ def starting_geometry(dataset: PhotoDataset, start: Literal["photos", "random"],
     views = training_views(dataset)
     features_of = cache(lambda index: detect(dataset.photo(index), dataset.sources[index]))
     if cures.poses and (cameras := corrected_cameras(views, _poses(dataset), features_of)):
-        dataset.correct(Corrections(torch.from_numpy(cameras.poses).float(), cameras.zoom))
+        dataset.correct(Corrections(torch.from_numpy(cameras.poses).float(), cameras.zoom, cameras.sweeps))
         views = training_views(dataset)
     find_landmarks = cache(lambda: _landmarks(dataset, views, features_of))
     cloud = _shipped_cloud(dataset, find_landmarks) if start == "photos" else None

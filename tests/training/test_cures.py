@@ -10,7 +10,7 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 from skimage.metrics import peak_signal_noise_ratio
 
-from benchmarks.spoiling import loosened, passer_by, shaken
+from benchmarks.spoiling import loosened, passer_by, shaken, skewed
 from fsnerf_plugin import api
 from fsnerf_plugin.capture.corrections import Corrections
 from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
@@ -94,11 +94,23 @@ def test_one_bad_pose_moves_and_the_good_ones_stay(clean, tmp_path):
 
 
 def test_a_wrong_focal_length_is_corrected_for_held_out_photos_too(clean, tmp_path, start):
-    trainer = start("fsnerf-splat", "fsnerf-data", data=write(tmp_path / "capture", clean, zoom=1.08))
-    photos = trainer.pipeline.datamanager
+    flags = "fsnerf-data", "--train-photos", *(f"{index}.png" for index in range(9) if index != 4)
+    photos = start("fsnerf-splat", *flags, data=write(tmp_path / "capture", clean, zoom=1.08)).pipeline.datamanager
+    assert not photos.scores_training_photos()
     for dataset in (photos.train_dataset, photos.eval_dataset):
         assert dataset.cameras.fx.numpy() == pytest.approx(demo_focal_length(WIDTH), rel=0.015)
     assert torch.equal(photos.eval_dataset.cameras.camera_to_worlds, photos.eval_dataset.given_cameras.camera_to_worlds)
+
+
+def test_a_photo_that_a_rolling_shutter_bent_is_straightened(clean, tmp_path):
+    photos = list(clean)
+    photos[4] = skewed(clean[4], np.random.default_rng(1))
+    dataset = cured(write(tmp_path, photos), moving=False, shake=False)
+    photo = dataset.photo(4)
+    before, after = (
+        peak_signal_noise_ratio(clean[4][photo.mask], one[photo.mask]) for one in (photos[4], photo.rgb.numpy())
+    )
+    assert list(dataset.corrections.sweeps) == [4] and after > before + 6
 
 
 def test_a_passer_by_is_left_out_and_a_shaken_photo_is_sharpened(clean, tmp_path):

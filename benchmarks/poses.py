@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import resource
 import shutil
 import subprocess
@@ -62,6 +63,8 @@ def measure(name: str, known: list[Shot], work: Path, source: Path | None) -> di
     found = read_capture(out, prefer_llff=False).views
     by_stem = {view.path.stem: view for view in known}
     truth = [by_stem[view.path.stem] for view in found]
+    stated = re.search(r"known to about ([\d.]+) degrees", out.with_suffix(".log").read_text())
+    row["stated_degrees"] = stated and float(stated[1])
     return row | compare(found, np.stack([view.pose for view in truth]), np.array([*map(focal_length, truth)]))
 
 
@@ -130,6 +133,9 @@ def summary(rows: list[dict], baseline: list[dict]) -> dict:
         "subsets": len(subsets),
         "written": sum(bool(row["placed"]) for row in subsets.values()),
         "written_with_a_wrong_camera": sum(row["placed"] != row["right"] for row in subsets.values()),
+        "within_the_stated_error": sum(
+            row["max_rotation_degrees"] <= (row.get("stated_degrees") or 0) for row in subsets.values() if row["placed"]
+        ),
         "right_cameras": sum(len(row["right"]) for row in subsets.values()),
         "right_in_baseline": len(earlier),
         "of_those_still_placed": sum(photo in subsets[name]["placed"] for name, photo in earlier),

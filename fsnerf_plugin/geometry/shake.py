@@ -31,8 +31,7 @@ MIN_TILES = 4
 # A photo is blurred if the log of its fine detail's amplitude is this far below that of the sharp photos.
 BLURRED = 0.3
 SHARP_PERCENTILE = 97
-# With fewer sharp neighbours, a photo is kept as it is, since the scene needs it.
-MIN_REFERENCES, REFERENCES = 1, 3
+REFERENCES = 3
 # Over this range of coherence with the sharp photos, a frequency gets from none to all of their amplitude.
 COHERENCE = 0.15, 0.6
 # A sharpened photo is noisy, so it still counts as having this share of its blur.
@@ -67,7 +66,8 @@ def find_shake(
     blurs, found = _blurs(photos), {}
     for index in np.flatnonzero(blurs > BLURRED).tolist():
         sharp = [i for i in overlaps.alike[index] if blurs[i] < min(BLURRED, blurs[index] - BLURRED / 2)]
-        if len(sharp) < MIN_REFERENCES:
+        # Where no sharp photo shows the same, the scene needs this one as it is.
+        if not sharp:
             continue
         references = [(photos.grey(other), photos.overlap(index, other)) for other in sharp[:REFERENCES]]
         kernel, gain = _restoring_kernel(photos.grey(index), references)

@@ -65,7 +65,7 @@ def _moved_in(overlaps: Overlaps, index: int, ranges: Callable[[int], list[Pictu
     contradicted = _opened((counts >= 2) & (gap > least) & (gap > BEYOND_SPREAD * spread))
     sure = sum(overlaps.on_same_surface(overlap, other) for overlap, other in zip(shared, others)) >= SURE_WITNESSES
     labels, moved = cv2.connectedComponents(_closed(contradicted, 5).astype(np.uint8))[1], np.zeros_like(contradicted)
-    stands_apart = len(overlaps.alike[index]) < WITNESSES / 2
+    stands_apart = len(overlaps.alike[index]) < WITNESSES
     for label in np.flatnonzero(
         np.bincount(labels[contradicted & sure & overlaps.measured[index]]) >= MIN_AREA * gap.size
     ):

@@ -34,6 +34,8 @@ class Camera:
     guessed_focal: float | None = None
     """As a multiple of the long side, for a lens that the matches asked for."""
     is_fisheye: bool = False
+    centre: tuple[float, float] = (0.5, 0.5)
+    """The optical centre in the small copy, as shares of its sides. A crop moves it."""
 
     def cropped(self, width: int, height: int) -> "Camera":
         """Return the camera of the photo without its bars. EXIF's focal length had been measured by the diagonal."""

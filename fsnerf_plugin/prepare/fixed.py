@@ -18,6 +18,7 @@ _NOISE, _EDGE = 9, 20
 _MOSTLY = 0.8
 # Of a bar's pixels, the share that is fixed, and by how much that falls within a few rows where the bar ends.
 _BAR, _BAR_FALL, _FEW_ROWS = 0.6, 0.55, 4
+_BLANK = 3
 _GRID = 8
 # Fixed corners in this share of the grid's cells are more than logos and stamps.
 _BACKGROUND_CELLS = 0.2
@@ -37,7 +38,9 @@ class Stack:
 
     def inside_bars(self) -> tuple[float, float, float, float]:
         """Return the left, top, right and bottom of what is not a bar, as shares of the width and the height."""
-        (left, right), (top, bottom) = (_between_bars(self.still.mean(axis=axis)) for axis in (0, 1))
+        # Some apps fill the bars with a blurred copy of the picture.
+        blank = np.mean([np.abs(cv2.Laplacian(grey, cv2.CV_16S)) <= _BLANK for grey in self._greys], axis=0) >= _MOSTLY
+        (left, right), (top, bottom) = (_between_bars((self.still | blank).mean(axis=axis)) for axis in (0, 1))
         return left, top, right, bottom
 
     @cached_property

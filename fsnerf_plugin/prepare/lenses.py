@@ -1,4 +1,4 @@
-"""Other lenses that the matches may ask for: one for each stretch of zoom, or a fisheye."""
+"""Other lenses that the matches may ask for: one for each stretch of zoom, a fisheye, or those of cropped photos."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,7 +8,8 @@ import pycolmap
 
 from fsnerf_plugin.prepare.exif import Camera
 from fsnerf_plugin.prepare.graph import MatchGraph
-from fsnerf_plugin.prepare.mapping import Fit, adjusted, lens_of, placed_in
+from fsnerf_plugin.prepare.mapping import Fit, adjusted, lens_of, placed_in, with_free_centres
+from fsnerf_plugin.prepare.trust import mean_errors
 
 # With fewer photos, a lens for each fits anything.
 _FEWEST_PHOTOS = 5
@@ -19,6 +20,8 @@ _ONE_LENS = 0.015
 # A fisheye fitted as a pinhole has at least this much barrel distortion, as a share of the distance to the corner.
 _BARREL = -0.04
 _FISHEYE_FOCAL = 0.5
+# A cropped photo has this many times the usual error, and its centre is off by this share of its sides or more.
+_FITS_BADLY, _LEFT_BY_CENTRES, _OFF_CENTRE = 1.3, 0.97, 0.03
 
 
 def other_lenses(fit: Fit, graph: MatchGraph) -> Iterator[list[Camera]]:
@@ -32,6 +35,29 @@ def other_lenses(fit: Fit, graph: MatchGraph) -> Iterator[list[Camera]]:
         yield [replace(camera, **fisheye) if camera in curved else camera for camera in cameras]  # type: ignore[arg-type]
     if zoomed := _stretches(fit, cameras):
         yield zoomed
+    if cropped := _off_centre(fit, graph, cameras):
+        yield cropped
+
+
+def _off_centre(fit: Fit, graph: MatchGraph, cameras: list[Camera]) -> list[Camera] | None:
+    """Free the optical centre of the photos that fit worst, and of those that differ in size from most."""
+    placed = placed_in(fit.scene)
+    errors = mean_errors(fit.scene, graph)
+    is_rare = [
+        3 * cameras.count(cameras[photo]) < len(cameras) and cameras[photo].guessed_focal is None for photo in placed
+    ]
+    doubts = errors / np.median(errors) + np.array(is_rare)
+    doubtful = [placed[place] for place in (-doubts).argsort()[: len(placed) // 3] if doubts[place] > _FITS_BADLY]
+    if not doubtful or with_free_centres(own := _with_own_lenses(fit.scene), doubtful) > _LEFT_BY_CENTRES * fit.error:
+        return None
+    result = list(cameras)
+    for photo in doubtful:
+        lens = lens_of(own, photo)
+        x, y = lens.params[1:3] / [lens.width, lens.height]
+        if _OFF_CENTRE < np.hypot(*np.subtract((x, y), cameras[photo].centre)) < 1:
+            focal = lens.focal_length / lens.width
+            result[photo] = replace(cameras[photo], exif_focal=None, guessed_focal=focal, centre=(x, y))
+    return result if result != cameras else None
 
 
 def _barrel(lens: pycolmap.Camera) -> float:

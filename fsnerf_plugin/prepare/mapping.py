@@ -99,6 +99,20 @@ def adjusted(
     return Fit(scene, frozenset(held), free_distortion, scene.compute_mean_reprojection_error())
 
 
+def with_free_centres(scene: pycolmap.Reconstruction, photos: Collection[int]) -> float:
+    """Adjust a scene in which each photo has its own lens, and return the error. Only these photos' lenses change."""
+    config, adjustment = pycolmap.BundleAdjustmentConfig(), _adjustment(True, False, 40)
+    for image_id in scene.reg_image_ids():
+        config.add_image(image_id)
+        if image_id - 1 not in photos:
+            config.set_constant_cam_intrinsics(scene.image(image_id).camera_id)
+    config.fix_gauge(pycolmap.BundleAdjustmentGauge.TWO_CAMS_FROM_WORLD)
+    adjustment.refine_principal_point = True
+    pycolmap.create_default_bundle_adjuster(adjustment, config, scene).solve()
+    scene.update_point_3d_errors()
+    return scene.compute_mean_reprojection_error()
+
+
 def remove(scene: pycolmap.Reconstruction, photos: Collection[int]) -> None:
     for photo in photos:
         scene.deregister_frame(scene.image(photo + 1).frame_id)
@@ -139,7 +153,11 @@ def _load(graph: MatchGraph, focal: float, path: Path) -> pycolmap.DatabaseCache
         for index, photo in enumerate(graph.photos):
             if photo.camera not in camera_ids:
                 width, height = photo.small_size
-                params = [exif_focal(photo) or (photo.camera.guessed_focal or focal) * width, width / 2, height / 2, 0]
+                params = [
+                    exif_focal(photo) or (photo.camera.guessed_focal or focal) * width,
+                    *np.multiply(photo.camera.centre, photo.small_size),
+                    0,
+                ]
                 model = "SIMPLE_RADIAL_FISHEYE" if photo.camera.is_fisheye else "SIMPLE_RADIAL"
                 guess = pycolmap.Camera(model=model, width=width, height=height, params=params)
                 guess.has_prior_focal_length = bool(photo.camera.exif_focal or photo.camera.guessed_focal)

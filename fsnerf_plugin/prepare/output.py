@@ -93,7 +93,9 @@ def _frame(photo: StagedPhoto, scene: pycolmap.Reconstruction) -> dict[str, Any]
     small_focal, _, _, k1 = camera.params
     camera_to_world = np.vstack([image.cam_from_world().inverse().matrix(), [0, 0, 0, 1]]) @ _OPENCV_TO_OPENGL
     focal_x, focal_y = small_focal * width / camera.width, small_focal * height / camera.height
+    x, y = photo.camera.centre
     if photo.portrait:
+        x, y = 1 - y, x
         width, height, focal_x, focal_y = height, width, focal_y, focal_x
         camera_to_world = camera_to_world @ _QUARTER_TURN
     return {
@@ -102,8 +104,8 @@ def _frame(photo: StagedPhoto, scene: pycolmap.Reconstruction) -> dict[str, Any]
         "h": height,
         "fl_x": focal_x,
         "fl_y": focal_y,
-        "cx": width / 2,
-        "cy": height / 2,
+        "cx": width * x,
+        "cy": height * y,
         "camera_model": "OPENCV_FISHEYE" if photo.camera.is_fisheye else "OPENCV",
         "k1": k1,
         "transform_matrix": camera_to_world.tolist(),

@@ -83,6 +83,15 @@ def misfit(placement: Placement, graph: MatchGraph) -> float:
     return sum(map(len, graph.matches.values())) - float(sum((1 - np.minimum(own, 1)).sum() for own in errors))
 
 
+def mean_errors(scene: pycolmap.Reconstruction, graph: MatchGraph) -> Float[np.ndarray, "placed"]:
+    """Measure each camera by all its matches, since its points are only those that it fits."""
+    photos, (sums, counts) = placed_in(scene), np.zeros((2, len(graph.photos)))
+    for pair, errors in _errors(scene, graph, set(photos)):
+        sums[list(pair)] += np.minimum(errors, _INLIER_PIXELS).sum()
+        counts[list(pair)] += len(errors)
+    return sums[photos] / np.maximum(counts[photos], 1)
+
+
 def _rank(placement: Placement) -> tuple[int, float]:
     """Rank by photos, then by observations that fit closely. One that is off by a pixel counts for nothing."""
     return len(placement.photos), placement.fit.scene.compute_num_observations() * (1 - placement.fit.error)

@@ -119,7 +119,7 @@ def swept_cylinder(cameras: Float[ndarray, "photos 3"], points: Float[ndarray, "
     axes = np.linalg.svd(cameras - middle, full_matrices=False)[2]
     flat, local = (cameras - middle) @ axes[:2].T, (points - middle) @ axes.T
     centre = np.linalg.lstsq(np.insert(2 * flat, 2, 1, axis=1), np.square(flat).sum(axis=1), rcond=None)[0][:2]
-    radius = 1.1 * np.percentile(np.linalg.norm(local[:, :2] - centre, axis=1), 99.5)
+    radius = 1.03 * np.percentile(np.linalg.norm(local[:, :2] - centre, axis=1), 99.5)
     low, high = np.percentile(local[:, 2], (0.5, 99.5))
     # The end near the cameras is the top, where a dark or shiny subject may have no points.
     margins = (high - low) * np.where(abs(low) < abs(high), (0.5, 0.03), (0.03, 0.5))

@@ -314,6 +314,15 @@ def test_the_lenses_are_those_that_fit(tmp_path, out, focals):
     assert_true_poses(out, poses)
 
 
+def test_a_cropped_photo_without_its_original_gets_its_own_optical_centre(tmp_path, out):
+    poses = np.stack([pose_at(9 * i - 25, 16 + 12 * (i % 2), 3 + i % 3 / 4) for i in range(6)])
+    for index, pose in enumerate(poses):
+        photo_through(pose, 230).crop((60 * (index == 2), 0, WIDTH, HEIGHT)).save(tmp_path / f"{index}.png")
+    prepare(tmp_path, out)
+    assert [frame["cx"] for frame in frames(out)] == pytest.approx([128, 128, 68, 128, 128, 128], abs=5)
+    assert_true_poses(out, poses)
+
+
 def test_the_subject_on_a_turntable_is_cut_out_of_the_room(tmp_path, out, capsys):
     poses, room = np.stack([pose_at(12 * index, 25, 4) for index in range(6)]), blotches(0, WIDTH, HEIGHT)
     table = [(Block((0, 0, -0.1), (1.0, 1.0, 0.1)), HALL[0][1])]

@@ -15,7 +15,7 @@ from fsnerf_plugin.capture.shutter import straightened
 # A round of training visits a sharp photo this often, and the most blurred one once.
 MOST_VISITS = 8
 # A photo counts by the amplitude of its fine detail, beside a sharp photo's, to this power.
-SHARPNESS_POWER = 3
+SHARPNESS_POWER = 5
 
 
 @dataclass(frozen=True, eq=False)

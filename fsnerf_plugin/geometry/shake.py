@@ -34,8 +34,8 @@ SHARP_PERCENTILE = 97
 REFERENCES = 3
 # Over this range of coherence with the sharp photos, a frequency gets from none to all of their amplitude.
 COHERENCE = 0.15, 0.6
-# A sharpened photo is noisy, so it still counts as having this share of its blur.
-NEVER_UNDONE = 0.3
+# Over this range of its fine detail's coherence, a blur counts as from not at all to mostly undone.
+UNDONE_BY_COHERENCE, MOST_UNDONE = (0.2, 0.65), 0.85
 MAX_GAIN = 12.0
 
 _SEEN = 0.8
@@ -70,8 +70,8 @@ def find_shake(
         if not sharp:
             continue
         references = [(photos.grey(other), photos.overlap(index, other)) for other in sharp[:REFERENCES]]
-        kernel, gain = _restoring_kernel(photos.grey(index), references)
-        left = max(blurs[index] - gain, NEVER_UNDONE * blurs[index])
+        kernel, undone = _restoring_kernel(photos.grey(index), references)
+        left = blurs[index] * (1 - undone)
         found[index] = Shake(kernel, _size(photos.grey(index)), float(left))
     return found
 
@@ -112,14 +112,14 @@ def _blurs(photos: _Photos) -> Float[ndarray, " photos"]:
 def _restoring_kernel(
     photo: Grey, references: Sequence[tuple[Grey, Overlap]]
 ) -> tuple[Float[ndarray, "side side"], float]:
-    """Also return the log of its gain in fine detail. Optical flow needs a sharp photo, so it joins the second fit."""
+    """Also return the share of the blur undone. Optical flow needs a sharp photo, so it joins the second fit."""
     guide = None
     for _ in range(2):
-        response = _restoring_response(photo, references, guide)
+        response, coherence = _restoring_response(photo, references, guide)
         kernel = (fft.fftshift(fft.irfft2(np.conj(response - 1)))[1:, 1:] * _TAPER).astype(np.float32)
         kernel -= kernel.mean()
         guide = cv2.add(photo, cv2.filter2D(photo, cv2.CV_32F, kernel), dtype=cv2.CV_8U)
-    return kernel, float(np.log(np.abs(response[_IS_FINE])).mean())
+    return kernel, float(np.interp(coherence, UNDONE_BY_COHERENCE, (0, MOST_UNDONE)))
 
 
 def _size(picture: Grey) -> tuple[int, int]:
@@ -167,7 +167,8 @@ def _sharpness_ratios(
 
 def _restoring_response(
     photo: Grey, references: Sequence[tuple[Grey, Overlap]], guide: Grey | None
-) -> Complex[ndarray, "side half"]:
+) -> tuple[Complex[ndarray, "side half"], float]:
+    """Also return how coherent the photo's fine detail is with the references'."""
     size, step = _size(photo), TILE // 4
     own, pairs = _spectra(_tiles(photo, step)), []
     for other, overlap in references:
@@ -176,7 +177,7 @@ def _restoring_response(
         usable = _tiles(_usable(overlap, size, _size(other)), step).mean(axis=(1, 2)) > _SEEN
         pairs.append(np.stack([own, theirs])[:, usable & _alike(own, theirs)])
     if sum(pair.shape[1] for pair in pairs) < 4 * MIN_TILES:
-        return np.ones(_FREQUENCIES.shape, complex)
+        return np.ones(_FREQUENCIES.shape, complex), 0.0
     # Each tile gets the same exposure in both photos, and the busiest ones do not drown the rest.
     spectra = np.concatenate(pairs, axis=1)
     own, theirs = spectra / np.linalg.norm(spectra[:, :, _IS_COARSE], axis=2)[..., None, None]
@@ -185,7 +186,8 @@ def _restoring_response(
         for product in (theirs * own.conj(), np.abs(own) ** 2, np.abs(theirs) ** 2)
     )
     restoring = np.exp(1j * np.angle(cross)) * np.sqrt(sharp / blurred).clip(1, MAX_GAIN)
-    return 1 + (restoring - 1) * np.interp(np.abs(cross) / np.sqrt(blurred * sharp), COHERENCE, (0, 1))
+    coherence = np.abs(cross) / np.sqrt(blurred * sharp)
+    return 1 + (restoring - 1) * np.interp(coherence, COHERENCE, (0, 1)), float(coherence[_IS_FINE].mean())
 
 
 def _with_flow(overlap: Overlap, photo: Grey, other: Grey) -> Overlap:

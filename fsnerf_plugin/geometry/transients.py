@@ -20,16 +20,20 @@ DOUBTFUL, CONTRADICTED = 9, 20
 BEYOND_SPREAD = 2.5
 # Of the photo. Smaller patches are mostly glints, and thin things that stereo missed.
 MIN_AREA = 0.004
+# Of a patch, at least this share must be contradicted on a surface that stereo measured.
+CERTAIN_SHARE = 0.18
 # How far, in pixels, a patch spreads over what is only doubtful.
 REACH = 6
 # Vignetting and clouds change a surface's brightness by up to this share.
 LIGHT_CHANGE = 0.2
-# A patch that is only brighter is a highlight, up to this share of the photo.
-MAX_HIGHLIGHT_AREA = 0.012
+# A patch that is only brighter is a highlight, up to this share of the photo. One that glares is so at any size.
+MAX_HIGHLIGHT_AREA, GLARE = 0.018, 215
 # One whose detail correlates this well with the scene's is only lit otherwise, unless it is as dark as a shadow.
 SAME_PATTERN, SHADOW = 0.5, 0.7
 # Between the shares that red, green and blue have of a colour, summed.
 SAME_HUE = 0.12
+# From the middle of the photo, whose corners are at 0.71.
+CORNER = 0.55
 # A patch stands still if two other photos show this share of it at some nearer depth.
 STANDING_SHARE = 0.6
 _SWEPT_PLANES = 32
@@ -66,10 +70,11 @@ def _moved_in(overlaps: Overlaps, index: int, ranges: Callable[[int], list[Pictu
     sure = sum(overlaps.on_same_surface(overlap, other) for overlap, other in zip(shared, others)) >= SURE_WITNESSES
     labels, moved = cv2.connectedComponents(_closed(contradicted, 5).astype(np.uint8))[1], np.zeros_like(contradicted)
     stands_apart = len(overlaps.alike[index]) < WITNESSES
-    for label in np.flatnonzero(
-        np.bincount(labels[contradicted & sure & overlaps.measured[index]]) >= MIN_AREA * gap.size
-    ):
+    certain = contradicted & sure & overlaps.measured[index]
+    for label in np.flatnonzero(np.bincount(labels[certain]) >= MIN_AREA * gap.size):
         patch = labels == label
+        if certain[patch].mean() < CERTAIN_SHARE:
+            continue
         if not _is_light(view.rgb, usual, patch, stands_apart) and not _stands_still(overlaps, index, others, patch):
             moved |= patch
     return _completed(moved, _opened((gap > DOUBTFUL) | (counts == 0))) if moved.any() else None
@@ -99,13 +104,14 @@ def _ranked(values: UInt8[ndarray, "n h w ..."], ranks: ndarray) -> ndarray:
 def _is_light(photo: Picture, usual: Picture, patch: Bool[ndarray, "h w"], stands_apart: bool) -> bool:
     """Tell a highlight or a change of light from a thing or its shadow.
 
-    If the photo stands apart from the others, shading can differ in any way, and only another hue tells.
+    If the photo stands apart from the others, or in a vignetted corner, only another hue tells.
     """
     hues = [(colors := picture[patch] + 20.0) / colors.sum(axis=1, keepdims=True) for picture in (photo, usual)]
-    if stands_apart and np.median(np.abs(hues[0] - hues[1]).sum(axis=1)) < SAME_HUE:
+    in_corner = np.linalg.norm(np.argwhere(patch) / patch.shape - 0.5, axis=1).mean() > CORNER
+    if (stands_apart or in_corner) and np.median(np.abs(hues[0] - hues[1]).sum(axis=1)) < SAME_HUE:
         return True
     own, theirs = (picture.mean(axis=2, dtype=np.float32) for picture in (photo, usual))
-    if (own > theirs)[patch].mean() > 0.9 and patch.mean() < MAX_HIGHLIGHT_AREA:
+    if (own > theirs)[patch].mean() > 0.9 and (patch.mean() < MAX_HIGHLIGHT_AREA or np.median(own[patch]) > GLARE):
         return True
     details = [(grey - cv2.blur(grey, (3, 3)))[patch] for grey in (own, theirs)]
     keeps_pattern = details[0] @ details[1] > SAME_PATTERN * np.prod(np.linalg.norm(details, axis=1))

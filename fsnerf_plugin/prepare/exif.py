@@ -31,6 +31,7 @@ class Camera:
     exif_focal: float | None
     """In pixels."""
     identity: tuple[str, ...]
+    """Empty for a video's frames."""
     guessed_focal: float | None = None
     """As a multiple of the long side, for a lens that the matches asked for."""
     is_fisheye: bool = False

@@ -15,11 +15,11 @@ from fsnerf_plugin.prepare.motion import CUT_TRAVEL, Moment, follow
 from fsnerf_plugin.prepare.photos import Stage, check_usable
 from fsnerf_plugin.prepare.video import Video, clock
 
-# Travel is in long sides of the picture. One step is about ten degrees around a subject.
-_STEP = 0.15
+# Travel is in long sides of the picture. One step is about five degrees around a subject.
+_STEP = 0.08
 _MIN_TRAVEL = 0.04
 _MOST_CUTS = 0.15
-FEWEST_FRAMES, MOST_FRAMES = 12, 120
+FEWEST_FRAMES, MOST_FRAMES = 12, 240
 
 
 def read_frames(path: Path, num_frames: int | None, stage: Stage, prefix: str = "") -> None:

@@ -44,7 +44,7 @@ class MatchGraph:
         self.copies: dict[int, int] = {}
         """For each photo that is a cropped or scaled copy, its original. Copies have no matches."""
         self._similarity = measure_similarity(self.features)
-        pairs = choose_pairs(self._similarity)
+        pairs = choose_pairs(self._similarity, {i for i, photo in enumerate(photos) if not photo.camera.identity})
         self._match(pairs, f"matching {len(pairs)} pairs")
 
     def shared(self, first: int, second: int) -> int:

@@ -2,7 +2,7 @@
 
 import itertools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from jaxtyping import Float
@@ -15,6 +15,8 @@ _MATCH_ALL_UP_TO = 16
 _NEXT_IN_ORDER, _MOST_ALIKE, _LOOP_CLOSERS = 2, 6, 2
 # The frames of a video are most like those just before and after, which closes no loop.
 _LOOP_GAP = 8
+# Where a video turns on the spot, only frames that are further apart have any parallax.
+_LATER_FRAMES = (4, 7)
 _WORDS, _SAMPLES = 64, 20_000
 
 Pair = tuple[int, int]
@@ -39,7 +41,8 @@ def measure_similarity(features: Sequence[PhotoFeatures]) -> Similarity:
     return centred @ centred.T
 
 
-def choose_pairs(similarity: Similarity) -> list[Pair]:
+def choose_pairs(similarity: Similarity, frames: Collection[int] = ()) -> list[Pair]:
+    """`frames` are the photos that come from a video."""
     count = len(similarity)
     if count <= _MATCH_ALL_UP_TO:
         return list(itertools.combinations(range(count), 2))
@@ -49,6 +52,7 @@ def choose_pairs(similarity: Similarity) -> list[Pair]:
         alike = most_alike(similarity, photo)
         far = [other for other in alike[_MOST_ALIKE:] if abs(other - photo) > _LOOP_GAP]
         following = [(photo + step + 1) % count for step in range(_NEXT_IN_ORDER)]
+        following += [photo + step for step in _LATER_FRAMES if photo in frames and photo + step < count]
         pairs |= {(photo, other) for other in (*following, *alike[:_MOST_ALIKE], *far[:_LOOP_CLOSERS])}
     return sorted({ordered(*pair) for pair in pairs})
 

@@ -13,6 +13,8 @@ from fsnerf_plugin.prepare.mapping import Fit, placed_in
 # What is held fixed in the adjustment is not exact, by these standard deviations: EXIF's focal length as a share of
 # itself, the distortion as a share of the distance to the corner, and the optical centre as a share of the long side.
 _HELD_FOCAL, _HELD_DISTORTION, _HELD_CENTRE = 0.01, 0.005, 0.01
+# An optical centre that is off turns each camera about its own axes, which shows between those that face each other.
+_REAL_DISTORTION, _REAL_CENTRE_DEGREES = 0.013, 0.6
 _MIN_NOISE_PIXELS = 0.15
 
 
@@ -35,7 +37,21 @@ class _Observations:
     pixel: Float[ndarray, "observations 2"]
 
 
-def measure_uncertainty(fit: Fit) -> Uncertainty:
+def stated_accuracy(fit: Fit, uncertainty: Uncertainty) -> tuple[float, float]:
+    """Return what the user is told: two standard deviations, in degrees between two cameras and in focal length.
+
+    They allow for more than the checks do, since real lenses are more distorted and off-centre than they need be.
+    """
+    if not fit.free_distortion:
+        uncertainty = measure_uncertainty(fit, _REAL_DISTORTION)
+    axes = np.array([fit.scene.image(photo + 1).viewing_direction() for photo in placed_in(fit.scene)])
+    chord = np.sqrt(max(2 - 2 * (axes @ axes.T).min(), 0))
+    return 2 * float(np.hypot(uncertainty.degrees.max(), _REAL_CENTRE_DEGREES * chord)), 2 * float(
+        uncertainty.focal.max()
+    )
+
+
+def measure_uncertainty(fit: Fit, held_distortion: float | None = None) -> Uncertainty:
     # pycolmap.estimate_ba_covariance takes a held focal length as exact, and gives nothing if one camera is loose.
     scene = fit.scene
     images = [scene.image(photo + 1) for photo in placed_in(scene)]
@@ -63,7 +79,8 @@ def measure_uncertainty(fit: Fit) -> Uncertainty:
 
     free_in_lenses = [(lens not in fit.held_lenses, fit.free_distortion, False, False) for lens in lenses]
     is_free = np.r_[np.repeat(np.arange(count) != anchor, 6), np.ravel(free_in_lenses)]
-    held = np.r_[np.zeros(6 * count), [_HELD_FOCAL, _HELD_DISTORTION, _HELD_CENTRE, _HELD_CENTRE] * len(lenses)]
+    in_lens = [_HELD_FOCAL, held_distortion or _HELD_DISTORTION, _HELD_CENTRE, _HELD_CENTRE]
+    held = np.r_[np.zeros(6 * count), in_lens * len(lenses)]
     variances = _variances(information, is_free, held)
     poses, focal = variances[: 6 * count].reshape(count, 2, 3).sum(axis=2), variances[6 * count :: 4]
     distances = np.linalg.norm(seen.xyz - centres[seen.photo], axis=1)

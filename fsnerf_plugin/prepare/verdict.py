@@ -10,6 +10,7 @@ from fsnerf_plugin.kinds import IN_WORDS
 from fsnerf_plugin.prepare.destination import PICTURE
 from fsnerf_plugin.prepare.plan import Plan
 from fsnerf_plugin.prepare.trust import Placement
+from fsnerf_plugin.prepare.uncertainty import stated_accuracy
 
 _MOST_REASONS, _MOST_GAPS = 12, 3
 
@@ -32,8 +33,8 @@ def name_left_out(advice: Mapping[str, str]) -> None:
 def give_verdict(placement: Placement, plan: Plan, total: int, noun: str, out: Path) -> None:
     fit, uncertainty = placement.fit, placement.uncertainty
     say(f"placed {len(plan.names)} of {total} {noun}, with {len(plan.points)} points, in {out}")
-    # Two standard deviations.
-    degrees, percent = max(2 * uncertainty.degrees.max(), 0.1), max(200 * uncertainty.focal.max(), 1)
+    degrees, share = stated_accuracy(fit, uncertainty)
+    percent = max(100 * share, 1)
     focal = "comes from EXIF" if fit.held_lenses else f"to about {percent:.0f}%"
     say(
         f"the cameras fit their points to {fit.error:.1f} pixels. Their directions are known to about "

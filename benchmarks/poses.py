@@ -134,7 +134,7 @@ def summary(rows: list[dict], baseline: list[dict]) -> dict:
         "written": sum(bool(row["placed"]) for row in subsets.values()),
         "written_with_a_wrong_camera": sum(row["placed"] != row["right"] for row in subsets.values()),
         "within_the_stated_error": sum(
-            row["max_rotation_degrees"] <= (row.get("stated_degrees") or 0) for row in subsets.values() if row["placed"]
+            row["max_rotation_degrees"] <= stated for row in subsets.values() if (stated := row.get("stated_degrees"))
         ),
         "right_cameras": sum(len(row["right"]) for row in subsets.values()),
         "right_in_baseline": len(earlier),

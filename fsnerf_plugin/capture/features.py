@@ -69,8 +69,7 @@ def detect(photo: Photo, source: PhotoSource) -> Features:
     if photo.mask is not None:
         grey = grey * photo.mask.numpy()
     grey = cv2.resize(grey, lens.size, interpolation=cv2.INTER_AREA if lens.width < grey.shape[1] else cv2.INTER_CUBIC)
-    # Without precise upscaling, every keypoint lies a quarter of a pixel too far right and down.
-    sift = cv2.SIFT.create(contrastThreshold=0.02, enable_precise_upscale=True)
+    sift = cv2.SIFT.create(contrastThreshold=0.02)
     keypoints, descriptors = sift.detectAndCompute(grey, None)  # type: ignore[call-overload]
     # OpenCV's own order depends on its threads.
     order = sorted(range(len(keypoints)), key=lambda i: (-keypoints[i].response, keypoints[i].pt, keypoints[i].angle))

@@ -14,6 +14,8 @@ from fsnerf_plugin.capture.records import FLIP_Y_AND_Z, Pose
 
 # Repeated patterns give matches that agree with each other. They are known by being this far from the stated poses.
 MAX_DEGREES_OFF = 5
+# OpenCV's upscaling puts every keypoint this many pixels too far right and down, which would turn all cameras.
+_SIFT_BIAS = 0.25
 
 
 class Tracks(NamedTuple):
@@ -46,7 +48,7 @@ def find_tracks(
     for photo in np.unique(photos):
         own, features = photos == photo, features_of(int(photo))
         rays[own], focals[own] = features.rays[keypoints[own]] * FLIP_Y_AND_Z, 1 / features.pixel_angle
-    return Tracks(photos, points, rays[:, :2] / rays[:, 2:], focals)
+    return Tracks(photos, points, rays[:, :2] / rays[:, 2:] - _SIFT_BIAS / focals[:, None], focals)
 
 
 def _degrees_off(matches: Matches, first_pose: Pose, second_pose: Pose) -> float:

@@ -18,8 +18,8 @@ WITNESSES, SURE_WITNESSES = 8, 3
 DOUBTFUL, CONTRADICTED = 9, 20
 # It must also be this many times further from them than they are from each other.
 BEYOND_SPREAD = 2.5
-# Of the photo. Smaller patches are mostly glints, and thin things that stereo missed.
-MIN_AREA = 0.004
+# That is 0.4% of most photos. Smaller patches are mostly glints, and thin things or gaps that stereo missed.
+MIN_PIXELS = 64
 # Of a patch, at least this share must be contradicted on a surface that stereo measured.
 CERTAIN_SHARE = 0.18
 # How far, in pixels, a patch spreads over what is only doubtful.
@@ -61,7 +61,7 @@ def _moved_in(overlaps: Overlaps, index: int, ranges: Callable[[int], list[Pictu
     # One photo in four may show the same thing, as the next frames of a video do.
     gap = _ranked(np.stack([_gap(ranges(index), one) for one in theirs]) | unseen, counts // 4)
     gap = gap * (counts > 0) * view.solid()
-    if _opened(gap > CONTRADICTED).mean() < MIN_AREA:
+    if _opened(gap > CONTRADICTED).sum() < MIN_PIXELS:
         return None
     usual = _ranked(np.stack([one[0] for one in theirs]) | unseen[..., None], (counts[..., None] - 1).clip(0) // 2)
     spread = _ranked(np.stack([_gap(_with_range(usual), _with_range(one[0])) for one in theirs]) | unseen, counts // 2)
@@ -71,7 +71,7 @@ def _moved_in(overlaps: Overlaps, index: int, ranges: Callable[[int], list[Pictu
     labels, moved = cv2.connectedComponents(_closed(contradicted, 5).astype(np.uint8))[1], np.zeros_like(contradicted)
     stands_apart = len(overlaps.alike[index]) < WITNESSES
     certain = contradicted & sure & overlaps.measured[index]
-    for label in np.flatnonzero(np.bincount(labels[certain]) >= MIN_AREA * gap.size):
+    for label in np.flatnonzero(np.bincount(labels[certain]) >= MIN_PIXELS):
         patch = labels == label
         if certain[patch].mean() < CERTAIN_SHARE:
             continue

@@ -2,6 +2,7 @@
 
 import base64
 import errno
+import hashlib
 import io
 import json
 import os
@@ -21,6 +22,7 @@ from fsnerf_plugin.cli.demo_scene import demo_photo, demo_poses
 from fsnerf_plugin.cli.main import main
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.export import files
+from fsnerf_plugin.workspace import Workspace
 from tests.runs import checkpoints_of, ns_eval, ns_train, open_run
 
 STORED = Path(__file__).parents[1] / "training" / "stored"
@@ -181,6 +183,23 @@ def test_make_keeps_an_edited_page_also_in_a_copy_of_its_folder(scene, tmp_path)
     assert (copy / "index.html").read_text() == edited
 
 
+def one_digest(paths):
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+
+
+@pytest.mark.parametrize("added", [[], ["walk.mp4"], ["c.jpg"]])
+def test_a_format_2_folder_knows_its_photos_whether_a_clip_lay_beside_them_or_one_is_added(tmp_path, added):
+    photos, out = tmp_path / "photos", tmp_path / "out"
+    names = [f"photos/{name}" for name in ("a.jpg", "b.jpg", *added)]
+    for name in (*names, "out/capture/transforms.json", "out/capture/images/a.jpg", "out/capture/images/b.jpg"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(name)
+    record = {"input": one_digest([photos / "a.jpg", photos / "b.jpg"]), "flags": {}, "warnings": {}, "files": {}}
+    (out / "make.json").write_text(json.dumps(record))
+    with Workspace.claimed(out, photos, {"num_frames": None}, {}, {}) as workspace, workspace.building() as site:
+        assert (site is not workspace) == (added == ["c.jpg"])
+
+
 def test_a_folder_that_make_wrote_in_format_2_is_carried_on_and_loses_no_file(tmp_path):
     folder = shutil.copytree(STORED / "format-2", tmp_path / "stored")
     out, look = tmp_path / "out", {"title": "Fruit", "subject": False}
@@ -192,8 +211,9 @@ def test_a_folder_that_make_wrote_in_format_2_is_carried_on_and_loses_no_file(tm
     written = {
         name: look | {"checkpoints": [checkpoints_of(out / "run")[0].stat().st_mtime_ns]} for name in record["files"]
     }
+    given = [folder / "capture" / "transforms.json", *sorted((folder / "capture" / "images").iterdir())]
     (out / "make.json").write_text(
-        json.dumps({"input": record["input"], "flags": flags, "warnings": {}, "files": written})
+        json.dumps({"input": one_digest(given), "flags": flags, "warnings": {}, "files": written})
     )
     for name in written:
         (out / name).write_text("made by fsnerf export, and then edited")

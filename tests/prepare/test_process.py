@@ -22,7 +22,8 @@ def look():
     while not done.wait(0.05):
         for child in psutil.Process().children():
             with contextlib.suppress(psutil.Error):
-                if "serve()" in " ".join(child.cmdline()):
+                # Between fork and exec, a child still has this script's words and libraries.
+                if "serve()" in (line := " ".join(child.cmdline())) and "psutil" not in line:
                     libraries.update(part.path for part in child.memory_maps())
 libraries, done = set(), threading.Event()
 threading.Thread(target=look, daemon=True).start()

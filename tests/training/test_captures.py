@@ -176,7 +176,7 @@ def test_the_camera_optimiser_halves_the_error_of_disturbed_poses(tmp_path, star
 
     edit_frames(data, disturb)
     flags = "--max-num-iterations", "500", "--pipeline.model.camera-optimizer.mode", "SO3xR3", "fsnerf-data"
-    trainer = start(method, *flags, data=data)
+    trainer = start(method, "--pipeline.correct-poses", "False", *flags, data=data)
     run_steps(trainer, 0, 500)
     given = trainer.pipeline.datamanager.train_dataset.cameras.camera_to_worlds[:, :, :3]
     with torch.no_grad():

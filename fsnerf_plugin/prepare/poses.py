@@ -13,7 +13,7 @@ from fsnerf_plugin.prepare.epipolar import MIN_MATCHES
 from fsnerf_plugin.prepare.graph import MatchGraph
 from fsnerf_plugin.prepare.lenses import other_lenses
 from fsnerf_plugin.prepare.mapping import MANY_PHOTOS, lens_of, map_groups
-from fsnerf_plugin.prepare.trust import SAME_FOCAL, Doubt, Placement, better_of, misfit, vet
+from fsnerf_plugin.prepare.trust import SAME_FOCAL, Doubt, Placement, better_of, fits_clearly_better, vet
 
 # As multiples of the long side: a phone's main camera, then its telephoto and its wide one.
 _USUAL_FOCAL, _LONG_FOCAL, _WIDE_FOCAL = 0.8, 2.0, 0.45
@@ -22,8 +22,8 @@ _PHOTOS_TO_BE_SURE = 8
 # One stray photo in this many is not worth placing all of them again.
 _PHOTOS_PER_STRAY = 30
 _SAMPLE = 8
-# Other lenses must leave less than this share of the misfit. A second round sees a zoom that the first bent.
-_CLEARLY_BETTER, _LENS_ROUNDS = 0.93, 3
+# A second round sees a zoom that the first bent.
+_LENS_ROUNDS = 3
 
 
 class Search:
@@ -66,11 +66,10 @@ class Search:
         graph, before, photos = self._graph, self.best, list(self._graph.photos)
         if before is None:
             return False
-        least = _CLEARLY_BETTER * misfit(before, graph)
         for cameras in other_lenses(before.fit, graph):
             graph.photos, self.best = [replace(photo, camera=own) for photo, own in zip(photos, cameras)], None
             self._attempt(_USUAL_FOCAL, hold_focal=False)
-            if self.best is not None and misfit(self.best, graph) < least:
+            if self.best is not None and fits_clearly_better(self.best, before, graph):
                 return True
             graph.photos, self.best = photos, before
         return False

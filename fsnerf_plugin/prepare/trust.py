@@ -20,6 +20,7 @@ from fsnerf_plugin.prepare.uncertainty import Uncertainty, measure_uncertainty
 _MAX_DEGREES, _MAX_POSITION, _MAX_FOCAL = 1.2, 0.05, 0.05
 _MIN_POINTS = 20
 SAME_FOCAL, _CLEARLY_CLOSER = 0.1, 0.8
+_CLOSER, _MOST = 0.93, 0.7
 _MIN_INLIER_RATIO, _INLIER_PIXELS = 0.7, 4
 # A floor alone fits three photos in more than one way, and only the few matches off it tell which is right.
 _MIN_INLIER_RATIO_OF_THREE = 0.82
@@ -77,10 +78,14 @@ def better_of(first: Placement, second: Placement, graph: MatchGraph) -> Placeme
     return smaller if ours < (1 if len(first.photos) == len(second.photos) else _CLEARLY_CLOSER) * theirs else larger
 
 
-def misfit(placement: Placement, graph: MatchGraph) -> float:
-    """Sum the errors of all matches, up to a pixel each. Those of a photo that is not placed count in full."""
-    errors = [errors for _, errors in _errors(placement.fit.scene, graph, set(placement.photos))]
-    return sum(map(len, graph.matches.values())) - float(sum((1 - np.minimum(own, 1)).sum() for own in errors))
+def fits_clearly_better(new: Placement, old: Placement, graph: MatchGraph) -> bool:
+    """Compare other lenses by the errors of the matches, up to a pixel each, among the photos that both placed."""
+    common = set(new.photos) & set(old.photos)
+    ours, theirs = (
+        sum(np.minimum(errors, 1).sum() for _, errors in _errors(one.fit.scene, graph, common)) for one in (new, old)
+    )
+    is_as_large = len(new.photos) >= len(old.photos)
+    return len(common) >= _MOST * len(old.photos) and ours < (_CLOSER if is_as_large else _CLEARLY_CLOSER) * theirs
 
 
 def mean_errors(scene: pycolmap.Reconstruction, graph: MatchGraph) -> Float[np.ndarray, "placed"]:
@@ -165,5 +170,9 @@ def _errors(
         if graph.shared(*pair) and photos.issuperset(pair):
             first, second = (scene.image(photo + 1) for photo in pair)
             essential = pycolmap.essential_matrix_from_pose(second.cam_from_world() * first.cam_from_world().inverse())
-            focal = lens_of(scene, pair[0]).focal_length
-            yield pair, focal * sampson_errors(essential, undistorted_matches(scene, graph, pair))
+            lens, places = lens_of(scene, pair[0]), undistorted_matches(scene, graph, pair)
+            errors = lens.focal_length * sampson_errors(essential, places)
+            if "FISHEYE" in lens.model_name:
+                # Undistorting stretches a fisheye's rim, and its errors with it.
+                errors /= (1 + np.square(places).sum(axis=2).mean(axis=0)) ** 0.75
+            yield pair, errors

@@ -14,6 +14,8 @@ Picture = UInt8[ndarray, "h w 3"]
 
 # Of a photo's nearest others, some must have found a surface right where it is contradicted.
 WITNESSES, SURE_WITNESSES = 8, 3
+# Where the usual photo has fewer others from about its side, most contradictions are stereo's own errors.
+FEWEST_ALIKE = 6
 # In levels of 255: a pixel this far from the other photos may have moved, and one this far is contradicted.
 DOUBTFUL, CONTRADICTED = 9, 20
 # It must also be this many times further from them than they are from each other.
@@ -45,6 +47,8 @@ _UNSEEN = 255
 
 def find_transients(overlaps: Overlaps) -> dict[int, Bool[ndarray, "h w"]]:
     """Return a small mask for each photo in which something moved."""
+    if np.median([len(alike) for alike in overlaps.alike]) < FEWEST_ALIKE:
+        return {}
     ranges = cache(lambda index: _with_range(overlaps.views[index].rgb))
     found = {index: _moved_in(overlaps, index, ranges) for index in range(len(overlaps.views))}
     return {index: moved for index, moved in found.items() if moved is not None}

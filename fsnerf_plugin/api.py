@@ -123,10 +123,30 @@ class Run:
         title: str | None = None,
         max_megabytes: float = ExportOptions.max_megabytes,
         seconds: float = ExportOptions.seconds,
+        turn: float = 0,
+        tilt: float = 0,
+        pixels: tuple[int, int] | None = None,
+        background: str | None = None,
+        plain: bool = False,
         overwrite: bool = False,
     ) -> Exported:
         """Write the format that the suffix names. The keywords are the flags of `fsnerf export`."""
-        options = ExportOptions(subject, box, frame, faces, size, title, max_megabytes, seconds, overwrite)
+        options = ExportOptions(
+            subject,
+            box,
+            frame,
+            faces,
+            size,
+            title,
+            max_megabytes,
+            seconds,
+            turn,
+            tilt,
+            pixels,
+            background,
+            plain,
+            overwrite,
+        )
         with _calling(self._listeners):
             from fsnerf_plugin.export.files import export
 

@@ -42,6 +42,11 @@ def exported_to(file: Path, overwrite: bool = False) -> Iterator[Path]:
         check_destination(file, overwrite)
 
 
+def save(file: Path, encoded: bytes, overwrite: bool = False) -> None:
+    with exported_to(file, overwrite) as unfinished:
+        unfinished.write_bytes(encoded)
+
+
 def lacks_checksum(file: Path) -> bool:
     """Tell whether this is an export of format 2's time or before, which cannot show whether it has been edited."""
     with file.open("rb") as opened:

@@ -1,6 +1,7 @@
 """What an export can be asked for. It imports nothing slow, so that a mistake is reported at once."""
 
 import math
+import re
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Literal
@@ -10,14 +11,17 @@ from tyro.conf import FlagCreatePairsOff, arg
 from fsnerf_plugin.errors import FsnerfError, require_range
 
 _OPTIONS_OF = {
-    ".html": ("title", "max_megabytes"),
-    ".mp4": ("seconds",),
+    ".html": ("title", "max_megabytes", "background", "plain"),
+    ".mp4": ("seconds", "pixels", "background"),
     ".spz": ("frame",),
     ".ply": ("frame",),
     ".glb": ("frame", "faces", "size"),
     ".stl": ("frame", "faces", "size"),
 }
 _FOR_ALL = ("subject", "box", "overwrite")
+
+_COLORS = {"white": "#ffffff", "black": "#000000"}
+_MOST_PIXELS = 8192
 
 Frame = Literal["upright", "y-up", "capture"]
 
@@ -41,8 +45,28 @@ class ExportOptions:
     """For .html: the page's greatest size. A scene that does not fit loses the Gaussians that show least."""
     seconds: float = 8
     """For .mp4: the length of the loop."""
+    turn: Annotated[float, arg(metavar="DEGREES")] = 0
+    """For .png: how far the camera goes round to the right, from the opening view."""
+    tilt: Annotated[float, arg(metavar="DEGREES")] = 0
+    """For .png: how far it goes up from there. It stops straight above or below."""
+    pixels: Annotated[tuple[int, int] | None, arg(metavar="W H")] = None
+    """For .png and .mp4: the width and height. By default they follow the photos'."""
+    background: Annotated[str | None, arg(metavar="COLOR")] = None
+    """For .png, .mp4 and .html: white, black, transparent or '#rrggbb'. A video cannot be transparent."""
+    plain: FlagCreatePairsOff[bool] = False
+    """For .html: no title, photo names or toolbar, and it turns by itself. For a shop or a blog."""
     overwrite: FlagCreatePairsOff[bool] = False
     """Replace FILE even if it is not an unchanged earlier export."""
+
+    @property
+    def color(self) -> tuple[float, ...] | None:
+        """The background's red, green and blue, from 0 to 1, if it was given as a colour."""
+        if self.background in (None, "transparent"):
+            return None
+        code = _COLORS.get(self.background or "", self.background or "")
+        if not re.fullmatch("#[0-9a-fA-F]{6}", code):
+            raise FsnerfError(f"--background is {self.background!r}. Give white, black, transparent or '#rrggbb'.")
+        return tuple(value / 255 for value in bytes.fromhex(code[1:]))
 
     def check(self, file: Path) -> None:
         suffix = file.suffix.lower()
@@ -62,6 +86,14 @@ class ExportOptions:
         require_range("faces", self.faces, 100)
         require_range("size", self.size, 0.1, 1e7)
         require_range("seconds", self.seconds, 1, 600)
+        require_range("turn", self.turn, -360, 360)
+        require_range("tilt", self.tilt, -180, 180)
+        for side in self.pixels or ():
+            require_range("pixels", side, 16, _MOST_PIXELS)
+        if suffix == ".mp4" and any(side % 2 for side in self.pixels or ()):
+            raise FsnerfError("--pixels has an odd number, which video players cannot show. Give even ones.")
+        if self.color is None and self.background and suffix == ".mp4":
+            raise FsnerfError("--background is transparent, which an .mp4 cannot be. Give a colour.")
         if self.size is not None and self.frame == "capture":
             raise FsnerfError("--frame capture keeps the capture's unit, and --size sets another. Give one of them.")
         if not 0 < self.max_megabytes < math.inf:

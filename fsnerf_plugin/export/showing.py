@@ -11,9 +11,17 @@ from jaxtyping import Float
 from fsnerf_plugin.export.viewpoints import Tour, Viewpoint, tour_of
 from fsnerf_plugin.runs.scene import Scene
 from fsnerf_plugin.scene.drawable import Drawable
+from fsnerf_plugin.splat.cloud import SplatCloud
 
 # This lies behind a subject that was cut out of its surroundings.
 _BACKDROP = (0.13, 0.13, 0.14)
+
+# What a file holds, in words and in numbers.
+Contents = tuple[str, dict[str, int]]
+
+
+def gaussians(count: int) -> Contents:
+    return f"{count:,} Gaussians", {"gaussians": count}
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,13 +30,19 @@ class Showing:
     part: Drawable | None = None
     extent: Float[np.ndarray, "n 3"] | None = None
     """Points that every view should hold, in place of the photos' own framing."""
+    background: tuple[float, ...] | None = None
+    """A colour in place of the scene's own."""
 
     @cached_property
     def scene(self) -> Scene:
-        if self.part is None:
-            return self.whole
-        background = torch.tensor(_BACKDROP) if self.whole.background_is_guess else self.whole.background
-        return replace(self.whole, drawable=self.part, background=background)
+        scene = self.whole if self.part is None else replace(self.whole, drawable=self.part)
+        color = self.background or (_BACKDROP if self.part is not None and scene.background_is_guess else None)
+        return scene if color is None else replace(scene, background=torch.tensor(color), background_is_guess=False)
+
+    @property
+    def cloud(self) -> SplatCloud:
+        assert isinstance(self.scene.drawable, SplatCloud)
+        return self.scene.drawable
 
     @cached_property
     def tour(self) -> Tour:

@@ -42,6 +42,8 @@ class Scene:
     confirmed_share: float
     """Of stereo's depth, the share that other photos confirmed. It is -1 if there was no stereo."""
     kind: Kind
+    millimetres_per_unit: float | None = None
+    """The true size, if it is known."""
 
     def render(self, camera: Pinhole) -> Render:
         return self.drawable.draw(camera, self.background)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -10,6 +11,7 @@ from scipy import ndimage
 
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.fitting import plane_through, where_lines_cross, widest_gap
+from fsnerf_plugin.geometry.hull import has_outlines
 from fsnerf_plugin.geometry.records import DepthMap, View
 from fsnerf_plugin.scene.box import Box
 from fsnerf_plugin.surface.ground import find_ground, heights_above
@@ -28,7 +30,14 @@ _LEAST_PART = 0.08
 # As a share of the reach.
 _GROUND_THICKNESS = 0.012
 _FEWEST_POINTS = 100
-_CURE = "Leave out --subject, or export with a --box around what you want."
+# In cells: how far a click may be from the object that it chooses.
+_MISS = 4
+_CURE = "Click the object to keep in `fsnerf view RUN`, or export with a --box around it, or leave out --subject."
+
+
+class Ball(NamedTuple):
+    centre: Float[ndarray, "3"]
+    radius: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,27 +76,46 @@ class Region:
         return replace(self, ground=plane) if plane[:3] @ self.ground[:3] > np.cos(np.radians(5)) else self
 
 
-def find_region(observations: Sequence[Observation], crop: Box | None = None) -> Region:
-    """Find the subject from a crop box, or else from masks or alpha, or else from the cameras."""
+def where_to_look(views: Sequence[View], crop: Box | None, chosen: Float[ndarray, "3"] | None) -> Ball | None:
+    """Return a ball that holds the subject and some ground, or None if outlines tell. It needs only the cameras."""
+    if crop is None and chosen is None and has_outlines(views):
+        return None
+    focus = chosen if chosen is not None else _circled(views) if crop is None else crop.centre
+    distances = np.array([np.linalg.norm(view.position - focus) for view in views])
+    half_frames = np.array([min(max(view.size) / view.focal / 2, 0.75) for view in views])
+    return Ball(focus, _REACH * float(np.median(distances * half_frames)))
+
+
+def find_region(
+    observations: Sequence[Observation], ball: Ball | None, crop: Box | None, chosen: Float[ndarray, "3"] | None
+) -> Region:
+    """Find the subject: the object at `chosen`, or else what is in `crop`, or else what the photos frame."""
     points, views = confirmed_points([one.drawn for one in observations]), [one.photo for one in observations]
-    if crop is not None:
-        if len(points := points[crop.beyond(points) < 0]) < _FEWEST_POINTS:
-            raise FsnerfError("the photos confirm no surface inside --box. Check it against the viewer's crop.")
-        return Region(points, crop=crop)
-    if are_cut_out(observations):
+    if ball is None:
         if len(points := points[share_of_photos(points, observations, of_those_in_view=True) > 0.7]) < _FEWEST_POINTS:
             raise FsnerfError(f"the photos agree on no surface inside their masks. {_CURE}")
         return Region(points)
-    focus, reach = _circled(views)
-    points = thinned_to_cells(points[np.linalg.norm(points - focus, axis=1) < reach], reach / _CELLS)
+    focus, reach = ball
+    near = np.linalg.norm(points - focus, axis=1) < reach
+    points = thinned_to_cells(points[near if crop is None else near | (crop.beyond(points) < 0)], reach / _CELLS)
     framed = share_of_photos(points, observations, of_those_in_view=False)
-    ground = find_ground(points, framed, focus, _GROUND_THICKNESS * reach, views)
-    kept, clearance = framed >= 0.4, 3 * _GROUND_THICKNESS * reach
+    ground = None if are_cut_out(observations) else find_ground(points, framed, focus, _GROUND_THICKNESS * reach, views)
+    clearance = 3 * _GROUND_THICKNESS * reach
+    if crop is not None:
+        kept, framed = crop.beyond(points) < 0, np.ones(len(points))
+    else:
+        kept = framed >= (0.4 if chosen is None else 0)
     if ground is not None:
         kept &= heights_above(ground, points) > clearance
-    if len(points := _central_parts(points[kept], framed[kept], 2 * reach / _CELLS)) < _FEWEST_POINTS:
+    if len(points := _central_parts(points[kept], framed[kept], 2 * reach / _CELLS, chosen)) < _FEWEST_POINTS:
+        if chosen is not None:
+            raise FsnerfError("the photos confirm no object at the point that was chosen. Click another part of it.")
+        if crop is not None:
+            raise FsnerfError("the photos confirm no surface inside --box. Check it against the viewer's crop.")
         raise FsnerfError(f"the photos confirm no object at the place that they circle. {_CURE}")
-    return Region(points, ground, clearance)
+    if ground is not None and crop is not None and heights_above(ground, points).min() > 2 * clearance:
+        ground = None
+    return Region(points, ground, clearance, crop)
 
 
 def confirmed_points(maps: Sequence[DepthMap]) -> Positions:
@@ -96,8 +124,8 @@ def confirmed_points(maps: Sequence[DepthMap]) -> Positions:
     )
 
 
-def _circled(views: Sequence[View]) -> tuple[Float[ndarray, "3"], float]:
-    """Return where the cameras' axes cross, and how far around that they show."""
+def _circled(views: Sequence[View]) -> Float[ndarray, "3"]:
+    """Return where the cameras' axes cross."""
     positions, axes = np.array([view.position for view in views]), np.array([view.viewmat[2, :3] for view in views])
     focus = where_lines_cross(positions, axes)[0]
     aimed = np.array([view.project(focus).inside for view in views])
@@ -109,8 +137,7 @@ def _circled(views: Sequence[View]) -> tuple[Float[ndarray, "3"], float]:
         raise FsnerfError(
             f"the photos circle nothing: they go {covered:.0f} degrees round, and 170 are needed. {_CURE}"
         )
-    half_frames = np.array([min(max(view.size) / view.focal / 2, 0.75) for view in views])[aimed]
-    return focus, _REACH * float(np.median(np.linalg.norm(offsets, axis=1) * half_frames))
+    return focus
 
 
 def thinned_to_cells(points: Positions, cell: float) -> Positions:
@@ -131,8 +158,10 @@ def share_of_photos(
     return showing / (in_view.clip(min=1) if of_those_in_view else len(observations))
 
 
-def _central_parts(points: Positions, framed: Float[ndarray, " n"], cell: float) -> Positions:
-    """Keep the connected part that the photos frame most of, and those of some size that they frame as well."""
+def _central_parts(
+    points: Positions, framed: Float[ndarray, " n"], cell: float, chosen: Float[ndarray, "3"] | None
+) -> Positions:
+    """Keep the chosen part, or else the one that photos frame most of and those of some size that they frame as well."""
     if not len(points):
         return points
     cells = tuple(((points - points.min(axis=0)) / cell).astype(int).T)
@@ -140,5 +169,8 @@ def _central_parts(points: Positions, framed: Float[ndarray, " n"], cell: float)
     filled[cells] = True
     parts = ndimage.label(filled, np.ones((3, 3, 3)))[0][cells]
     areas, weights = np.bincount(parts), np.bincount(parts, framed**4)
+    if chosen is not None:
+        gaps = np.where(areas[parts] < _FEWEST_POINTS, np.inf, np.linalg.norm(points - chosen, axis=1))
+        return points[(parts == parts[gaps.argmin()]) & (gaps.min() < _MISS * cell)]
     main, centrality = weights.argmax(), weights / areas.clip(min=1)
     return points[((areas >= _LEAST_PART * areas[main]) & (centrality >= 0.6 * centrality[main]))[parts]]

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from jaxtyping import Float
+from numpy import ndarray
 
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.geometry.records import DepthMap, View
@@ -13,7 +15,7 @@ from fsnerf_plugin.surface.fusion import fuse_near
 from fsnerf_plugin.surface.mesh import Mesh
 from fsnerf_plugin.surface.observations import Observation, observe, resampled
 from fsnerf_plugin.surface.outlines import are_cut_out, with_outlines
-from fsnerf_plugin.surface.region import Region, confirmed_points, find_region, thinned_to_cells
+from fsnerf_plugin.surface.region import Region, confirmed_points, find_region, thinned_to_cells, where_to_look
 from fsnerf_plugin.surface.segmentation import with_guessed_outlines
 from fsnerf_plugin.surface.sharpening import sharpened
 from fsnerf_plugin.surface.solid import BAND, Solid, solid_of
@@ -37,9 +39,13 @@ class Subject(Surface):
     solid: Solid
 
 
-def find_subject(drawable: Drawable, photos: Sequence[View], crop: Box | None) -> Subject:
+def find_subject(
+    drawable: Drawable, photos: Sequence[View], crop: Box | None, chosen: Float[ndarray, "3"] | None = None
+) -> Subject:
+    """Find the object at `chosen`, or else the one in `crop` or that the photos circle. It is cut to `crop`."""
+    ball = where_to_look(photos, crop, chosen)
     observations = with_outlines(observe(drawable, photos))
-    region = find_region(observations, crop)
+    region = find_region(observations, ball, crop, chosen)
     if crop is None and not are_cut_out(observations):
         observations = with_guessed_outlines(observations, region)
     matched = sharpened(observations, solid_of(region, observations).surface())

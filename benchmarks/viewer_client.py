@@ -2,6 +2,7 @@
 
 import io
 import queue
+import re
 import threading
 import time
 from typing import Any
@@ -24,6 +25,7 @@ class ViewerClient:
         self.frames: queue.Queue[bytes] = queue.Queue()
         self.controls: dict[str, dict[str, Any]] = {}
         """Each control as the page knows it now, by its id."""
+        self.texts: dict[str, str] = {}
         threading.Thread(target=self._listen, daemon=True).start()
 
     def _listen(self) -> None:
@@ -33,10 +35,12 @@ class ViewerClient:
                 for message in messages if isinstance(messages, list) else [messages]:
                     if message["type"] == "BackgroundImageMessage":
                         self.frames.put(message["rgb_bytes"])
-                    elif message["type"].startswith("GuiAdd") and "value" in message:
+                    elif message["type"].startswith("GuiAdd") and {"label", "value"} <= message.keys():
                         self.controls[message["id"]] = message
                     elif message["type"] == "GuiUpdateMessage" and message["id"] in self.controls:
                         self.controls[message["id"]].update(message["updates"])
+                    elif message["type"] == "GuiUpdateMessage" and "markdown" in message["updates"]:
+                        self.texts[message["id"]] = re.sub(r"\\(.)", r"\1", message["updates"]["markdown"])
                     elif message["type"] == "GuiRemoveMessage":
                         self.controls.pop(message["id"], None)
         except ConnectionClosed:
@@ -57,6 +61,11 @@ class ViewerClient:
             look_at=(position + rotation[:, 2]).tolist(),
             up_direction=[0.0, 0.0, 1.0],
         )
+
+    def point(self, *places: tuple[float, float]) -> None:
+        """Click one place, or drag a rectangle between two. They are shares of the picture's width and height."""
+        kind = "click" if len(places) == 1 else "rect-select"
+        self._send("ScenePointerMessage", event_type=kind, ray_origin=None, ray_direction=None, screen_pos=places)
 
     def set(self, label: str, value: Any, patience: float = 30) -> None:
         """Change the control with this label. A button is pressed with True."""

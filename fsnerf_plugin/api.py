@@ -5,8 +5,9 @@ Nothing is printed unless `verbose` is true, `on_event` gets what would be, and 
 """
 
 import copy
+import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,7 @@ from fsnerf_plugin.arguments import checked
 from fsnerf_plugin.console import heard_by, hearing, kept_warnings, say, terminal
 from fsnerf_plugin.errors import MOST_STEPS, ApiError, FsnerfError, explaining_system_faults, require_range
 from fsnerf_plugin.events import Event, Listener, NoteEvent, ProgressEvent, WarningEvent
-from fsnerf_plugin.export.options import ExportOptions, Frame
+from fsnerf_plugin.export.options import ExportOptions, Frame, check_box
 from fsnerf_plugin.prepare.capture import prepare_capture
 from fsnerf_plugin.results import Exported, Made, Prepared, Scores
 from fsnerf_plugin.runs.places import scene_name
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from nerfstudio.cameras.cameras import Cameras
     from numpy import ndarray
 
+    from fsnerf_plugin.runs.edits import Step
     from fsnerf_plugin.runs.opening import OpenedRun
 
 __all__ = [
@@ -45,6 +47,7 @@ __all__ = [
 AnyPath = str | Path
 Flags = list[Any] | tuple[Any, ...]
 Method = Literal["fsnerf-splat", "fsnerf"]
+Point = tuple[float, float, float]
 Quality = Literal["draft", "standard", "best"]
 Up = Literal["+x", "-x", "+y", "-y", "+z", "-z"]
 
@@ -73,7 +76,7 @@ class Run:
         from fsnerf_plugin.scene.cameras import to_pose
 
         cameras = self._cameras_of(held_out=False)
-        for camera, trained in zip(cameras.values(), self._opened.scene.cameras):
+        for camera, trained in zip(cameras.values(), self._opened.as_trained.cameras):
             camera.camera_to_worlds = to_pose(trained.viewmat)[None]
         return cameras
 
@@ -91,15 +94,11 @@ class Run:
 
     def render(self, camera: "Cameras", output: str = "rgb") -> "Float[ndarray, 'height width channels']":
         """Draw one camera's view. `output` is rgb or rgba, from 0 to 1, depth, accumulation, coverage or normals."""
-        from nerfstudio.cameras.cameras import Cameras
-
         with _calling(self._listeners):
-            if not isinstance(camera, Cameras) or camera.size != 1:
-                raise FsnerfError("render takes one camera, such as a value of `run.cameras`. Call it for each.")
-            model = self._opened.model
+            camera, model = _one_camera(camera, "render"), self._opened.model
             if output not in (names := (*model.output_names, "rgba")):
                 raise FsnerfError(f"output is {output!r}. Give one of {', '.join(names)}.")
-            outputs = model.get_outputs_for_camera(camera.reshape((1,)).to(model.device))
+            outputs = model.get_outputs_for_camera(camera.to(model.device))
             return (model.get_rgba_image(outputs) if output == "rgba" else outputs[output]).cpu().numpy()
 
     def score(self) -> Scores:
@@ -107,8 +106,85 @@ class Run:
         from fsnerf_plugin.runs.comparison import compare
 
         with _calling(self._listeners):
-            scene, (dataset, held_out) = self._opened.scene, self._opened.photos.scored_photos()
+            scene, (dataset, held_out) = self._opened.as_trained, self._opened.photos.scored_photos()
             return Scores.of((compare(scene, dataset, i, held_out).score for i in range(len(dataset))), held_out)
+
+    @checked
+    def point_at(self, camera: "Cameras", x: float, y: float) -> "Float[ndarray, '3']":
+        """Find the surface under the pixel in column `x` and row `y`, as the edits leave it, in the run's world."""
+        import numpy as np
+
+        from fsnerf_plugin import editing
+        from fsnerf_plugin.runs.picking import surface_point
+
+        with _calling(self._listeners):
+            eye, (direction,) = _rays(_one_camera(camera, "point_at"), [(x + 0.5, y + 0.5)])
+            return np.array(surface_point(editing.shown(self._opened), eye, direction))
+
+    @checked
+    def set_scale(self, a: Point, b: Point, millimetres: float) -> None:
+        """Store the true distance between two points, which gives the run and its exports their size."""
+        from fsnerf_plugin.runs.edits import Scale
+
+        self._edit(lambda: Scale(a=a, b=b, millimetres=millimetres))
+
+    @checked
+    def distance(self, a: Point, b: Point) -> float:
+        """Measure between two points, in millimetres."""
+        with _calling(self._listeners):
+            if (scale := self._opened.scene.millimetres_per_unit) is None:
+                raise FsnerfError("this run has no scale yet. Call set_scale with two points whose distance you know.")
+            return scale * math.dist(a, b)
+
+    @checked
+    def crop(self, box: tuple[float, ...] | None) -> None:
+        """Keep only what is in a box, which is given as for `export`. It replaces an earlier one, and None lifts it."""
+        from fsnerf_plugin.runs.edits import Crop, CropBox
+
+        with _calling(self._listeners):
+            check_box(box)
+        self._edit(lambda: Crop(box=None if box is None else CropBox.of(box)))
+
+    @checked
+    def erase(self, camera: "Cameras", x0: float, y0: float, x1: float, y1: float, *, floating: bool = False) -> None:
+        """Erase all that a rectangle of the camera's picture covers, or only what floats before its surroundings."""
+        from fsnerf_plugin import editing
+        from fsnerf_plugin.runs.picking import erasure
+
+        with _calling(self._listeners):
+            eye, edges = _rays(_one_camera(camera, "erase"), [(x0, y0), (x1, y0), (x1, y1), (x0, y1)])
+        self._edit(lambda: erasure(editing.shown(self._opened), eye, edges, floating))
+
+    @checked
+    def keep(self, point: Point | None) -> None:
+        """Keep only the object that this point is on, cut out as a subject is. None brings the rest back."""
+        from fsnerf_plugin.runs.edits import Keep
+
+        self._edit(lambda: Keep(point=point))
+
+    @checked
+    def level(self, camera: "Cameras", x: float, y: float) -> None:
+        """Make the flat surface under this pixel horizontal."""
+        from fsnerf_plugin import editing
+        from fsnerf_plugin.runs.edits import Keep, Level
+        from fsnerf_plugin.runs.picking import floor_up
+
+        with _calling(self._listeners):
+            eye, (direction,) = _rays(_one_camera(camera, "level"), [(x + 0.5, y + 0.5)])
+        self._edit(lambda: Level(up=floor_up(editing.shown(self._opened, Keep), eye, direction)))
+
+    def undo(self) -> None:
+        """Take back the last edit, whenever it was made."""
+        from fsnerf_plugin import editing
+
+        with _calling(self._listeners):
+            editing.undo(self._opened)
+
+    def _edit(self, build: "Callable[[], Step]") -> None:
+        from fsnerf_plugin import editing
+
+        with _calling(self._listeners):
+            editing.add_step(self._opened, build)
 
     @checked
     def export(
@@ -274,6 +350,29 @@ def make(
                     else:
                         run.export(file, subject=subject)
             return Run(opened, workspace.warnings(), listeners, workspace.made())
+
+
+def _one_camera(camera: "Cameras", method: str) -> "Cameras":
+    from nerfstudio.cameras.cameras import Cameras
+
+    if not isinstance(camera, Cameras) or camera.size != 1:
+        raise FsnerfError(f"{method} takes one camera, such as a value of `run.cameras`. Call it for each.")
+    return camera.reshape((1,))
+
+
+def _rays(
+    camera: "Cameras", places: list[tuple[float, float]]
+) -> "tuple[Float[ndarray, '3'], Float[ndarray, 'places 3']]":
+    """Return where the camera is, and the direction of each place. The picture's top left corner is 0, 0."""
+    import torch
+
+    width, height = int(camera.width), int(camera.height)
+    if not all(-1 <= x <= width + 1 and -1 <= y <= height + 1 for x, y in places):
+        raise FsnerfError(f"the camera's picture is {width}x{height}. Give pixels within it.")
+    # This is about nerfstudio's use of torch. The filter ends with the call.
+    warnings.filterwarnings("ignore", "Using a non-tuple sequence")
+    rays = camera.to("cpu").generate_rays(0, coords=torch.tensor(places, dtype=torch.float32).flip(1))
+    return rays.origins[0].double().numpy(), rays.directions.double().numpy()
 
 
 def _listeners(verbose: bool, on_event: Listener | None) -> tuple[Listener, ...]:

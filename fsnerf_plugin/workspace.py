@@ -4,7 +4,6 @@ import hashlib
 import itertools
 import json
 import os
-import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from fsnerf_plugin.capture.images import PHOTO_SUFFIXES, list_photos
 from fsnerf_plugin.console import kept_warnings, say
-from fsnerf_plugin.disk import check_writable, written_whole
+from fsnerf_plugin.disk import check_writable, sweep, written_whole
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.export.destination import check_destination, lacks_checksum, set_aside
 from fsnerf_plugin.export.privacy import without_folders
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
 
 # The page comes first, since it is what people wait for.
 FILES = ("index.html", "scene.spz", "turntable.mp4", "report.html")
-_RECORD = "make.json"
+_RECORD, _LOCK = "make.json", ".lock"
 # A scene with more photos is built in this folder, and the mark in it says that it is ready to take over.
 _ADDING, _READY = ".adding", "ready"
 _PARTS = ("capture", "run")
@@ -59,7 +58,7 @@ class Workspace:
             if not workspace._is_posed:
                 check_source(source, preparing["num_frames"])
             out.mkdir(parents=True, exist_ok=True)
-            with FileLock(out / ".lock", timeout=0):
+            with FileLock(out / _LOCK, timeout=0):
                 workspace._claim(preparing, training)
                 yield workspace
         except Timeout:
@@ -77,16 +76,30 @@ class Workspace:
         with suppress(OSError, ValueError, KeyError, TypeError):
             begun = json.loads((site / _RECORD).read_bytes())
             if (begun["input"], begun["flags"]) != (digests, preparing | training):
-                shutil.rmtree(site)
+                say(f"what was begun with other photos or flags is now in {site.rename(self._unused('unfinished'))}")
         say(f"adding {len(digests) - len(self._record['input'])} to the scene's input. It stays as it is until then")
         with self.claimed(site, self.source, preparing, training, self._look) as workspace:
             workspace._earlier = self.out
             yield workspace
-        names = (f"earlier-{number}" for number in itertools.count(1))
+        self._hand_on_edits(site / "run")
         with written_whole(site / _READY) as unfinished:
-            unfinished.write_text(next(name for name in names if not os.path.lexists(self.out / name)))
+            unfinished.write_text(self._unused("earlier").name)
         self._take_over()
         self._read_record()
+
+    def _unused(self, name: str) -> Path:
+        paths = (self.out / f"{name}-{number}" for number in itertools.count(1))
+        return next(path for path in paths if not os.path.lexists(path))
+
+    def _hand_on_edits(self, new_run: Path) -> None:
+        """The new capture has the old one's coordinates, so the old run's map from those places the edits."""
+        from fsnerf_plugin.runs.edits import read_edits, write_edits
+        from fsnerf_plugin.runs.opening import OpenedRun
+
+        if (edits := read_edits(self.out / "run")).steps:
+            if edits.from_capture is None:
+                edits = edits.for_world(OpenedRun(self.out / "run").from_capture().numpy())
+            write_edits(new_run, edits)
 
     def _take_over(self) -> None:
         """Move a finished larger scene into place. After a crash at any point, doing this again completes it."""
@@ -101,7 +114,13 @@ class Workspace:
             (site / part).rename(self.out / part)
         if (site / _RECORD).exists():
             (site / _RECORD).replace(self.out / _RECORD)
-        shutil.rmtree(site)
+        sweep(site)
+        (site / _LOCK).unlink(missing_ok=True)
+        for foreign in sorted(set(site.iterdir()) - {site / _READY}):
+            earlier.mkdir(exist_ok=True)
+            foreign.rename(earlier / foreign.name)
+        (site / _READY).unlink()
+        site.rmdir()
         say(f"the earlier capture and run are in {earlier}, which nothing needs")
 
     def prepare(self, num_frames: int | None) -> None:
@@ -130,7 +149,7 @@ class Workspace:
                 "train_on_all": on_all,
             }
         opened = train_or_open(None, self.capture, self.out / "run", keywords, words, resume=True)
-        self._record["placed"] = self._record["placed"] or opened.scene.photo_names
+        self._record["placed"] = self._record["placed"] or opened.as_trained.photo_names
         return opened
 
     @contextmanager
@@ -177,7 +196,12 @@ class Workspace:
 
     def _wanted(self) -> Flags:
         """Describe the files. It holds no time, since a copy of the folder has other times."""
-        return self._look | {"checkpoints": [[path.name, _digest([path])] for path in self._checkpoints()]}
+        wanted = self._look | {"checkpoints": [[path.name, _digest([path])] for path in self._checkpoints()]}
+        # Imported here because it brings SciPy, which --help should not wait for.
+        from fsnerf_plugin.runs.edits import read_edits
+
+        steps = read_edits(self.out / "run").steps
+        return wanted | ({"edits": hashlib.sha256(repr(steps).encode()).hexdigest()} if steps else {})
 
     def _checkpoints(self) -> list[Path]:
         return sorted((self.out / "run").glob("*/step-*.ckpt"))

@@ -12,7 +12,7 @@ from PIL import Image
 
 from fsnerf_plugin import api
 from fsnerf_plugin.cli.demo_scene import demo_photo, demo_poses
-from fsnerf_plugin.export import files
+from fsnerf_plugin.export import shown_files
 from fsnerf_plugin.training.budgets import Budget
 from tests.runs import ns_eval
 
@@ -25,7 +25,7 @@ def test_the_examples_in_the_docs_run_and_only_they_print(tmp_path, monkeypatch,
     page = (Path(__file__).parents[1] / "docs" / "python.md").read_text()
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(Budget, "steps", lambda *_: 4)
-    monkeypatch.setattr(files, "FRAMES_PER_SECOND", 1)
+    monkeypatch.setattr(shown_files, "FRAMES_PER_SECOND", 1)
     Path("photos").mkdir()
     for index, pose in enumerate(demo_poses(7)[1:4]):
         Image.fromarray(demo_photo(pose, 256, 192)).save(f"photos/{index}.png")
@@ -157,7 +157,7 @@ def test_train_takes_any_flag_of_ns_train_and_reports_events(capture, tmp_path, 
 
 
 def test_results_turn_into_json_whole_and_make_keeps_its_own(capture, tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "FRAMES_PER_SECOND", 1)
+    monkeypatch.setattr(shown_files, "FRAMES_PER_SECOND", 1)
     run = api.make(capture, tmp_path, quality="draft", steps=2, flags=["fsnerf-data", "--num-views", "3"])
     scores, made = json.loads(run.score().to_json()), json.loads(run.made.to_json())
     assert scores["cc_psnr"] == pytest.approx(ns_eval(run.folder, tmp_path)["cc_psnr"], abs=0.01)

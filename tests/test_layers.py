@@ -51,7 +51,8 @@ def imports_in(path):
 
 
 def imports_of(part):
-    for path in (ROOT / part).rglob("*.py"):
+    """The viewer's panel is a front end, as the API is, and may import any part."""
+    for path in set((ROOT / part).rglob("*.py")) - set((ROOT / "ns" / "panel").glob("*.py")):
         yield from imports_in(path)
 
 

@@ -13,12 +13,13 @@ from fsnerf_plugin.export.options import ExportOptions
 
 @dataclass
 class Export:
-    """Write a trained scene as a web page, a video, a mesh or a file of splats."""
+    """Write a trained scene as a web page, a video, a picture, a mesh or a file of splats, with its edits."""
 
     run: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="RUN")]
     """A run's folder, or its config.yml."""
     file: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="FILE")]
-    """Its suffix chooses: .html for a browser, .mp4 for a loop, .spz or .ply for splats, .glb or .stl for a mesh."""
+    """Its suffix chooses: .html for a browser, .mp4 for a loop, .png for a still, .spz or .ply for splats, .glb or
+    .stl for a mesh."""
     options: Annotated[ExportOptions, tyro.conf.arg(name="")] = field(default_factory=ExportOptions)
 
     def main(self) -> None:

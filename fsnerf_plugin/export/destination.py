@@ -4,6 +4,7 @@ import hashlib
 import mmap
 import os
 import re
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -14,7 +15,8 @@ from fsnerf_plugin.disk import check_writable, written_whole
 from fsnerf_plugin.errors import FsnerfError
 
 _PHRASE, _BLANK = b"made by fsnerf export", b"0" * 32
-# Every format holds this as plain text, in a place that no checksum of its own covers.
+_PNG, _PNG_CHUNK, _CRC_BYTES = b"\x89PNG", b"tEXt", 4
+# Every format holds this as plain text. Only in a PNG does a checksum of the format's own cover it, right after it.
 SIGNATURE = (_PHRASE + b" " + _BLANK).decode()
 
 
@@ -38,6 +40,9 @@ def exported_to(file: Path, overwrite: bool = False) -> Iterator[Path]:
         with unfinished.open("r+b") as opened, mmap.mmap(opened.fileno(), 0) as contents:
             end = contents.find(SIGNATURE.encode()) + len(SIGNATURE)
             contents[end - len(_BLANK) : end] = _checksum(contents, end)
+            if contents[: len(_PNG)] == _PNG:
+                crc = zlib.crc32(contents[contents.rfind(_PNG_CHUNK, 0, end) : end])
+                contents[end : end + _CRC_BYTES] = crc.to_bytes(_CRC_BYTES, "big")
         # The file may have been edited while the export ran.
         check_destination(file, overwrite)
 
@@ -74,5 +79,5 @@ def _checksum(contents: mmap.mmap, end: int) -> bytes:
     """Hash all but the checksum's own place, which ends at `end`."""
     with memoryview(contents) as view:
         digest = hashlib.sha256(view[: end - len(_BLANK)])
-        digest.update(view[end:])
+        digest.update(view[end + _CRC_BYTES * (view[: len(_PNG)] == _PNG) :])
     return digest.hexdigest()[: len(_BLANK)].encode()

@@ -1,30 +1,26 @@
 """From an opened run to the file that a suffix asks for."""
 
-import importlib
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from fsnerf_plugin.console import kept_warnings, warn
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.export.destination import check_destination, save
 from fsnerf_plugin.export.frames import RIGHT_DOWN_FORWARD, RIGHT_UP_BACK, FileFrame, capture_frame, in_frame
-from fsnerf_plugin.export.options import ExportOptions
+from fsnerf_plugin.export.options import SPLAT_SUFFIXES, ExportOptions
+from fsnerf_plugin.export.parts import Part
 from fsnerf_plugin.export.ply import encode_ply
-from fsnerf_plugin.export.showing import Contents, Showing, gaussians
+from fsnerf_plugin.export.showing import Contents, gaussians
 from fsnerf_plugin.export.shown_files import write_page, write_video_file
 from fsnerf_plugin.export.spz import encode_spz
+from fsnerf_plugin.export.still import write_still
+from fsnerf_plugin.ops.contracts import Pinhole
 from fsnerf_plugin.results import Exported
 from fsnerf_plugin.runs.opening import OpenedRun
-from fsnerf_plugin.scene.box import Box
-
-if TYPE_CHECKING:
-    from fsnerf_plugin.geometry.records import View
-    from fsnerf_plugin.surface.subject import Subject
 
 
-def export(run: OpenedRun, file: Path, options: ExportOptions | None = None) -> Exported:
-    """Write the format that the suffix names."""
+def export(run: OpenedRun, file: Path, options: ExportOptions | None = None, camera: Pinhole | None = None) -> Exported:
+    """Write the format that the suffix names. A `camera` in the run's world overrules the options' view for a still."""
     options, suffix = options or ExportOptions(), file.suffix.lower()
     options.check(file)
     check_destination(file, options.overwrite)
@@ -34,98 +30,63 @@ def export(run: OpenedRun, file: Path, options: ExportOptions | None = None) -> 
         and any(file.resolve().is_relative_to(place.resolve()) for place in run.capture_folders)
     ):
         raise FsnerfError(f"{file} is in the run's capture, and may be its points. Give another name.")
-    if suffix in (".html", ".spz", ".ply") and run.scene.drawable.splats is None:
+    splats = run.as_trained.drawable.splats
+    if suffix in SPLAT_SUFFIXES and splats is None:
         raise FsnerfError(
-            f"{file} needs splats, and this run is a NeRF. Export an .mp4, a .glb or an .stl, or train with "
+            f"{file} needs splats, and this run is a NeRF. Export an .mp4, a .png, a .glb or an .stl, or train with "
             "`ns-train fsnerf-splat`."
         )
-    if run.scene.drawable.splats is not None and len(run.scene.drawable.splats.means) == 0:
+    if splats is not None and len(splats.means) == 0:
         raise FsnerfError("every Gaussian of this run has faded, so there is nothing to export. Train a new run.")
     with kept_warnings() as warnings:
+        part = Part(run, run.edits(), options.subject, options.box)
         if suffix in (".glb", ".stl"):
-            contents = _write_mesh(run, file, options)
-        elif suffix == ".mp4":
-            contents = write_video_file(_showing(run, options), file, options)
-        elif suffix == ".html":
-            contents = write_page(_showing(run, options), file, options)
+            contents = _write_mesh(part, file, options)
+        elif suffix in (".spz", ".ply"):
+            contents = _write_splats(part, file, options)
+        elif suffix == ".png":
+            contents = write_still(replace(part.showing(), background=options.color), file, options, camera)
         else:
-            frame = _capture_frame(run, options) or (RIGHT_UP_BACK if options.frame == "y-up" else RIGHT_DOWN_FORWARD)
-            contents = _write_splats(_showing(run, options), file, options, frame)
+            write = write_page if suffix == ".html" else write_video_file
+            contents = write(replace(part.showing(), background=options.color), file, options)
     return Exported(file, file.stat().st_size, *contents, tuple(warnings))
 
 
-def _capture_frame(run: OpenedRun, options: ExportOptions) -> FileFrame | None:
+def _capture_frame(part: Part, options: ExportOptions) -> FileFrame | None:
     if options.frame != "capture":
         return None
-    known = run.scene.from_capture
-    return capture_frame((run.photos.train_dataset.from_capture() if known is None else known).numpy())
+    return capture_frame(part.scene.turn @ part.run.from_capture().numpy())
 
 
-def _showing(run: OpenedRun, options: ExportOptions) -> Showing:
-    return replace(_part(run, options), background=options.color)
-
-
-def _part(run: OpenedRun, options: ExportOptions) -> Showing:
-    if options.box is not None:
-        part = run.scene.drawable.within(Box.from_viewer(options.box))
-        return Showing(run.scene, part, None if part.splats is None else part.splats.means.numpy())
-    if not options.subject:
-        return Showing(run.scene)
-    if "cut-out" not in run.findings:
-        subject = _subject(run, None)
-        from fsnerf_plugin.surface.cutout import cut_out
-
-        run.findings["cut-out"] = Showing(run.scene, cut_out(run.scene.drawable, subject), subject.mesh.vertices)
-    return run.findings["cut-out"]
-
-
-def _views(run: OpenedRun, needs_photos: bool) -> "list[View]":
-    """Read the photos that give a surface its shape. Unless a texture needs them, renders can stand in."""
-    # The modules of `surface` are imported only from here on: Open3D needs libraries that not every system has.
-    try:
-        importlib.import_module("open3d")
-    except (ImportError, OSError) as error:
-        raise FsnerfError(
-            f"meshes and --subject need Open3D, which does not load ({error}). `fsnerf doctor` prints the line that "
-            "installs its libraries."
-        ) from error
-    from fsnerf_plugin.surface.observations import spread_photos
-
-    try:
-        return spread_photos(run.scene, run.photos.train_dataset)
-    except FsnerfError as error:
-        if needs_photos:
-            raise
-        warn(f"the shape is found from renders, which is less exact, since the photos cannot be used: {error}")
-        return spread_photos(run.scene, None)
-
-
-def _subject(run: OpenedRun, crop: Box | None, needs_photos: bool = False) -> "Subject":
-    # This comes first, so that a subject that was found from renders never gets a texture.
-    views = _views(run, needs_photos)
-    if crop is None and "subject" in run.findings:
-        return run.findings["subject"]
-    from fsnerf_plugin.surface.subject import find_subject
-
-    subject = find_subject(run.scene.drawable, views, crop)
-    return run.findings.setdefault("subject", subject) if crop is None else subject
-
-
-def _write_mesh(run: OpenedRun, file: Path, options: ExportOptions) -> Contents:
-    crop, is_stl = None if options.box is None else Box.from_viewer(options.box), file.suffix.lower() == ".stl"
-    source = _subject(run, crop, not is_stl) if options.subject else _views(run, not is_stl)
+def _write_mesh(part: Part, file: Path, options: ExportOptions) -> Contents:
+    is_stl = file.suffix.lower() == ".stl"
+    surface = part.surface(needs_photos=not is_stl)
     from fsnerf_plugin.export.meshes import encode_mesh
-    from fsnerf_plugin.surface.subject import scene_surface
 
-    surface = scene_surface(run.scene.drawable, source, crop) if isinstance(source, list) else source
-    encoded, contents, faces = encode_mesh(surface, run.scene.name, is_stl, options, _capture_frame(run, options))
+    frame, is_level = _capture_frame(part, options), part.edits.up is not None
+    encoded, contents, faces = encode_mesh(surface, part.scene, is_stl, options, frame, is_level)
     save(file, encoded, options.overwrite)
-    if is_stl and not options.subject:
+    if is_stl and not part.is_subject:
         warn("a printer needs a closed mesh. --subject gives one.")
     return contents, {"faces": faces}
 
 
-def _write_splats(showing: Showing, file: Path, options: ExportOptions, frame: FileFrame) -> Contents:
-    cloud, encode = showing.cloud, encode_ply if file.suffix.lower() == ".ply" else encode_spz
-    save(file, encode(in_frame(cloud.splats, frame), cloud.antialiased, frame.scale), options.overwrite)
+def _write_splats(part: Part, file: Path, options: ExportOptions) -> Contents:
+    cloud, encode = part.showing().cloud, encode_ply if file.suffix.lower() == ".ply" else encode_spz
+    frame = _capture_frame(part, options) or (RIGHT_UP_BACK if options.frame == "y-up" else RIGHT_DOWN_FORWARD)
+
+    def encoded(frame: FileFrame) -> bytes:
+        return encode(in_frame(cloud.splats, frame), cloud.antialiased, frame.scale)
+
+    if options.frame == "capture" or part.scene.millimetres_per_unit is None:
+        contents = encoded(frame)
+    else:
+        try:
+            contents = encoded(frame._replace(scale=part.scene.millimetres_per_unit / 1000))
+        except FsnerfError:
+            contents = encoded(frame)
+            warn(
+                f"SPZ cannot hold so small or so large a scene in metres, so {file.name} has no true size. A .ply has."
+            )
+    save(file, contents, options.overwrite)
     return gaussians(len(cloud.splats.means))

@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from jaxtyping import Float
-from scipy.spatial.transform import Rotation
-from scipy.special import lpmv
 
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.ops.contracts import Splats
+from fsnerf_plugin.splat.shaping import turned
 
 # In a run's unit: about half a pixel of a photo.
 LARGEST_UNSEEN_ERROR = 2e-3
@@ -40,37 +39,10 @@ def capture_frame(to_run: Float[np.ndarray, "3 4"]) -> FileFrame:
 
 def in_frame(splats: Splats, frame: FileFrame) -> Splats:
     """Move the splats into the frame, so that cameras moved likewise see the same. Positions come back as float64."""
-    # A Gaussian is its own mirror image through its centre.
-    turn = Rotation.from_matrix(frame.axes * np.sign(np.linalg.det(frame.axes)))
-    xyzw = (turn * Rotation.from_quat(splats.quats.roll(-1, dims=1).numpy())).as_quat()
-    mixing = _harmonics_mixing(frame.axes, splats.sh_rest.shape[1])
-    return splats._replace(
-        means=torch.from_numpy(frame.scale * splats.means.numpy() @ frame.axes.T + frame.origin),
-        quats=torch.from_numpy(xyzw).float().roll(1, dims=1),
-        scales=splats.scales * frame.scale,
-        sh_rest=torch.from_numpy(mixing).float() @ splats.sh_rest,
-    )
+    splats = turned(splats, frame.axes)
+    means = frame.scale * splats.means + torch.from_numpy(frame.origin)
+    return splats._replace(means=means, scales=splats.scales * frame.scale)
 
 
 def sh_degree(splats: Splats) -> int:
     return math.isqrt(splats.sh_rest.shape[1] + 1) - 1
-
-
-def _harmonics_mixing(axes: Float[np.ndarray, "3 3"], count: int) -> Float[np.ndarray, "bases bases"]:
-    """Fit M such that Y(axes @ d) M = Y(d) for every direction d. It exists, so any few directions give it exactly."""
-    directions = np.random.default_rng(0).normal(size=(64, 3))
-    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
-    return np.linalg.lstsq(_harmonics(directions @ axes.T), _harmonics(directions), rcond=None)[0][:count, :count]
-
-
-def _harmonics(directions: Float[np.ndarray, "n 3"]) -> Float[np.ndarray, "n 15"]:
-    """Evaluate the real spherical harmonics of degrees 1 to 3, in the order and with the signs that 3DGS uses."""
-    x, y, z = directions.T
-    columns = []
-    for degree in (1, 2, 3):
-        for order in range(-degree, degree + 1):
-            m = abs(order)
-            square = (2 * degree + 1) / (4 * np.pi) * math.factorial(degree - m) / math.factorial(degree + m)
-            around = (np.sin if order < 0 else np.cos)(m * np.arctan2(y, x))
-            columns.append(np.sqrt(square * (2 if m else 1)) * lpmv(m, degree, z) * around)
-    return np.stack(columns, axis=1)

@@ -10,18 +10,20 @@ from tyro.conf import FlagCreatePairsOff, arg
 
 from fsnerf_plugin.errors import FsnerfError, require_range
 
-_OPTIONS_OF = {
+OPTIONS_OF = {
     ".html": ("title", "max_megabytes", "background", "plain"),
     ".mp4": ("seconds", "pixels", "background"),
+    ".png": ("turn", "tilt", "pixels", "background"),
     ".spz": ("frame",),
     ".ply": ("frame",),
     ".glb": ("frame", "faces", "size"),
     ".stl": ("frame", "faces", "size"),
 }
+SPLAT_SUFFIXES = (".html", ".spz", ".ply")
 _FOR_ALL = ("subject", "box", "overwrite")
 
 _COLORS = {"white": "#ffffff", "black": "#000000"}
-_MOST_PIXELS = 8192
+_MOST_PIXELS = 4096
 
 Frame = Literal["upright", "y-up", "capture"]
 
@@ -38,7 +40,8 @@ class ExportOptions:
     faces: Annotated[int, arg(metavar="N")] = 50_000
     """For .glb and .stl: the most triangles."""
     size: Annotated[float | None, arg(metavar="MM")] = None
-    """For .glb and .stl: the longest side in millimetres. By default 1000 for .glb and 100 for .stl."""
+    """For .glb and .stl: the longest side in millimetres. By default the true size, or without a scale 1000 for
+    .glb and 100 for .stl."""
     title: str | None = None
     """For .html: the page's title. By default the scene's name."""
     max_megabytes: float = 15
@@ -70,19 +73,13 @@ class ExportOptions:
 
     def check(self, file: Path) -> None:
         suffix = file.suffix.lower()
-        if suffix not in _OPTIONS_OF:
-            raise FsnerfError(f"the suffix of {file} chooses the format. End it in one of {', '.join(_OPTIONS_OF)}.")
+        if suffix not in OPTIONS_OF:
+            raise FsnerfError(f"the suffix of {file} chooses the format. End it in one of {', '.join(OPTIONS_OF)}.")
         for option in fields(self):
-            if option.name not in _FOR_ALL + _OPTIONS_OF[suffix] and getattr(self, option.name) != option.default:
-                suited = ", ".join(other for other, names in _OPTIONS_OF.items() if option.name in names)
+            if option.name not in _FOR_ALL + OPTIONS_OF[suffix] and getattr(self, option.name) != option.default:
+                suited = ", ".join(other for other, names in OPTIONS_OF.items() if option.name in names)
                 raise FsnerfError(f"--{option.name.replace('_', '-')} is for {suited}, not {suffix}. Leave it out.")
-        if self.box is not None and not (
-            len(self.box) in (6, 9) and all(map(math.isfinite, self.box)) and min(self.box[3:6]) > 0
-        ):
-            raise FsnerfError(
-                "--box takes the viewer's crop center and crop scale, and perhaps its rotation: 6 or 9 numbers, with "
-                "scales above 0."
-            )
+        check_box(self.box)
         require_range("faces", self.faces, 100)
         require_range("size", self.size, 0.1, 1e7)
         require_range("seconds", self.seconds, 1, 600)
@@ -98,3 +95,11 @@ class ExportOptions:
             raise FsnerfError("--frame capture keeps the capture's unit, and --size sets another. Give one of them.")
         if not 0 < self.max_megabytes < math.inf:
             raise FsnerfError(f"--max-megabytes is {self.max_megabytes:g}. Give a size above 0.")
+
+
+def check_box(box: tuple[float, ...] | None) -> None:
+    if box is not None and not (len(box) in (6, 9) and all(map(math.isfinite, box)) and min(box[3:6]) > 0):
+        raise FsnerfError(
+            "--box takes the viewer's crop center and crop scale, and perhaps its rotation: 6 or 9 numbers, with "
+            "scales above 0."
+        )

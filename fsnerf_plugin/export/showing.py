@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
+from fsnerf_plugin.export.outline import outline_of
 from fsnerf_plugin.export.viewpoints import Tour, Viewpoint, tour_of
 from fsnerf_plugin.runs.scene import Scene
 from fsnerf_plugin.scene.drawable import Drawable
@@ -52,7 +53,8 @@ class Showing:
         centre = (self.extent.min(axis=0) + self.extent.max(axis=0)) / 2
         radius = float(np.linalg.norm(self.extent - centre, axis=1).max())
         kind = "one side" if tour.kind == "walk" else tour.kind
-        return replace(tour, kind=kind, viewpoints=[_framing(view, centre, radius) for view in tour.viewpoints])
+        views = [_framing(view, centre, radius) for view in tour.viewpoints]
+        return replace(tour, kind=kind, viewpoints=views, subject=outline_of(self.extent))
 
 
 def _framing(view: Viewpoint, centre: Float[np.ndarray, "3"], radius: float) -> Viewpoint:

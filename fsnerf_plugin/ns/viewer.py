@@ -1,7 +1,9 @@
 """Our part in nerfstudio's viewer: where it listens, where it opens, and who draws its frames."""
 
+import pkgutil
 import socket
 import time
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -25,8 +27,10 @@ _SECONDS_FOR_LAST_FRAME = 30
 class ViewerHooks(ViewerControl):
     """The viewer finds this among the pipeline's attributes, in ns-viewer as in ns-train."""
 
-    def __init__(self, poses: Float[np.ndarray, "photos 3 4"]) -> None:
+    def __init__(self, poses: Float[np.ndarray, "photos 3 4"], opened: Any = None) -> None:
+        """`opened` is the run for the panel, if it is open already."""
         super().__init__()
+        self._opened = opened
         offsets = poses[:, :, 3] - poses[:, :, 3].mean(axis=0)
         self._opening = poses[np.linalg.norm(offsets, axis=1).argmin()].astype(np.float64)
         self._threads: list[FrameThread] = []
@@ -35,6 +39,23 @@ class ViewerHooks(ViewerControl):
         super()._setup(viewer)
         _name_the_port(viewer)
         viewer.viser_server.on_client_connect(self._welcome)
+        if viewer.trainer is None:
+            self._add_panel()
+            return
+        offer = viewer.viser_server.gui.add_button("Clean up, measure and save", order=0)
+
+        @offer.on_click
+        def _(event: Any) -> None:
+            # The viewer gets this attribute once the last checkpoint is written.
+            if getattr(viewer, "training_state", None) != "completed":
+                event.client.add_notification("Not yet", "Training has to end first.", auto_close=4000)
+            elif offer.visible:
+                offer.visible = False
+                self._add_panel()
+
+    def _add_panel(self) -> None:
+        # It is loaded by name: it opens and exports runs, and so builds on the pipeline that holds these hooks.
+        pkgutil.resolve_name("fsnerf_plugin.ns.panel.main:add_panel")(self.viewer, self._opened)
 
     def _welcome(self, client: ClientHandle) -> None:
         # The viewer has just made this thread, and has no setting for its class. It has drawn nothing yet.

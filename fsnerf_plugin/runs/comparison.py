@@ -30,7 +30,8 @@ class Comparison:
 def compare(scene: Scene, dataset: "PhotoDataset", index: int, held_out: bool) -> Comparison:
     """Score a held-out photo as ns-eval does, and a training photo with its exposure evened, as in training."""
     batch = dataset.get_data(index)
-    camera = to_pinhole(dataset.cameras[index : index + 1], torch.device("cpu")) if held_out else scene.cameras[index]
+    given = to_pinhole(dataset.cameras[index : index + 1], torch.device("cpu"))
+    camera = scene.placed(given) if held_out else scene.cameras[index]
     render, photo = scene.render(camera).rgb, batch["image"]
     if not held_out and scene.log_gains.any():
         photo = torch.cat([undo_gains(photo[..., :3], scene.log_gains[index], render, CLIPPED), photo[..., 3:]], dim=-1)

@@ -1,15 +1,18 @@
 """Opens a finished run without trusting its files. nerfstudio and the capture are loaded only for what needs them."""
 
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
+from jaxtyping import Float
 from torch.utils._pytree import tree_map_only
 
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.runs import checkpoints
 from fsnerf_plugin.runs.device import device_for_opening
+from fsnerf_plugin.runs.edits import Edits, read_edits
 from fsnerf_plugin.runs.migrations import RECORD
 from fsnerf_plugin.runs.places import capture_places, config_path
 from fsnerf_plugin.runs.plain_config import read_plain_config
@@ -37,13 +40,39 @@ class OpenedRun:
         self._state = tree_map_only(torch.Tensor, torch.clone, checkpoint["pipeline"])
         self.record = self._state[RECORD]
         try:
-            self.scene: Scene = scene_of(name or plain.name, self._state, checkpoint["flags"] | plain.look)
+            self.as_trained: Scene = scene_of(name or plain.name, self._state, checkpoint["flags"] | plain.look)
         except (KeyError, RuntimeError) as error:
             raise FsnerfError(
                 f"{latest} is missing a part, or has one that does not fit ({error}). Copy it again."
             ) from error
         self.findings: dict[str, Any] = {}
         """What took one export long to work out, for the next."""
+        self._levelled: tuple[object, Scene] = None, self.as_trained
+
+    def edits(self) -> Edits:
+        """Read them now, since the viewer or another program may have changed them."""
+        known = self.as_trained.from_capture
+        if known is None and read_edits(self.folder).from_capture is not None:
+            # They are from another run, and this one is of a format that leaves the map to its capture.
+            known = self.from_capture()
+        return read_edits(self.folder, None if known is None else known.double().numpy())
+
+    @property
+    def scene(self) -> Scene:
+        """The whole scene, levelled and with its scale."""
+        return self.scene_with(self.edits())
+
+    def scene_with(self, edits: Edits) -> Scene:
+        up, scene = self._levelled
+        if up != edits.up:
+            scene = self.as_trained if edits.up is None else self.as_trained.levelled(edits.up)
+            self._levelled = edits.up, scene
+        return replace(scene, millimetres_per_unit=edits.millimetres_per_unit or scene.millimetres_per_unit)
+
+    def from_capture(self) -> Float[torch.Tensor, "3 4"]:
+        """Return the map from the capture's coordinates and unit to the run's world."""
+        known = self.as_trained.from_capture
+        return self.photos.train_dataset.from_capture() if known is None else known
 
     @cached_property
     def _config(self) -> Any:
@@ -75,6 +104,6 @@ class OpenedRun:
     def model(self) -> "SceneModel":
         """The nerfstudio model, which has every output and draws every kind of camera."""
         with torch.random.fork_rng(devices=[]):
-            model = self._config.pipeline.model.setup(scene_box=None, num_train_data=len(self.scene.cameras))
+            model = self._config.pipeline.model.setup(scene_box=None, num_train_data=len(self.as_trained.cameras))
         model.to(device_for_opening(model.cuda_extension)).eval().load_state_dict(part_of(self._state, "_model"))
         return model

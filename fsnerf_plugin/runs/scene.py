@@ -1,12 +1,14 @@
 """The `Scene` record: all that an export needs of a run. It comes from a checkpoint, without nerfstudio or photos."""
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from jaxtyping import Float, UInt8
+from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from fsnerf_plugin.kinds import Kind, kind_of
@@ -16,7 +18,7 @@ from fsnerf_plugin.runs.device import device_for_opening
 from fsnerf_plugin.runs.migrations import RECORD
 from fsnerf_plugin.scene.cameras import pinhole_at
 from fsnerf_plugin.scene.coverage import Coverage
-from fsnerf_plugin.scene.drawable import Drawable, Render, background_of, part_of
+from fsnerf_plugin.scene.drawable import Drawable, Render, background_of, part_of, turned_camera
 from fsnerf_plugin.splat.cloud import SplatCloud
 
 Picture = UInt8[np.ndarray, "height width 3"]
@@ -44,6 +46,26 @@ class Scene:
     kind: Kind
     millimetres_per_unit: float | None = None
     """The true size, if it is known."""
+    turn: Float[np.ndarray, "3 3"] = field(default_factory=lambda: np.eye(3))
+    """The rotation that has levelled it, from the run's world to that of all its other fields."""
+
+    def placed(self, camera: Pinhole) -> Pinhole:
+        """Bring a camera from the run's world into the scene's."""
+        return turned_camera(camera, self.turn)
+
+    def levelled(self, up: tuple[float, ...]) -> "Scene":
+        """Make this direction +z, by the least rotation."""
+        turn = Rotation.align_vectors([(0, 0, 1)], [up])[0].as_matrix()
+        coverage = copy.deepcopy(self.coverage)
+        coverage.viewmats[:, :3, :3] = self.coverage.viewmats[:, :3, :3] @ torch.from_numpy(turn.T).float()
+        return replace(
+            self,
+            drawable=self.drawable.turned(turn),
+            cameras=[turned_camera(camera, turn) for camera in self.cameras],
+            from_capture=None if self.from_capture is None else torch.from_numpy(turn) @ self.from_capture.double(),
+            coverage=coverage,
+            turn=turn @ self.turn,
+        )
 
     def render(self, camera: Pinhole) -> Render:
         return self.drawable.draw(camera, self.background)
@@ -72,7 +94,7 @@ def scene_of(name: str, pipeline_state: dict[str, Any], flags: dict[str, Any], d
     background = background_of(color, state["default_background"].cpu())
     for key, values in part_of(state, "coverage").items():
         setattr(coverage, key, values.cpu())
-    gains = state["exposure.log_gains"].cpu()
+    gains, choices = state["exposure.log_gains"].cpu(), record["choices"] or {}
     return Scene(
         name=name,
         drawable=drawable,
@@ -85,7 +107,8 @@ def scene_of(name: str, pipeline_state: dict[str, Any], flags: dict[str, Any], d
         from_capture=record["from_capture"],
         coverage=coverage,
         confirmed_share=float(state["confirmed_share"]),
-        kind=(record["choices"] or {}).get("kind") or _kind_by_cameras(poses, float(state["near_distance"])),
+        kind=choices.get("kind") or _kind_by_cameras(poses, float(state["near_distance"])),
+        millimetres_per_unit=1000 / choices["scale"] if choices.get("in_metres") else None,
     )
 
 

@@ -9,6 +9,8 @@ from jaxtyping import Float
 from numpy import ndarray
 from scipy.spatial.transform import Rotation
 
+from fsnerf_plugin.scene.convex import Planes
+
 _MARGIN = 0.06
 
 
@@ -39,11 +41,6 @@ class Box:
         """Return how far each point is outside its farthest face, which is negative inside."""
         return (np.abs((points - self.centre) @ self.axes) - self.sides / 2).max(axis=-1)
 
-    def stretches(
-        self, origin: Float[ndarray, "3"], directions: Float[ndarray, "*batch 3"]
-    ) -> Float[ndarray, "2 *batch"]:
-        """Return how far along each ray it enters and leaves the box. Both are 1e10 for a miss, as in nerfstudio."""
-        start, steps = (origin - self.centre) @ self.axes, directions @ self.axes
-        faces = np.stack([(side * self.sides / 2 - start) / np.where(steps == 0, 1e-30, steps) for side in (-1, 1)])
-        near, far = faces.min(axis=0).max(axis=-1).clip(min=0), faces.max(axis=0).min(axis=-1)
-        return np.where(near < far, [near, far], 1e10)
+    def planes(self) -> Planes:
+        normals = np.vstack([self.axes.T, -self.axes.T])
+        return np.column_stack([normals, -normals @ self.centre - np.tile(self.sides, 2) / 2])

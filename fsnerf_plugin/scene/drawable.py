@@ -4,11 +4,13 @@ from typing import NamedTuple, Protocol
 
 import torch
 from jaxtyping import Float
+from numpy import ndarray
 from torch import Tensor
 
 from fsnerf_plugin import ops
 from fsnerf_plugin.ops.contracts import Pinhole, Splats
 from fsnerf_plugin.scene.box import Box
+from fsnerf_plugin.scene.convex import Planes
 
 _LEAST_OPACITY_FOR_DEPTH = 1e-3
 
@@ -38,6 +40,20 @@ class Drawable(Protocol):
 
     def within(self, box: Box) -> "Drawable":
         """Crop as nerfstudio's viewer does."""
+
+    def trimmed(self, box: Box) -> "Drawable":
+        """Crop, and leave nothing that reaches out of the box."""
+
+    def without(self, region: Planes) -> "Drawable": ...
+
+    def turned(self, turn: Float[ndarray, "3 3"]) -> "Drawable":
+        """Rotate about the origin. This comes before any cut."""
+
+
+def turned_camera(camera: Pinhole, turn: Float[ndarray, "3 3"]) -> Pinhole:
+    """Give the camera that sees the same after the world has been rotated about its origin."""
+    back = torch.block_diag(torch.from_numpy(turn.T.copy()), torch.ones(1, dtype=torch.float64))
+    return camera._replace(viewmat=(camera.viewmat.double() @ back).float())
 
 
 def mean_depth(

@@ -7,14 +7,16 @@ from typing import Any, ClassVar, Literal
 
 import torch
 from jaxtyping import Float
+from numpy import ndarray
 from torch import Tensor
 
 from fsnerf_plugin import ops
-from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.ops.contracts import Pinhole, Splats
 from fsnerf_plugin.scene.box import Box
+from fsnerf_plugin.scene.convex import Planes
 from fsnerf_plugin.scene.drawable import Render, mean_depth, part_of
 from fsnerf_plugin.splat.gaussians import activated, finite_rows
+from fsnerf_plugin.splat.shaping import kept_inside, kept_outside, turned
 
 # Renderers skip a Gaussian wherever it is fainter than this.
 _LEAST_ALPHA = 1 / 255
@@ -59,10 +61,17 @@ class SplatCloud:
         return ops.backend_for(values).blend_weights(self.splats, camera, self.antialiased, values)
 
     def within(self, box: Box) -> "SplatCloud":
-        splats = self.splats.rows(torch.from_numpy(box.beyond(self.splats.means.numpy()) < 0))
-        if len(splats.means) == 0:
-            raise FsnerfError("no Gaussian lies inside --box. Check it against the viewer's crop.")
-        return replace(self, splats=splats)
+        return replace(self, splats=self.splats.rows(torch.from_numpy(box.beyond(self.splats.means.numpy()) < 0)))
+
+    def trimmed(self, box: Box) -> "SplatCloud":
+        return replace(self, splats=kept_inside(self.splats, box.planes()))
+
+    def without(self, region: Planes) -> "SplatCloud":
+        return replace(self, splats=kept_outside(self.splats, region))
+
+    def turned(self, turn: Float[ndarray, "3 3"]) -> "SplatCloud":
+        splats = turned(self.splats, turn)
+        return replace(self, splats=splats._replace(means=splats.means.float()))
 
 
 def without_invisible(splats: Splats) -> Splats:

@@ -17,7 +17,7 @@ from fsnerf_plugin.cli.demo_scene import demo_photo, demo_poses
 from fsnerf_plugin.cli.main import main
 from fsnerf_plugin.console import warn
 from fsnerf_plugin.errors import FsnerfError
-from fsnerf_plugin.export import files
+from fsnerf_plugin.export import files, shown_files
 from fsnerf_plugin.runs.config_file import read_config
 from fsnerf_plugin.training.trainer import FsnerfTrainer
 from fsnerf_plugin.workspace import Workspace
@@ -39,7 +39,7 @@ def stamps(out):
 
 @pytest.fixture(autouse=True)
 def short_videos(monkeypatch):
-    monkeypatch.setattr(files, "FRAMES_PER_SECOND", 1)
+    monkeypatch.setattr(shown_files, "FRAMES_PER_SECOND", 1)
 
 
 @pytest.fixture(scope="module")
@@ -92,16 +92,24 @@ def test_added_photos_join_the_old_world_and_the_scene_stays_whole_until_then(ma
             [one["transform_matrix"] for one in json.loads((capture / "transforms.json").read_text())["frames"]]
         )
 
+    def places(run):
+        return np.array([camera.camera_to_worlds[0, :, 3] for camera in run.cameras.values()])
+
     def interrupt(*_):
         raise KeyboardInterrupt
 
     photos, out = (shutil.copytree(folder, tmp_path / folder.name) for folder in made[:2])
     Image.fromarray(demo_photo(demo_poses(7)[4], 256, 192)).save(photos / "3.png")
-    before, page = stamps(out), (out / "index.html").read_bytes()
-    with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(FsnerfTrainer, "train_iteration", interrupt)
-        make(photos, out)
+    before, page, run = stamps(out), (out / "index.html").read_bytes(), api.open_run(out / "run")
+    # It is begun with other flags first, and a user leaves a file in what was begun.
+    for flags in (["--up", "+x"], []):
+        with monkeypatch.context() as patch, pytest.raises(SystemExit):
+            patch.setattr(FsnerfTrainer, "train_iteration", interrupt)
+            make(photos, out, *flags)
+        (out / ".adding" / "mine.jpg").write_text("a photo")
     assert stamps(out) == before
+    run.set_scale(*places(run)[[0, 2]], 500)
+    run.erase(next(iter(run.cameras.values())), 100, 70, 150, 120)
     # This comes between moving the old capture away and the new one in.
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         rename = Path.rename
@@ -111,7 +119,12 @@ def test_added_photos_join_the_old_world_and_the_scene_stays_whole_until_then(ma
     old, new = poses(out / "earlier-1/capture"), poses(out / "capture")
     assert len(new) == 4 and np.abs(new[:3] - old).max() < 0.02 * np.linalg.norm(old[0, :3, 3] - old[2, :3, 3])
     assert "Made from 4 photos" in (out / "report.html").read_text() and (out / "index.html").read_bytes() != page
-    assert len(api.open_run(out / "run").cameras) == 4 and not (out / ".adding").exists()
+    run = api.open_run(out / "run")
+    assert len(run.cameras) == 4 and not (out / ".adding").exists()
+    assert {path.parent.name for path in out.rglob("mine.jpg")} == {"unfinished-1", "earlier-1"}
+    assert run.distance(*places(run)[[0, 2]]) == pytest.approx(500, rel=0.02)
+    with pytest.raises(api.ApiError, match="no surface"):
+        run.point_at(next(iter(run.cameras.values())), 125, 95)
 
 
 def test_after_ctrl_c_it_carries_on_to_the_same_bits_and_a_new_title_needs_no_training(capture, tmp_path, monkeypatch):

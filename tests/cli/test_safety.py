@@ -21,7 +21,7 @@ from fsnerf_plugin import api
 from fsnerf_plugin.cli.demo_scene import demo_photo, demo_poses
 from fsnerf_plugin.cli.main import main
 from fsnerf_plugin.errors import FsnerfError
-from fsnerf_plugin.export import files
+from fsnerf_plugin.export import shown_files
 from fsnerf_plugin.workspace import Workspace
 from tests.runs import checkpoints_of, ns_eval, ns_train, open_run
 
@@ -38,7 +38,7 @@ def make(source, out, *flags):
 
 @pytest.fixture(autouse=True)
 def short_videos(monkeypatch):
-    monkeypatch.setattr(files, "FRAMES_PER_SECOND", 1)
+    monkeypatch.setattr(shown_files, "FRAMES_PER_SECOND", 1)
 
 
 @pytest.fixture
@@ -285,11 +285,11 @@ def test_so_are_folders_that_it_does_not_know(text, left):
 KILLED_WHILE_DRAWING = """
 import os, sys
 from fsnerf_plugin import api
-from fsnerf_plugin.export import files
+from fsnerf_plugin.export import shown_files
 def dying(path, *_):
     path.write_text("half a video")
     os.kill(os.getpid(), int(sys.argv[3]))
-files.write_video = dying
+shown_files.write_video = dying
 api.open_run(sys.argv[1]).export(sys.argv[2])
 """
 

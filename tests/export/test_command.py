@@ -41,7 +41,7 @@ def test_the_real_command_opens_a_moved_run_of_an_older_format_and_prints_only_i
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("a.obj", "End it in one of .html, .mp4, .spz, .ply"),
+        ("a.obj", "End it in one of .html, .mp4, .png, .spz, .ply"),
         ("a.html --frame capture", "--frame is for .spz, .ply, .glb, .stl, not .html"),
         ("a.spz --faces 500", "--faces is for .glb, .stl, not .spz"),
         ("a.glb --faces 3", "--faces is 3. Give 100 or more"),
@@ -49,12 +49,19 @@ def test_the_real_command_opens_a_moved_run_of_an_older_format_and_prints_only_i
         ("a.stl --size 80 --frame capture", "Give one of them"),
         ("a.spz --box 0 0 0 1 1", "6 or 9 numbers"),
         ("a.spz --box 0 0 0 1 -1 1", "scales above 0"),
-        ("a.spz --box 0 0 -90 1 1 1", "no Gaussian lies inside --box"),
+        ("a.spz --box 0 0 -90 1 1 1", "nothing of the scene lies inside --box"),
         ("a.stl --box 0 0 -90 1 1 1 --subject", "no surface inside --box"),
         ("a.html --subject", "the photos circle nothing"),
         ("a.glb --subject", "the photos circle nothing"),
         ("a.ply --seconds 3", "--seconds is for .mp4, not .ply"),
         ("a.mp4 --seconds 0", "--seconds is 0. Give 1 to 600"),
+        ("a.mp4 --turn 30", "--turn is for .png, not .mp4"),
+        ("a.png --plain", "--plain is for .html, not .png"),
+        ("a.png --tilt nan", "--tilt is nan"),
+        ("a.png --pixels 100 50000", "--pixels is 50000. Give 16 to 4096"),
+        ("a.mp4 --pixels 101 100", "Give even ones"),
+        ("a.png --background #fff", "Give white, black, transparent or '#rrggbb'"),
+        ("a.mp4 --background transparent", "which an .mp4 cannot be"),
         ("a.html --max-megabytes nan", "--max-megabytes is nan"),
         ("a.html --max-megabytes 0.01", "leaves no room for the scene"),
         ("stored/expected.json/a.ply", "expected.json is not a folder"),
@@ -71,7 +78,7 @@ def test_a_bad_request_names_its_cure_and_writes_nothing(run, tmp_path, monkeypa
 @pytest.mark.parametrize("name", ["a.ply", "a.spz", "a.html"])
 def test_a_nerf_says_what_to_use_in_one_line(stored, tmp_path, name):
     with pytest.raises(
-        FsnerfError, match=r"^.*Export an \.mp4, a \.glb or an \.stl, or train with `ns-train fsnerf-splat`\.$"
+        FsnerfError, match=r"^.*Export an \.mp4, a \.png, a \.glb or an \.stl, or train with `ns-train fsnerf-splat`\.$"
     ):
         fsnerf_export(stored / "runs" / "fsnerf" / "stored", tmp_path / name)
 
@@ -81,7 +88,7 @@ def test_a_folder_of_runs_is_answered_with_one_of_them(run, tmp_path):
         fsnerf_export(run.parent, tmp_path / "a.ply")
 
 
-@pytest.mark.parametrize("name", ["a.ply", "a.spz", "a.html", "a.mp4"])
+@pytest.mark.parametrize("name", ["a.ply", "a.spz", "a.html", "a.mp4", "a.png"])
 def test_only_an_earlier_export_is_replaced(run, tmp_path, name):
     file, link, flags = tmp_path / name, tmp_path / f"link-{name}", ["--seconds", 1] * name.endswith("mp4")
     file.write_bytes(b"the original")

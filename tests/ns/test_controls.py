@@ -106,7 +106,8 @@ def work_every_control(viewer, pose, seed):
         for label, value in KEPT_SMALL.items():
             client.set(label, value)
         add_keyframes(client, pose)
-        order = list(keys_of(client))
+        # An export would go on for long after the test. tests/editing has that.
+        order = [key for key in keys_of(client) if key[0] != "Save the file"]
         assert {label for label, _ in order} >= REDRAWN_BY | {"Add Keyframe", "Camera type"}
         for label, folder in rng.sample(order, len(order)) + rng.sample(order, len(order)):
             key = keys_of(client).get((label, folder))

@@ -3,27 +3,22 @@
 import importlib.metadata
 import importlib.util
 import json
-import os
 import subprocess
 import sys
 import time
 import traceback
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-import psutil
 import torch
 
 from benchmarks import commands
 from benchmarks.gpu.main import PEERS, Result
 from fsnerf_plugin.errors import FsnerfError
-from fsnerf_plugin.ops.cuda import extensions
+from fsnerf_plugin.ops.cuda import extensions, libraries, toolkit, trial
 
 DEVICE = "cuda"
-# nerfacc has only this many files, which would leave most cores idle.
-_NERFACC_COMPILERS = 5
 _STEPS_ON_ALL_GPUS = 300
 
 
@@ -32,29 +27,25 @@ def gpu_names() -> list[str]:
 
 
 def machine(folder: Path, earlier: Result) -> Result:
-    names, toolkit = gpu_names(), extensions.find_toolkit()
+    names, nvcc = gpu_names(), toolkit.find_toolkit()
     packages = (name for name in ("nerfstudio", "gsplat", "nerfacc", "triton") if importlib.util.find_spec(name))
     return commands.machine() | {
         "status": "passed" if names else "failed",
         "summary": ", ".join(names) or "torch finds no NVIDIA GPU. `fsnerf doctor` says what is missing",
         "gpus": names,
-        "capabilities": extensions.gpu_architectures(),
-        "nvcc": toolkit and toolkit.version,
+        "capabilities": toolkit.gpu_architectures(),
+        "nvcc": nvcc and nvcc.version,
         **{name: importlib.metadata.version(name) for name in packages},
     }
 
 
 def build(folder: Path, earlier: Result) -> Result:
-    def seconds_for(extension: extensions.Extension) -> int:
+    seconds = {}
+    for extension in libraries.EXTENSIONS:
         started = time.monotonic()
-        extensions.build_extension(extension, extensions.gpu_architectures())
-        return round(time.monotonic() - started)
-
-    needed = (_NERFACC_COMPILERS + (os.cpu_count() or 1)) * extensions.BYTES_PER_JOB
-    with ThreadPoolExecutor(2 if psutil.virtual_memory().available > needed else 1) as pool:
-        seconds = dict(zip(extensions.EXTENSIONS, pool.map(seconds_for, extensions.EXTENSIONS)))
-    for extension in extensions.EXTENSIONS:
         extensions.load_extension(extension)
+        seconds[extension] = round(time.monotonic() - started)
+        trial.require_agreement(extension)
     return {"summary": ", ".join(f"{name} in {value} s" for name, value in seconds.items()), "build_seconds": seconds}
 
 
@@ -91,8 +82,11 @@ def train(folder: Path, earlier: Result, method: str, capture: str | None, steps
 def race(folder: Path, earlier: Result, peer: str, capture: str | None, steps: int | None, seconds: float) -> Result:
     from benchmarks.gpu import race
 
-    for extension in extensions.EXTENSIONS:
+    # In this process alone, the peer borrows our builds, which have the kernels that it calls as shipped. Its own would
+    # outlast the whole check, and nerfacc's fails with CUDA 13.
+    for extension, loader in libraries.LOADERS.items():
         extensions.load_extension(extension)
+        sys.modules[f"{extension}.cuda._backend"] = loader
     return race.against(peer, earlier, seconds, DEVICE)
 
 

@@ -62,18 +62,19 @@ def _versions() -> Iterator[Finding]:
 def _devices() -> Iterator[Finding]:
     import torch
 
-    from fsnerf_plugin.ops.cuda import extensions
+    from fsnerf_plugin.ops.cuda import extensions, toolkit
+    from fsnerf_plugin.runs.device import extension_fault
 
     has_gpu = torch.cuda.is_available()
     if has_gpu:
-        capabilities = " ".join(extensions.gpu_architectures())
+        capabilities = " ".join(toolkit.gpu_architectures())
         yield Finding("GPU", f"{torch.cuda.get_device_name()}, compute capability {capabilities}")
     elif torch.version.cuda is None:
         yield Finding("GPU", "none: torch was built without CUDA", "For an NVIDIA GPU, install a CUDA build of torch.")
     else:
         yield Finding("GPU", "none found", f"If you have one, it needs an NVIDIA driver for CUDA {torch.version.cuda}.")
-    toolkit = extensions.find_toolkit()
-    yield Finding("nvcc", f"CUDA {toolkit.version} in {toolkit.home}" if toolkit else "not found")
+    found = toolkit.find_toolkit()
+    yield Finding("nvcc", f"CUDA {found.version} in {found.home}" if found else "not found")
     if has_gpu:
         yield _triton()
 
@@ -83,8 +84,8 @@ def _devices() -> Iterator[Finding]:
             yield Finding(f"{extension} extension", f"{state.detail} (not needed without a GPU)")
             yield Finding(_METHODS[extension], "will run on the CPU, with numba kernels")
             continue
-        if state.status == "ready":
-            state = extensions.try_loading(extension)
+        if state.status == "ready" and (fault := extension_fault(extension)):
+            state = extensions.ExtensionState("failed", fault)
         yield Finding(f"{extension} extension", state.detail, state.cure)
         if state.status in ("failed", "unbuildable"):
             yield Finding(_METHODS[extension], "will run on the CPU, with numba kernels")

@@ -8,13 +8,11 @@ import torch
 from fsnerf_plugin.console import warn
 from fsnerf_plugin.errors import FsnerfError
 
-_USE_THE_CPU = "Or leave out --machine.device-type cuda, to run on the CPU."
-
 
 def choose_device(
     requested: Literal["auto", "cpu", "cuda", "mps"], extension: Literal["nerfacc", "gsplat"]
 ) -> Literal["cpu", "cuda"]:
-    """CUDA if it may be used, there is a GPU and the extension loads; otherwise the CPU, or an error for "cuda"."""
+    """Choose CUDA if it may be used and works. Otherwise choose the CPU, or stop if "cuda" was requested."""
     if str(requested) == "cpu":  # a config's "auto" also compares equal to it: see run_config.py
         return "cpu"
     if requested == "mps":
@@ -24,40 +22,41 @@ def choose_device(
         if requested == "cuda":
             raise FsnerfError(
                 "--machine.device-type cuda was given, but torch finds no NVIDIA GPU. "
-                f"`fsnerf doctor` says what is missing. {_USE_THE_CPU}"
+                "`fsnerf doctor` says what is missing. Or leave out --machine.device-type cuda, to run on the CPU."
             )
         return "cpu"
-    fault = _extension_fault(extension)
+    fault = extension_fault(extension)
     if fault is None:
         return "cuda"
     if requested == "cuda":
-        raise FsnerfError(f"{fault} {_USE_THE_CPU}")
-    _warn_once(f"{fault} Running on the CPU.")
+        raise FsnerfError(f"--machine.device-type cuda was given, but {fault}")
+    _warn_once(f"running on the CPU, since {fault}")
     return "cpu"
 
 
 def device_for_opening(extension: Literal["nerfacc", "gsplat"]) -> Literal["cpu", "cuda"]:
-    """Use a GPU if its extension is built. Whoever opens a run has not asked to wait minutes for a build."""
+    """Use a GPU if its extension is built. Whoever opens a run has not asked to wait for a build."""
     if not torch.cuda.is_available():
         return "cpu"
-    from fsnerf_plugin.ops.cuda.extensions import extension_state
+    from fsnerf_plugin.ops.cuda.extensions import BUILD_COMMAND, extension_state
 
-    if extension_state(extension).status in ("unbuilt", "building"):
+    if extension_state(extension).status in ("unbuilt", "building", "failed"):
         _warn_once(
             f"{extension}'s CUDA extension is not built yet. Running on the CPU. "
-            "To use the GPU, build it with: python -m fsnerf_plugin.ops.cuda.extensions"
+            f"To use the GPU, build it with: {BUILD_COMMAND}"
         )
         return "cpu"
     return choose_device("auto", extension)
 
 
 @cache
-def _extension_fault(extension: Literal["nerfacc", "gsplat"]) -> str | None:
-    """Cached, so that the trainer and the pipeline get the same answer from one attempt."""
-    from fsnerf_plugin.ops.cuda.extensions import load_extension
+def extension_fault(extension: Literal["nerfacc", "gsplat"]) -> str | None:
+    """Build, load and try the extension, and say what failed. The trainer and the pipeline share one attempt."""
+    from fsnerf_plugin.ops.cuda import extensions, trial
 
     try:
-        load_extension(extension)
+        extensions.load_extension(extension)
+        trial.require_agreement(extension)
     except FsnerfError as error:
         return str(error)
     return None

@@ -16,10 +16,11 @@ from benchmarks import peers
 from benchmarks.gpu import main, race, runs, stages
 from benchmarks.gpu.curves import Point
 from benchmarks.gpu.main import GpuCheck, Stage
-from fsnerf_plugin.ops.cuda import extensions
+from fsnerf_plugin.ops.cuda import extensions, trial
+from fsnerf_plugin.ops.cuda.libraries import EXTENSIONS
 from tests.runs import open_run, parse
 from tests.upstream.host_build import needs_compiler
-from tests.upstream.standins import cuda_route
+from tests.upstream.route import cuda_route
 
 
 def report_in(folder):
@@ -62,7 +63,7 @@ def small_methods(monkeypatch, tmp_path):
 
 @pytest.fixture
 def built(monkeypatch):
-    """A machine whose GPU is the CPU. The result lists what it is asked to build."""
+    """A machine whose GPU is the CPU. The result lists what it is asked to try."""
     built, against = [], race.against
 
     def on_the_host(*arguments):
@@ -82,8 +83,11 @@ def built(monkeypatch):
     monkeypatch.setattr(race, "against", on_the_host)
     monkeypatch.setattr(stages, "DEVICE", "cpu")
     monkeypatch.setattr(stages, "gpu_names", lambda: ["Test GPU"])
-    monkeypatch.setattr(extensions, "build_extension", lambda extension, architectures: built.append(extension))
     monkeypatch.setattr(extensions, "load_extension", lambda extension: None)
+    monkeypatch.setattr(trial, "require_agreement", built.append)
+    for extension in EXTENSIONS:
+        # The races lend our builds to the peers. This takes them back afterwards.
+        monkeypatch.setitem(sys.modules, f"{extension}.cuda._backend", None)
     monkeypatch.setattr(runs, "DEMO_SIZE", {"num_photos": 6, "width": 48, "height": 36})
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     return built

@@ -7,7 +7,8 @@ import torch
 
 from fsnerf_plugin.cli import doctor
 from fsnerf_plugin.cli.main import main
-from fsnerf_plugin.ops.cuda import extensions
+from fsnerf_plugin.ops.cuda import extensions, toolkit
+from fsnerf_plugin.runs.device import extension_fault
 
 
 @pytest.fixture
@@ -28,9 +29,12 @@ def gpu(monkeypatch, tmp_path):
     monkeypatch.setattr(torch.version, "cuda", "13.0")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "Test GPU")
-    monkeypatch.setattr(extensions, "gpu_architectures", lambda: ["8.6"])
-    monkeypatch.setattr(extensions, "_shipped_binary_loads", lambda extension: False)
-    monkeypatch.setattr(extensions, "find_toolkit", lambda: extensions.Toolkit(tmp_path, "13.0"))
+    monkeypatch.setattr(toolkit, "gpu_architectures", lambda: ["8.6"])
+    monkeypatch.setattr(extensions, "_shipped_binary", lambda extension: None)
+    monkeypatch.setattr(toolkit, "find_toolkit", lambda: toolkit.Toolkit(tmp_path, "13.0"))
+    extension_fault.cache_clear()
+    yield
+    extension_fault.cache_clear()
 
 
 def test_the_command_reports_the_versions_installed():
@@ -50,20 +54,25 @@ def test_an_unbuilt_extension_is_reported_and_not_built(report, gpu):
 
 
 def test_a_gpu_without_nvcc_gets_the_cure(report, gpu, monkeypatch):
-    monkeypatch.setattr(extensions, "find_toolkit", lambda: None)
+    monkeypatch.setattr(toolkit, "find_toolkit", lambda: None)
     text = report()
-    assert "nerfacc extension nvcc was not found\nfsnerf: -> Install the CUDA 13 toolkit" in text
+    assert re.search(r'nerfacc extension nvcc was not found\nfsnerf: -> .*pip install "\.\[cuda\]"', text)
     assert text.count("will run on the CPU") == 2
 
 
+def test_an_older_card_is_told_what_it_needs(report, gpu, monkeypatch):
+    monkeypatch.setattr(toolkit, "gpu_architectures", lambda: ["7.0"])
+    text = report()
+    assert "-> Install a torch that was built for CUDA 12.6" in text and text.count("will run on the CPU") == 2
+
+
 def test_a_binary_that_does_not_load_is_not_called_ready(report, gpu, monkeypatch):
-    monkeypatch.delitem(sys.modules, "gsplat.csrc", raising=False)
     folder = extensions.build_folder("gsplat")
     folder.mkdir(parents=True)
-    (folder / "gsplat_cuda.so").write_text("not machine code")
+    (folder / "fsnerf_gsplat.so").write_text("not machine code")
     (folder / "architectures").write_text("8.6")
     text = report()
-    assert "gsplat extension its binary does not load" in text
+    assert "its binary does not load" in text
     assert "fsnerf-splat will run on the CPU" in text
 
 

@@ -1,6 +1,7 @@
 import pytest
 
-from fsnerf_plugin.ops.cuda.extensions import EXTENSIONS, load_extension
+from fsnerf_plugin.ops.cuda.extensions import load_extension
+from fsnerf_plugin.ops.cuda.libraries import EXTENSIONS
 
 
 @pytest.fixture(scope="session")

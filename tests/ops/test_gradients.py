@@ -21,7 +21,7 @@ from fsnerf_plugin.ops.cuda import examples
 from tests.ops.fused import twins
 from tests.ops.parity import BACKGROUND
 from tests.reference import similarity, splatting, volume
-from tests.upstream.standins import cuda_route
+from tests.upstream.route import cuda_route
 
 
 class Case(NamedTuple):

@@ -7,7 +7,7 @@ import torch
 import yaml
 
 from fsnerf_plugin.errors import FsnerfError
-from fsnerf_plugin.ops.cuda import extensions
+from fsnerf_plugin.ops.cuda import extensions, toolkit, trial
 from fsnerf_plugin.runs import device
 from fsnerf_plugin.runs.device import choose_device
 from fsnerf_plugin.training.budgets import BUDGETS
@@ -16,7 +16,7 @@ from tests.runs import open_run, parse
 
 @pytest.fixture(autouse=True)
 def new_process():
-    caches = device._extension_fault, device._warn_once
+    caches = device.extension_fault, device._warn_once
     for cache in caches:
         cache.cache_clear()
     yield
@@ -28,6 +28,7 @@ def new_process():
 def loaded(monkeypatch):
     loaded = []
     monkeypatch.setattr(extensions, "load_extension", loaded.append)
+    monkeypatch.setattr(trial, "require_agreement", lambda extension: None)
     return loaded
 
 
@@ -45,9 +46,9 @@ def no_gpu(monkeypatch):
 def no_nvcc(monkeypatch, tmp_path):
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
     monkeypatch.setattr(torch.version, "cuda", "13.0")
-    monkeypatch.setattr(extensions, "gpu_architectures", lambda: ["8.6"])
-    monkeypatch.setattr(extensions, "_shipped_binary_loads", lambda extension: False)
-    monkeypatch.setattr(extensions, "find_toolkit", lambda: None)
+    monkeypatch.setattr(toolkit, "gpu_architectures", lambda: ["8.6"])
+    monkeypatch.setattr(extensions, "_shipped_binary", lambda extension: None)
+    monkeypatch.setattr(toolkit, "find_toolkit", lambda: None)
 
 
 def test_without_a_gpu_nothing_is_built_or_said(no_gpu, loaded, capsys):
@@ -75,7 +76,7 @@ def test_a_gpu_without_nvcc_gives_the_cpu_and_says_why_once(gpu, no_nvcc, capsys
     assert [choose_device("auto", "nerfacc") for _ in range(2)] == ["cpu", "cpu"]
     said = capsys.readouterr().out
     assert said.count("nvcc was not found") == 1
-    assert "Install the CUDA 13 toolkit" in said and "Running on the CPU" in said
+    assert said.count("\n") == 1 and "running on the CPU" in said and said.endswith('pip install ".[cuda]"\n')
 
 
 def test_asking_for_cuda_without_nvcc_stops_with_the_cause(gpu, no_nvcc):
@@ -91,10 +92,15 @@ def test_mps_gives_the_cpu_and_says_why_once(capsys):
 def test_opening_a_run_on_a_machine_with_a_gpu_starts_no_build(trained, no_nvcc, monkeypatch, tmp_path, capsys):
     run = trained("fsnerf-splat")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(extensions, "find_toolkit", lambda: extensions.Toolkit(tmp_path, "13.0"))
+    monkeypatch.setattr(toolkit, "find_toolkit", lambda: toolkit.Toolkit(tmp_path, "13.0"))
     monkeypatch.setattr(extensions, "_compile", lambda *_: pytest.fail("a build was started"))
     assert open_run(run).device.type == "cpu"
     assert "gsplat's CUDA extension is not built yet. Running on the CPU" in capsys.readouterr().out
+
+
+def test_opening_a_run_does_not_try_a_failed_build_again(gpu, loaded, monkeypatch):
+    monkeypatch.setattr(extensions, "extension_state", lambda extension: extensions.ExtensionState("failed", ""))
+    assert (device.device_for_opening("nerfacc"), loaded) == ("cpu", [])
 
 
 def test_opening_a_run_uses_a_build_that_exists(gpu, loaded, monkeypatch):

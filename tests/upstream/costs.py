@@ -52,11 +52,18 @@ def as_our_kernel(name, launches=1):
     return _counting[-1].as_one(name, launches) if _counting else contextlib.nullcontext()
 
 
-def as_library_call(name, launches, syncs):
+@contextlib.contextmanager
+def as_library_call(kernels_launched):
+    """Counts a compiled call's own kernels, and the torch ops around them."""
+    inside, before = Costs(), kernels_launched.value
+    _counting.append(inside)
+    try:
+        yield
+    finally:
+        _counting.pop()
     if _counting:
-        _counting[-1].library_launches += launches
-        _counting[-1].library_syncs += syncs
-    return as_our_kernel(name, 0)
+        _counting[-1].library_launches += inside.launches.total() + kernels_launched.value - before
+        _counting[-1].library_syncs += inside.syncs.total()
 
 
 class _Transfers(TorchFunctionMode):

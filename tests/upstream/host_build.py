@@ -1,82 +1,98 @@
-"""Compiles kernels from the installed nerfacc's and gsplat's own source with g++, and runs them on CPU tensors."""
+"""Compiles what `ops/cuda/csrc` builds for a GPU with g++ instead, so that it runs on CPU tensors.
+
+That is the installed gsplat's and nerfacc's own source: their kernels, and the C++ that launches them.
+"""
 
 import ctypes
+import hashlib
+import importlib.util
 import re
 import shutil
 import subprocess
-import tempfile
+import sys
+import sysconfig
 from functools import cache
 from pathlib import Path
 
-import gsplat
-import nerfacc
 import pytest
 import torch
+from filelock import FileLock
 
-NERFACC, GSPLAT = (Path(package.__file__).parent / "cuda" / "csrc" for package in (nerfacc, gsplat))
-EXPORTS = {
-    "ray_aabb_intersect": "device::ray_aabb_intersect_kernel",
-    "traverse_grids": "device::traverse_grids_kernel",
-    **{
-        name: f"gsplat::{name}_kernel<float>"
-        for name in ("fully_fused_projection_fwd", "fully_fused_projection_bwd", "compute_sh_fwd", "compute_sh_bwd")
-    },
+from fsnerf_plugin.ops.cuda import building
+from fsnerf_plugin.ops.cuda.libraries import EXTENSIONS
+
+HERE = Path(__file__).parent
+# cuda_on_host.h takes their place.
+CUDA_HEADERS = (
+    *("cuda.h", "cuda_fp16.h", "cuda_runtime.h", "cooperative_groups.h", "cooperative_groups/reduce.h"),
+    *("cub/device/device_radix_sort.cuh", "thrust/iterator/reverse_iterator.h"),
+    *("ATen/cuda/Atomic.cuh", "c10/cuda/CUDACachingAllocator.h", "c10/cuda/CUDAGuard.h"),
+)
+# All that is changed in the libraries' text: launches, casts that saturate on a GPU, and two checks of our own.
+REWRITES = {
+    r"([\w:]+(?:<[^<>]*>)?)\s*<<<(.*?)>>>": r"launcher([](auto... given) { \1(given...); }, \2)",
+    r"\((u?int32_t)\)(radius|(?:floor|ceil)\(tile_[^()]*\))": r"saturated<\1>(\2)",
+    r"binaries\[cell_id\]": "binaries[within(cell_id, n_grids * resolution.x * resolution.y * resolution.z)]",
+    r"while \(true\)": "while (not_stuck())",
 }
 
-needs_compiler = pytest.mark.skipif(shutil.which("g++") is None, reason="g++ is not installed")
+needs_compiler = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("g++"), reason="needs g++ on Linux")
 
 
-def _text(path, until=None, *changes):
-    """Without its includes, and without the host's half, which starts at `until` and needs all of torch."""
-    text = path.read_text()
-    text = text if until is None else text[: text.index(until)]
-    for old, new in changes:
-        assert old in text, f"{path} no longer has {old}"
-        text = text.replace(old, new)
-    return re.sub(r"^#(include|pragma once).*$", "", text, flags=re.MULTILINE)
+def _rewritten_sources():
+    files = {}
+    for extension in EXTENSIONS:
+        unit = (building.SOURCES / f"{extension}_kernels.cu").read_text()
+        for name in re.findall(r'#include "(\w+\.cu)"', unit):
+            files[name] = (building.library_includes(extension)[0] / name).read_text()
+    for old, new in REWRITES.items():
+        assert any(re.search(old, text, re.DOTALL) for text in files.values()), f"no file has {old} any longer"
+        files = {name: re.sub(old, new, text, flags=re.DOTALL) for name, text in files.items()}
+    # One unit holds both libraries, to read torch's headers once. gsplat goes first, ahead of nerfacc's macros.
+    parts = [f"{extension}_{part}" for extension in ("gsplat", "nerfacc") for part in ("kernels.cu", "module.cpp")]
+    return files | {"both.cpp": "".join(f'#include "{name}"\n' for name in ("cuda_on_host.h", *parts))}
 
 
-def _source():
-    headers = "utils_math", "utils_contraction", "data_spec_packed", "utils_grid"
-    checks = ("bool *binaries", "Checked binaries"), ("while (true)", "while (not_stuck())")
-    cast = "(int32_t)radius", "saturated(radius)"
-    parts = [
-        Path(__file__).with_name("cuda_on_host.h").read_text(),
-        *(_text(GSPLAT / f"{name}.cuh") for name in ("types", "helpers", "utils", "spherical_harmonics")),
-        _text(GSPLAT / "fully_fused_projection_fwd.cu", "\nstd::tuple<", cast) + "}",
-        _text(GSPLAT / "fully_fused_projection_bwd.cu", "\nstd::tuple<") + "}",
-        _text(GSPLAT / "compute_sh_fwd.cu", "\ntorch::Tensor") + "}",
-        _text(GSPLAT / "compute_sh_bwd.cu", "\nstd::tuple<") + "}",
-        *(_text(NERFACC / "include" / f"{name}.cuh") for name in headers),
-        _text(NERFACC / "grid.cu", "\nstd::vector<", *checks),
-        *(f"EXPORT({name}, {kernel})" for name, kernel in EXPORTS.items()),
-    ]
-    return "\n".join(parts)
+def _compile(files, binary):
+    folder, torch_folder = binary.parent, Path(torch.__file__).parent
+    building.write_blank_headers(folder, (*building.UNUSED_HEADERS, *CUDA_HEADERS))
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    includes = [folder, HERE, building.SOURCES, building.SOURCES / "lean"]
+    includes += [path for extension in EXTENSIONS for path in building.library_includes(extension)]
+    includes += [torch_folder / "include", sysconfig.get_path("include")]
+    flags = ["-std=c++20", "-O1", "-w", "-shared", "-fPIC", "-fno-strict-aliasing"]
+    # A fortified long jump refuses to go to another stack.
+    flags += ["-U_FORTIFY_SOURCE", f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"]
+    libraries = [f"-L{torch_folder / 'lib'}", "-lc10", "-ltorch_cpu", "-ltorch_python"]
+    command = ["g++", *flags, *(f"-I{path}" for path in includes), "both.cpp", *libraries, "-o", "unfinished.so"]
+    subprocess.run(command, cwd=folder, check=True)
+    (folder / "unfinished.so").rename(binary)
 
 
 @cache
-def _library():
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "kernels.so"
-        flags = "-std=c++17", "-O1", "-w", "-shared", "-fPIC", f"-I{GSPLAT / 'third_party' / 'glm'}"
-        subprocess.run(["g++", *flags, "-x", "c++", "-", "-o", path], input=_source(), text=True, check=True)
-        return ctypes.CDLL(str(path))
+def _binary():
+    """Test processes share one build, which is kept until something in it changes."""
+    files = _rewritten_sources()
+    ours = [Path(__file__), *sorted(HERE.glob("*.h")), *sorted(building.SOURCES.rglob("*.*"))]
+    key = repr((sys.version, torch.__version__, files, [path.read_text() for path in ours]))
+    binary = HERE / "__pycache__" / f"host-{hashlib.sha256(key.encode()).hexdigest()[:16]}" / "both.so"
+    binary.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(binary.with_suffix(".lock")):
+        if not binary.exists():
+            _compile(files, binary)
+    return binary
 
 
-def address(tensor):
-    return None if tensor is None else tensor.data_ptr()
+@cache
+def host_module(extension):
+    spec = importlib.util.spec_from_file_location(building.module_name(extension), _binary())
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
-def run_kernel(name, threads, *arguments):
-    """Numbers go as 32 bits, tensors and None as pointers, and ctypes' own values as they are."""
-
-    def as_c(value):
-        if value is None or isinstance(value, torch.Tensor):
-            return ctypes.c_void_p(address(value))
-        kind = {bool: ctypes.c_bool, int: ctypes.c_int32, float: ctypes.c_float}.get(type(value))
-        return value if kind is None else kind(value)
-
-    values, function = [as_c(value) for value in arguments], getattr(_library(), name)
-    function.restype = ctypes.c_char_p
-    if error := function(threads, (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))):
-        raise RuntimeError(f"{name} {error.decode()}")
+@cache
+def host_variable(name):
+    """One of the counters and switches of cuda_on_host.h."""
+    return ctypes.c_int.in_dll(ctypes.CDLL(str(_binary())), name)

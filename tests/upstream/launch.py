@@ -1,12 +1,15 @@
 """What every compiled call demands of its arguments, and what it costs."""
 
-import functools
-from collections.abc import Callable
+import contextlib
+import inspect
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 
 from tests.upstream.costs import as_library_call
+from tests.upstream.host_build import host_module, host_variable
 from tests.upstream.strays import is_on_host
 
 
@@ -19,32 +22,27 @@ def check_arguments(function_name: str, arguments: tuple[Any, ...]) -> None:
                 raise RuntimeError(f"argument {position} of {function_name} must be contiguous")
 
 
-def compiled(launches: int, syncs: int = 0) -> Callable[..., Any]:
-    """Like a CUDA kernel, it reads raw memory on the device, and knows nothing of autograd or autocast.
+@contextlib.contextmanager
+def _unwritten_memory_holds_nan() -> Iterator[None]:
+    """That is part of torch's deterministic mode, whose public switch would import its compiler."""
+    before = torch.are_deterministic_algorithms_enabled()
+    torch._C._set_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch._C._set_deterministic_algorithms(before)
 
-    The costs are those of the library's C++ function, from its source: its kernels, and the torch ops around them.
-    """
 
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(function)
-        def launch(*arguments: Any) -> Any:
-            check_arguments(function.__name__, arguments)
-            with (
-                as_library_call(function.__name__, launches, syncs),
-                torch._C.DisableTorchFunction(),
-                torch.no_grad(),
-                torch.autocast("cpu", enabled=False),
-            ):
-                arguments = tuple(value.detach() if isinstance(value, torch.Tensor) else value for value in arguments)
-                for tensor in arguments:
-                    if (
-                        isinstance(tensor, torch.Tensor)
-                        and tensor.is_floating_point()
-                        and tensor.dtype != torch.float32
-                    ):
-                        raise RuntimeError(f"{function.__name__}: expected scalar type Float but found {tensor.dtype}")
-                return function(*arguments)
+def _watched(function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*arguments: Any) -> Any:
+        check_arguments(function.__name__, arguments)
+        with as_library_call(host_variable("launches")), _unwritten_memory_holds_nan():
+            return function(*arguments)
 
-        return launch
+    return call
 
-    return decorate
+
+def watched_binary(extension: str) -> SimpleNamespace:
+    """Return the host's build of a library, with the arguments and costs of its calls watched."""
+    members = vars(host_module(extension)).items()
+    return SimpleNamespace(**{name: _watched(value) if inspect.isbuiltin(value) else value for name, value in members})

@@ -13,7 +13,7 @@ from tests.ops.parity import BACKGROUND, moved
 from tests.reference.splatting import random_splats, tilted_camera
 from tests.reference.volume import random_rays, random_samples
 from tests.upstream.host_build import needs_compiler
-from tests.upstream.standins import cuda_route
+from tests.upstream.route import cuda_route
 from tests.upstream.strays import StrayTensorError, forbid_strays
 
 pytestmark = [pytest.mark.upstream, needs_compiler]
@@ -33,8 +33,8 @@ def test_the_route_replaces_the_fork_even_where_it_was_imported_by_name(monkeypa
 def test_the_cuda_back_end_imports_neither_numba_nor_nerfstudio_and_starts_no_build():
     code = "import sys, fsnerf_plugin.ops.cuda; print(*sys.modules)"
     modules = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert {"gsplat", "nerfacc"} <= modules
-    assert not modules & {"numba", "nerfstudio", "gsplat.cuda._backend", "nerfacc.cuda._backend"}
+    assert "fsnerf_plugin.ops.cuda.libraries" in modules
+    assert not modules & {"numba", "nerfstudio", "gsplat", "nerfacc", "torch.utils.cpp_extension"}
 
 
 @pytest.mark.parametrize("num_rays", [0, 50])

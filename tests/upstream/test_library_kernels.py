@@ -8,7 +8,7 @@ import torch
 from fsnerf_plugin.ops import cuda
 from tests.reference import splatting, volume
 from tests.upstream.host_build import needs_compiler
-from tests.upstream.standins import cuda_route
+from tests.upstream.route import stock_route
 
 pytestmark = [pytest.mark.upstream, needs_compiler]
 
@@ -17,7 +17,7 @@ GRID = torch.ones(1, 2, 2, 2, dtype=torch.bool), torch.tensor([[-1.0, -1, -1, 1,
 
 @pytest.fixture(autouse=True)
 def route(monkeypatch):
-    cuda_route(monkeypatch)
+    stock_route(monkeypatch)
 
 
 def rasterize_unguarded(splats):
@@ -32,16 +32,22 @@ def test_culled_rows_hold_garbage():
     assert all(info[key][culled].isnan().all() for key in ("means2d", "depths", "conics"))
 
 
-def test_gsplat_lets_a_nan_through_its_culls():
-    splats = splatting.random_splats(9, seed=3)
+def test_a_nan_opacity_passes_gsplats_culls_and_fills_whole_tiles():
+    splats = splatting.random_splats(1, seed=3, size=0.01)
     splats.means[0], splats.opacities[0] = 0.0, torch.nan
-    assert rasterize_unguarded(splats)[0].isnan().any()
+    assert (rasterize_unguarded(splats)[1] > 0.99).sum() >= 16 * 16
+
+
+def test_channel_counts_that_we_left_out_are_an_error():
+    splats = splatting.random_splats(9, seed=3)
+    with pytest.raises(RuntimeError, match="not built for 8 channels"):
+        rasterize_unguarded(splats._replace(sh_base=torch.rand(9, 8)))
 
 
 def test_zero_rays_are_an_error():
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(RuntimeError, match="zero threads"):
         nerfacc.traverse_grids(torch.zeros(0, 3), torch.zeros(0, 3), *GRID)
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(RuntimeError, match="zero threads"):
         nerfacc.exclusive_sum(torch.zeros(0), torch.zeros(0, 2, dtype=torch.long))
 
 

@@ -13,7 +13,7 @@ from fsnerf_plugin.ops.cuda import examples, fusion
 from tests.ops.degenerate import DegenerateClaims
 from tests.ops.fused import FORMULAS, ROOT, FusedClaims, twins
 from tests.upstream.host_build import needs_compiler
-from tests.upstream.standins import cuda_route
+from tests.upstream.route import cuda_route
 
 kernels = pytest.importorskip("fsnerf_plugin.ops.cuda.kernels", reason="Triton is not installed")
 pytestmark = [pytest.mark.triton, needs_compiler]

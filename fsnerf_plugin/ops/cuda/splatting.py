@@ -5,13 +5,13 @@ These are the stages of its `rasterization`, which also inverts the view matrix 
 
 import math
 
-import gsplat
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from fsnerf_plugin.ops.contracts import NEAR_PLANE, Parameters, Pinhole, Raster, Splats, TrainingRaster
 from fsnerf_plugin.ops.cuda.fusion import fused
+from fsnerf_plugin.ops.cuda.libraries import gsplat
 from fsnerf_plugin.ops.cuda.limits import MAX_SCREEN_SCALE, MIN_SQUARED_QUATERNION
 
 _TILE = 16

@@ -2,13 +2,13 @@
 
 from functools import cache
 
-import nerfacc
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
 from fsnerf_plugin.ops.contracts import MAX_OPTICAL_DEPTH, Composite, Samples, offsets_from_counts
 from fsnerf_plugin.ops.cuda.fusion import fused
+from fsnerf_plugin.ops.cuda.libraries import nerfacc_grid, nerfacc_volrend
 from fsnerf_plugin.ops.cuda.limits import MAX_DIRECTION, MAX_STEPS, MIN_COMPONENT, MIN_DIRECTION, MIN_STRETCH
 
 
@@ -66,7 +66,9 @@ def march(
         return Samples(none, nears, fars, offsets_from_counts(none))
     origins, directions, nears, fars = screen_rays(origins, directions, nears, fars, step_size * MAX_STEPS)
     boxes = _boxes(len(occupied), occupied.device)
-    edges, samples = nerfacc.traverse_grids(origins, directions, occupied, boxes, nears, fars, step_size, cone_angle)
+    edges, samples = nerfacc_grid.traverse_grids(
+        origins, directions, occupied, boxes, nears, fars, step_size, cone_angle
+    )
     count = len(samples.vals)
     firsts = samples.packed_info[:, 0]
     offsets = torch.cat([firsts, firsts.new_full((1,), count)])
@@ -81,10 +83,10 @@ def composite(densities: Float[Tensor, " samples"], colors: Float[Tensor, "sampl
     if len(weights) > 0:  # with no samples there is nothing to scan, and the empty densities carry the graph
         ceiling = MAX_OPTICAL_DEPTH / (samples.t_ends - samples.t_starts).clamp(min=1e-20)
         packed_info = torch.stack([samples.offsets[:-1], samples.offsets.diff()], dim=-1)
-        weights, _, _ = nerfacc.render_weight_from_density(
+        weights, _, _ = nerfacc_volrend.render_weight_from_density(
             samples.t_starts, samples.t_ends, weights.clamp(max=ceiling), packed_info=packed_info
         )
     midpoints = samples.midpoints()[:, None]
     values = torch.cat([colors.float(), midpoints, torch.ones_like(midpoints)], dim=1)
-    sums = nerfacc.accumulate_along_rays(weights, values, samples.ray_indices, samples.num_rays)
+    sums = nerfacc_volrend.accumulate_along_rays(weights, values, samples.ray_indices, samples.num_rays)
     return Composite(sums[:, :3], sums[:, 3], sums[:, 4], weights)

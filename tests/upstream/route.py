@@ -1,8 +1,7 @@
-"""Runs the CUDA adapters on CPU tensors, through nerfacc's and gsplat's real Python layers."""
+"""Runs the CUDA adapters on CPU tensors, through nerfacc's and gsplat's real Python layers and compiled code."""
 
 import sys
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 import pytest
@@ -12,7 +11,8 @@ from torch import Tensor
 from fsnerf_plugin import ops
 from fsnerf_plugin.ops.contracts import Backend
 from fsnerf_plugin.ops.cuda import fusion
-from tests.upstream import gsplat_kernels, nerfacc_kernels
+from fsnerf_plugin.ops.cuda.libraries import LOADERS
+from tests.upstream.launch import watched_binary
 
 
 def _always_cuda(tensor: Tensor) -> Backend:
@@ -34,11 +34,8 @@ def cuda_route(monkeypatch: pytest.MonkeyPatch, triton: bool = False) -> None:
 
     To catch tensors that a GPU run would leave on the host, also run inside `tests.upstream.strays.forbid_strays()`.
     """
-    # Both libraries fetch `_C` from this module at every call, so their own loaders never start a build.
-    for library, kernels in (("gsplat", gsplat_kernels), ("nerfacc", nerfacc_kernels)):
-        loader = ModuleType(f"{library}.cuda._backend")
-        loader._C = kernels
-        monkeypatch.setitem(sys.modules, loader.__name__, loader)
+    for extension, loader in LOADERS.items():
+        monkeypatch.setattr(loader, "_C", watched_binary(extension), raising=False)
     if triton:
         from tests.upstream.interpreter import interpret
 
@@ -46,3 +43,10 @@ def cuda_route(monkeypatch: pytest.MonkeyPatch, triton: bool = False) -> None:
     monkeypatch.setattr(fusion, "_choose", _kernel_for if triton else lambda formula, device: formula)
     # Swapping the body also reaches the modules that imported the function by name.
     monkeypatch.setattr(ops.backend_for, "__code__", _always_cuda.__code__)
+
+
+def stock_route(monkeypatch: pytest.MonkeyPatch) -> None:
+    """Do the same for the libraries' public functions, which would otherwise start builds of their own."""
+    cuda_route(monkeypatch)
+    for extension, loader in LOADERS.items():
+        monkeypatch.setitem(sys.modules, f"{extension}.cuda._backend", loader)

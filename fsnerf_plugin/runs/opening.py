@@ -38,7 +38,7 @@ class OpenedRun:
         checkpoint = checkpoints.read_checkpoint(latest, mapped=True)
         # A copy, since a file that is mapped cannot be replaced on Windows.
         self._state = tree_map_only(torch.Tensor, torch.clone, checkpoint["pipeline"])
-        self.record = self._state[RECORD]
+        self.record, self.step = self._state[RECORD], checkpoint["step"]
         try:
             self.as_trained: Scene = scene_of(name or plain.name, self._state, checkpoint["flags"] | plain.look)
         except (KeyError, RuntimeError) as error:

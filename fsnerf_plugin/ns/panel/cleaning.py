@@ -14,6 +14,7 @@ Rays = Float[np.ndarray, "4 3"]
 
 # The subject lies within -1 to 1 on each axis.
 _FIRST_SIDES = (2.0, 2.0, 2.0)
+_HANDLE_PIXELS = 90
 
 
 class Cleaning:
@@ -21,6 +22,7 @@ class Cleaning:
         self._desk, gui, on = desk, desk.server.gui, desk.jobs.on
         # The viewer's own crop box, which has handles in the picture.
         self._controls: Any = desk.viewer.control_panel
+        self._enlarge_handles()
         on(gui.add_button("Level the floor"), self._choose_floor)
         on(gui.add_button("Crop to a box"), self._show_box)
         self._sides = gui.add_vector3("Box size", _FIRST_SIDES, min=(0.01,) * 3, step=0.05, visible=False)
@@ -34,6 +36,14 @@ class Cleaning:
         hint = "Erase only what is in front of the rectangle's surroundings, and not right through the scene."
         self._floating = gui.add_checkbox("Only floaters", False, hint=hint)
         on(gui.add_button("Keep one object"), self._choose_object)
+
+    def _enlarge_handles(self) -> None:
+        """The viewer's are a few pixels across from where photos are taken, and viser cannot resize them."""
+        small, scene = self._controls._crop_handle, self._desk.server.scene
+        large = scene.add_transform_controls("Crop", _HANDLE_PIXELS, fixed=True, depth_test=False, visible=False)
+        for callback in small._impl_aux.update_cb:
+            large.on_update(callback)
+        self._controls._crop_handle = large
 
     def _choose_floor(self) -> str:
         self._desk.require_leave()

@@ -53,7 +53,7 @@ class Desk:
     def show(self, *without: type) -> None:
         """Draw the scene with the edits as they are stored now, but for these kinds."""
         edits = self.run.edits()
-        self._shown = editing.shown(self.run, *without) if edits.steps else None
+        self._shown = editing.shown(self.run, *without) if edits.steps or without else None
         self.viewer.pipeline = pipeline_showing(self._shown, self._pipeline.model) if self._shown else self._pipeline
         if self._up != edits.up:
             self._up = edits.up
@@ -96,7 +96,7 @@ class Desk:
 
     def _give_up(self) -> str:
         self.put_down()
-        return ""
+        return "The scene can be turned again."
 
     def _drop(self) -> None:
         for tidy in self._tidy:

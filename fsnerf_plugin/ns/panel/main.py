@@ -17,11 +17,13 @@ def add_panel(viewer: Viewer, opened: OpenedRun | None = None) -> None:
     """Without `opened`, the run is read from the viewer's folder when the panel is first used."""
     gui = viewer.viser_server.gui
     with gui.add_folder("Finish the scene", order=0):
-        desk, tabs = Desk(viewer, opened), gui.add_tab_group()
+        # What changes in height comes last, so that no button moves from under the pointer.
+        tabs, undo = gui.add_tab_group(), gui.add_button("Undo the last edit", color="gray")
+        desk = Desk(viewer, opened)
         for label, kind in (("Clean up", Cleaning), ("Measure", Measuring), ("Save", Saving)):
             with tabs.add_tab(label):
                 kind(desk)
-        desk.jobs.on(gui.add_button("Undo the last edit", color="gray"), lambda: _undo(desk))
+        desk.jobs.on(undo, lambda: _undo(desk))
     desk.jobs.start(lambda: _resume(desk))
 
 

@@ -29,8 +29,7 @@ class Measuring:
 
     def _begin(self) -> str:
         self._desk.point_with("click", self._add_point)
-        self._desk.when_put_down(self._clear)
-        return "Click the first point."
+        return f"Click the {'second' if self._points else 'first'} point."
 
     def _clear(self) -> None:
         for mark in self._marks:
@@ -39,25 +38,25 @@ class Measuring:
 
     def _add_point(self, eye: Vector, rays: Float[np.ndarray, "4 3"]) -> str:
         point, scene = surface_point(self._desk.shown, eye, rays[0]), self._desk.server.scene
-        if len(self._points) == 2:
-            self._clear()
         self._points.append(point)
         places = VISER_NERFSTUDIO_SCALE_RATIO * np.array(self._points)
         radius = VISER_NERFSTUDIO_SCALE_RATIO * _MARK_RADIUS * math.dist(point, eye)
         self._marks.append(scene.add_icosphere(f"/measured/{len(places)}", radius, _MARK_COLOR, position=places[-1]))
         if len(places) == 1:
-            return "Click the second point. You may turn the scene first."
+            return "Click the second point. To turn the scene first, put the tool down, and then take it up again."
+        # The scene cannot be turned while clicks are waited for.
+        self._desk.take_up()
+        self._desk.when_put_down(self._clear)
         self._marks.append(scene.add_spline_catmull_rom("/measured/line", places, line_width=3, color=_MARK_COLOR))
         if (scale := self._desk.run.scene.millimetres_per_unit) is None:
             return 'The scene has no scale yet. Type the true distance of these points, and press "Set the scale".'
         length = scale * math.dist(*self._points)
         digits = np.format_float_positional(length, precision=4, fractional=False, trim="-")
-        return f"These points are {digits} mm apart. Click again to measure others."
+        return f"These points are {digits} mm apart."
 
     def _set_scale(self) -> str:
         if len(self._points) != 2:
             raise FsnerfError('a scale needs two points. Press "Measure between two points", and click them.')
         (a, b), millimetres = self._points, self._millimetres.value
         self._desk.edit(lambda: Scale(a=a, b=b, millimetres=millimetres))
-        self._begin()
-        return "The scale is set. Click two points to measure between them."
+        return "The scale is set. Now any two points can be measured."

@@ -1,5 +1,6 @@
 """Starts nerfstudio's viewer on a run that was opened without trusting its files."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Lock
@@ -42,14 +43,22 @@ def serving(run: OpenedRun, port: int | None) -> Iterator[Viewer]:
         writer.setup_local_writer(LoggingConfig(local_writer=LocalWriterConfig(enable=False)), max_iter=1)
         viewer = Viewer(config, run.folder / config.relative_log_filename, run.folder, pipeline, train_lock=Lock())
         try:
+            viewer.viser_server.on_client_connect(lambda client: setattr(client.camera, "fov", _field_of_view(run)))
             viewer.init_scene(photos, "completed")
             # The photos' frames would be in the way of clicks.
             viewer.set_camera_visibility(False)
             viewer.toggle_cameravis_button()
-            viewer.pause_train.visible = False
+            viewer.pause_train.visible, viewer.step = False, run.step
+            viewer.update_step(run.step)
             viewer.control_panel._max_res.value *= run.as_trained.drawable.enlargement
             say(f"open http://127.0.0.1:{viewer.viser_server.get_port()} in a browser. Ctrl-C ends the viewer")
             yield viewer
         finally:
             hooks.stop_drawing()
             viewer.viser_server.stop()
+
+
+def _field_of_view(run: OpenedRun) -> float:
+    """Take that of the photos' longer side. The viewer's own is so wide that it shows much that no photo saw."""
+    spans = [max(one.width, one.height) / float(one.intrinsics[0, 0]) for one in run.as_trained.cameras]
+    return 2 * math.atan(np.median(spans) / 2)

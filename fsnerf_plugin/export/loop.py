@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Float
-from scipy.ndimage import gaussian_filter1d
 from scipy.special import softmax
 
 from fsnerf_plugin.export.viewpoints import Tour, Viewpoint
+from fsnerf_plugin.export.walk import along
 
 # Rows of pivot (3), distance, yaw and pitch.
 Orbits = Float[np.ndarray, "rows 6"]
@@ -57,21 +57,20 @@ def _sway(tour: Tour, phases: Phases) -> Orbits:
     shortened = _SWAY_REACH / apart[near, None].clip(min=_SWAY_REACH)
     spread = shortened * in_radians[near]
     spread -= spread.mean(axis=0)
-    along, across = (spread @ np.linalg.svd(spread)[2][:2].T).T
-    logits = 1.5 * np.sin(phases)[:, None] * along + np.cos(phases)[:, None] * across
-    return photos[tour.opening] + softmax(logits / max(along.std(), 1e-9), axis=1) @ (shortened * offsets[near])
+    lengthways, across = (spread @ np.linalg.svd(spread)[2][:2].T).T
+    logits = 1.5 * np.sin(phases)[:, None] * lengthways + np.cos(phases)[:, None] * across
+    return photos[tour.opening] + softmax(logits / max(lengthways.std(), 1e-9), axis=1) @ (shortened * offsets[near])
 
 
 def _walk(tour: Tour, phases: Phases) -> Orbits:
     """Follow the filmed path at an even pace, in which turning takes time too."""
-    views, distance = tour.viewpoints, float(np.median([view.distance for view in tour.viewpoints]))
-    angles = np.column_stack([np.unwrap([view.yaw for view in views]), [view.pitch for view in views]])
-    path = np.hstack([np.array([view.position for view in views]) / distance, angles])
-    path = gaussian_filter1d(path, 1.0, axis=0, mode="nearest")
-    travel = np.append(0, np.linalg.norm(np.diff(path, axis=0), axis=1).cumsum())
-    x, y, z, yaws, pitches = (np.interp(phases / phases[-1].clip(min=1e-9) * travel[-1], travel, one) for one in path.T)
+    assert tour.path is not None
+    distance = tour.viewpoints[tour.opening].distance
+    x, y, z, yaws, pitches = along(tour.path, np.linspace(0, 1, len(phases))).T
     ahead = np.cos(pitches) * np.sin(yaws), np.cos(pitches) * np.cos(yaws), np.sin(pitches)
-    return np.column_stack([distance * (np.array([x, y, z]) + ahead).T, np.full_like(x, distance), yaws, pitches])
+    return np.column_stack(
+        [(np.array([x, y, z]) + distance * np.array(ahead)).T, np.full_like(x, distance), yaws, pitches]
+    )
 
 
 def _flight(tour: Tour, phases: Phases) -> Orbits:

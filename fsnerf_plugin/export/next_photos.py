@@ -1,4 +1,7 @@
-"""Where another photo would help most: a short step from one that was taken, towards what few photos saw."""
+"""Where another photo would help most: a short step from one that was taken, towards what few photos saw.
+
+If the photos circle a subject, only that counts, and not the room behind it.
+"""
 
 import math
 from collections.abc import Iterator
@@ -6,12 +9,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
+from fsnerf_plugin.export.outline import Outline
 from fsnerf_plugin.export.viewpoints import Tour, Viewpoint
 from fsnerf_plugin.ops.contracts import Pinhole
 from fsnerf_plugin.runs.scene import Scene
+from fsnerf_plugin.scene.cameras import pixel_rays
 from fsnerf_plugin.scene.coverage import FULL_COVERAGE
 from fsnerf_plugin.scene.drawable import Render
 
@@ -25,8 +30,8 @@ _TRIAL_SIDE = 96
 ADVICE = {
     "walk": "A walk shows well only what lies along the way that the camera looked. To see more, walk the same way "
     "again, a step to the side and looking left, and back looking right. Turn slowly, and keep moving as you turn.",
-    "above": "Photos from above show little of the sides of things. Add a ring of photos round the area, with the "
-    "camera tilted 45 degrees inwards. Let neighbouring photos overlap by three quarters.",
+    "above": "A camera that looks down sees little of the sides of things. Add a ring round the area, with the camera "
+    "tilted 45 degrees inwards. Let neighbouring pictures overlap by three quarters.",
 }
 
 
@@ -36,7 +41,6 @@ class Suggestion:
     """It has the name of the photo that it is a step from."""
     direction: str
     thin_share: float
-    """Of the surface in view, with the middle counting most: how much too few photos saw."""
 
 
 def suggest_photos(scene: Scene, tour: Tour, count: int = 3) -> list[Suggestion]:
@@ -46,7 +50,7 @@ def suggest_photos(scene: Scene, tour: Tour, count: int = 3) -> list[Suggestion]
     taken, step = list(tour.viewpoints), math.radians(STEP_DEGREES)
     open_steps = [(view, direction) for view, direction in _steps(tour) if _apart(view, taken) > step / 2]
     candidates = [
-        Suggestion(view, direction, _thin_share(scene, view))
+        Suggestion(view, direction, thin_share(scene, view, tour.subject))
         for view, direction in open_steps[:: len(open_steps) // _MOST_CANDIDATES + 1]
     ]
     chosen: list[Suggestion] = []
@@ -66,6 +70,25 @@ def thinly_seen(scene: Scene, camera: Pinhole, render: Render) -> Float[Tensor, 
     return ((counts < min(ENOUGH_PHOTOS, photos) - 0.5) & (render.accumulation > 0.5)).float()
 
 
+def shows_subject(camera: Pinhole, render: Render, subject: Outline | None) -> Bool[Tensor, "h w 1"]:
+    """Tell where a render shows a surface in the subject's box, or any surface if there is no subject."""
+    if subject is None:
+        return render.accumulation > 0.5
+    (origin, rays), corners = pixel_rays(camera), torch.from_numpy(subject)
+    low, high = corners.aminmax(dim=0)
+    is_inside = (origin + rays * render.z - (low + high) / 2).abs() <= 0.55 * (high - low)
+    return is_inside.all(dim=-1, keepdim=True) & (render.accumulation > 0.5)
+
+
+def thin_share(scene: Scene, view: Viewpoint, subject: Outline | None) -> float:
+    """Measure how much of the subject too few photos saw. The middle of the view counts most."""
+    camera = view.resized(min(_TRIAL_SIDE / max(view.width, view.height), 1)).camera()
+    render = scene.render(camera)
+    rows, columns = (torch.hann_window(side, periodic=False) for side in (camera.height, camera.width))
+    weights = torch.outer(rows, columns) * shows_subject(camera, render, subject)[..., 0]
+    return float((weights * thinly_seen(scene, camera, render)[..., 0]).sum() / weights.sum().clamp(min=1e-6))
+
+
 def _steps(tour: Tour) -> Iterator[tuple[Viewpoint, str]]:
     step = math.radians(STEP_DEGREES)
     # The ground may be just below the lowest photo.
@@ -80,11 +103,3 @@ def _steps(tour: Tour) -> Iterator[tuple[Viewpoint, str]]:
 def _apart(view: Viewpoint, others: list[Viewpoint]) -> float:
     """Return the distance to the nearest of the others over that to the pivot, which is about an angle in radians."""
     return min(float(np.linalg.norm(view.position - other.position)) for other in others) / view.distance
-
-
-def _thin_share(scene: Scene, view: Viewpoint) -> float:
-    camera = view.resized(min(_TRIAL_SIDE / max(view.width, view.height), 1)).camera()
-    render = scene.render(camera)
-    rows, columns = (torch.hann_window(side, periodic=False) for side in (camera.height, camera.width))
-    weights = torch.outer(rows, columns) * (render.accumulation[..., 0] > 0.5)
-    return float((weights * thinly_seen(scene, camera, render)[..., 0]).sum() / weights.sum().clamp(min=1e-6))

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from importlib.resources import files
 from string import Template
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, UInt8
@@ -16,8 +17,11 @@ from torch import Tensor
 
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.export.destination import SIGNATURE
+from fsnerf_plugin.export.limits import Limits
+from fsnerf_plugin.export.photo_words import label_of, noun_for
 from fsnerf_plugin.export.spz import encode_spz
 from fsnerf_plugin.export.viewpoints import Tour
+from fsnerf_plugin.export.walk import PACE
 from fsnerf_plugin.ops.contracts import Splats
 
 _SOURCES = {
@@ -25,7 +29,10 @@ _SOURCES = {
     "vertex_shader": ["splat.vert"],
     "fragment_shader": ["splat.frag"],
     "worker": ["spz.js", "sort.js", "worker.js"],
-    "script": ["camera.js", "controls.js", "renderer.js", "viewer.js", "main.js"],
+    "script": [
+        *("lens.js", "picking.js", "camera.js", "orbit.js", "walk.js", "ruler.js"),
+        *("controls.js", "renderer.js", "viewer.js", "bars.js", "main.js"),
+    ],
 }
 _FEWEST_GAUSSIANS = 100
 
@@ -36,25 +43,57 @@ class PageContent:
     splats: Splats
     """In the run's world."""
     antialiased: bool
-    background: list[float]
+    background: list[float] | None
+    """None is transparent."""
     tour: Tour
-    still: UInt8[np.ndarray, "height width 3"]
-    """Shown until the scene is drawn, and wherever it cannot be."""
+    limits: Limits | None
+    """A walk has none, since it stays on its path."""
+    photo_focal: float
+    """The photos' usual focal length in pixels, which says how much detail there is to zoom in on."""
+    still: UInt8[np.ndarray, "height width channels"]
+    """Shown until the scene is drawn, and wherever it cannot be. It has opacity if the background is transparent."""
+    millimetres_per_unit: float | None = None
+    plain: bool = False
 
 
 def encode_page(content: PageContent) -> bytes:
-    still = io.BytesIO()
-    Image.fromarray(content.still).save(still, "JPEG", quality=85)
+    still, kind = io.BytesIO(), "jpeg" if content.background else "webp"
+    Image.fromarray(content.still).save(still, kind, quality=85)
     page = Template(_source("page.html")).substitute(
         {place: "\n".join(map(_source, names)) for place, names in _SOURCES.items()},
         signature=SIGNATURE,
         title=html.escape(content.title),
-        settings=html.escape(json.dumps(asdict(content.tour) | {"background": content.background})),
-        still=base64.b64encode(still.getvalue()).decode(),
+        look="plain" if content.plain else "",
+        background=f"#{bytes(round(255 * part) for part in content.background).hex()}"
+        if content.background
+        else "none",
+        settings=html.escape(json.dumps(_settings(content))),
+        still=f"data:image/{kind};base64,{base64.b64encode(still.getvalue()).decode()}",
         spz=base64.b64encode(encode_spz(content.splats, content.antialiased)).decode(),
     )
     # A file's name need not be valid Unicode.
     return page.encode(errors="replace")
+
+
+def _settings(content: PageContent) -> dict[str, Any]:
+    """Gather what viewer/main.js reads. Names that the page would not show are left out of it."""
+    tour, is_walk = content.tour, content.tour.kind == "walk"
+    views = tour.viewpoints[:1] if is_walk else tour.viewpoints
+    names = ["" if content.plain or is_walk else view.name for view in views]
+    return {
+        "viewpoints": [asdict(replace(view, name="")) for view in views],
+        "labels": [label_of(name) for name in names],
+        "noun": noun_for(names),
+        "opening": tour.opening,
+        "spans": None if tour.subject is None else [view.span(tour.subject).tolist() for view in views],
+        "limits": content.limits and asdict(content.limits),
+        "path": tour.path.round(5).tolist() if is_walk and tour.path is not None else None,
+        "pace": PACE,
+        "photoFocal": content.photo_focal,
+        "background": content.background,
+        "millimetresPerUnit": None if content.plain else content.millimetres_per_unit,
+        "plain": content.plain,
+    }
 
 
 def fit_page(

@@ -1,111 +1,132 @@
 """A page for the one who took the photos: how the scene came out, and how to make it better."""
 
 import base64
+import html
 import io
-import math
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
+from urllib.parse import quote
 
 import jinja2
 import numpy as np
 import torch
-from jaxtyping import Float, UInt8
+from jaxtyping import UInt8
 from PIL import Image
 
-from fsnerf_plugin.export.destination import SIGNATURE, check_destination, exported_to
-from fsnerf_plugin.export.next_photos import ADVICE, ENOUGH_PHOTOS, STEP_DEGREES, suggest_photos, thinly_seen
+from fsnerf_plugin.console import progress
+from fsnerf_plugin.export.destination import SIGNATURE, check_destination, save
+from fsnerf_plugin.export.next_photos import (
+    ADVICE,
+    ENOUGH_PHOTOS,
+    STEP_DEGREES,
+    shows_subject,
+    suggest_photos,
+    thinly_seen,
+)
+from fsnerf_plugin.export.photo_words import label_of, noun_for
+from fsnerf_plugin.export.plan import PLAN_SIDE, from_above, plan_around
 from fsnerf_plugin.export.privacy import without_folders
-from fsnerf_plugin.export.viewpoints import Tour, Viewpoint, tour_of
-from fsnerf_plugin.fitting import evenly_spread
+from fsnerf_plugin.export.verdict import GRADES, Match, in_a_sentence, judge_sides
+from fsnerf_plugin.export.viewpoints import Tour, Viewpoint, tour_of, viewpoint_of
 from fsnerf_plugin.runs.comparison import compare, depth_advice
 from fsnerf_plugin.runs.opening import OpenedRun
 from fsnerf_plugin.runs.scene import Scene, to_bytes
-from fsnerf_plugin.scene.cameras import pixel_rays
+from fsnerf_plugin.scene.cameras import to_pinhole
+from fsnerf_plugin.scene.exposure import CLIPPED, undo_gains
+from fsnerf_plugin.scene.metrics import on_background, psnr
 
 _MOST_PAIRS = 12
 _PICTURE_SIDE = 800
-_PLAN_SIDE = 400
-_PLAN_PHOTOS = 16
 _THIN_TINT = (1.0, 0.2, 0.55)
-
-
-@dataclass(frozen=True)
-class GroundPlan:
-    """The square of ground that is shown from above, with +y at the top."""
-
-    centre: Float[np.ndarray, "2"]
-    side: float
-
-    def pixels(self, points: Float[np.ndarray, "*batch 3"]) -> Float[np.ndarray, "*batch 2"]:
-        return _PLAN_SIDE * (0.5 + (points[..., :2] - self.centre) * [1, -1] / self.side)
-
-    def mark(self, view: Viewpoint) -> dict[str, float]:
-        x, y = self.pixels(view.position).round(1)
-        return {"x": x, "y": y, "degrees": round(math.degrees(view.yaw), 1)}
+# A page's signature and title are within this many bytes of its start.
+_PAGE_HEAD = 4096
 
 
 def write_report(run: OpenedRun, file: Path, warnings: Sequence[str] = (), overwrite: bool = False) -> None:
     check_destination(file, overwrite)
     scene, (dataset, held_out) = run.scene, run.photos.scored_photos()
-    tour = tour_of(scene)
-    suggestions = suggest_photos(scene, tour)
+    tour, noun = tour_of(scene), noun_for(scene.photo_names)
+    matches = [
+        _match(scene, dataset, index, held_out) for index in progress(range(len(dataset)), f"scoring the {noun}s")
+    ]
+    worst = sorted(range(len(matches)), key=lambda index: matches[index].psnr)[:_MOST_PAIRS]
+    sides, suggestions = judge_sides(scene, tour, matches, noun), suggest_photos(scene, tour)
+    places = [one.viewpoint for one in suggestions]
+    cameras = [viewpoint_of(*photo) for photo in zip(scene.cameras, scene.photo_names)]
+    plan = plan_around([*tour.viewpoints, *places])
+    # The map names first the photos that the report speaks of.
+    spoken_of = {view.name for view in places} | {matches[index].viewpoint.name for index in worst[:3]}
     warnings = [without_folders(text, [run.folder, *run.capture_folders]) for text in warnings]
-    plan = _plan_around([*tour.viewpoints, *(one.viewpoint for one in suggestions)])
-    pairs = [compare(scene, dataset, index, held_out) for index in evenly_spread(len(dataset), _MOST_PAIRS)]
     source = (files("fsnerf_plugin.export") / "report.html").read_text(encoding="utf-8")
     page = jinja2.Template(source, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined).render(
         signature=SIGNATURE,
         title=scene.name,
+        noun=noun,
         photo_count=len(scene.cameras),
+        verdict=in_a_sentence(sides, tour),
+        sides=[(side, _tinted(scene, tour, side.viewpoint)) for side in sides],
+        grades=GRADES,
+        link=_link_to_page(scene.name, file),
+        has_splats=scene.drawable.splats is not None,
+        has_subject=tour.subject is not None,
+        kind=tour.kind,
         confirmed_share=scene.confirmed_share,
-        warnings=list(dict.fromkeys(filter(None, [*warnings, depth_advice(scene)]))),
-        tour=tour,
+        warnings=list(dict.fromkeys(filter(None, [*warnings, noun == "photo" and depth_advice(scene)]))),
+        cameras=cameras,
         plan=plan,
-        plan_side=_PLAN_SIDE,
-        from_above=_from_above(scene, tour, plan),
-        suggestions=[(one, _tinted(scene, one.viewpoint)) for one in suggestions],
+        plan_side=PLAN_SIDE,
+        labels=plan.labels(sorted(cameras, key=lambda view: view.name not in spoken_of), places),
+        from_above=from_above(scene, tour, plan),
+        suggestions=[(one, _tinted(scene, tour, one.viewpoint)) for one in suggestions],
         advice=ADVICE.get(tour.kind),
         step_degrees=STEP_DEGREES,
-        enough_photos=ENOUGH_PHOTOS,
-        pairs=sorted(pairs, key=lambda pair: pair.score.psnr),
+        enough_photos=min(ENOUGH_PHOTOS, len(scene.cameras)),
+        pairs=[(compare(scene, dataset, index, held_out), matches[index]) for index in worst],
         scored_count=len(dataset),
         held_out=held_out,
+        label=label_of,
         jpeg=_jpeg_url,
     )
-    with exported_to(file, overwrite) as unfinished:
-        unfinished.write_bytes(page.encode(errors="replace"))
+    save(file, page.encode(errors="replace"), overwrite)
 
 
-def _plan_around(views: Sequence[Viewpoint]) -> GroundPlan:
-    places = np.array([place for view in views for place in (view.position, view.pivot)])[:, :2]
-    low, high = places.min(axis=0), places.max(axis=0)
-    return GroundPlan((low + high) / 2, max(1.2 * float((high - low).max()), views[0].distance))
+def _match(scene: Scene, dataset: Any, index: int, held_out: bool) -> Match:
+    """Work out PSNR as `compare` does, whose other scores take too long for every frame of a video."""
+    batch = dataset.get_data(index)
+    camera = scene.placed(to_pinhole(dataset.cameras[index : index + 1], torch.device("cpu")))
+    camera = camera if held_out else scene.cameras[index]
+    render, photo = scene.render(camera).rgb, batch["image"]
+    if not held_out and scene.log_gains.any():
+        photo = torch.cat([undo_gains(photo[..., :3], scene.log_gains[index], render, CLIPPED), photo[..., 3:]], dim=-1)
+    kept = batch.get("mask", torch.ones_like(render[..., :1], dtype=torch.bool))[..., 0]
+    render, photo = render[kept], on_background(photo, scene.background).clamp(0, 1)[kept]
+    evened = render * (render * photo).sum(dim=0) / render.square().sum(dim=0).clamp(min=1e-6)
+    plain_psnr, evened_psnr = (float(psnr((one - photo).square().mean().nan_to_num())) for one in (render, evened))
+    return Match(viewpoint_of(camera, dataset.image_filenames[index].name), plain_psnr, evened_psnr, held_out)
 
 
-def _from_above(scene: Scene, tour: Tour, plan: GroundPlan) -> UInt8[np.ndarray, "side side 3"]:
-    """Draw what the photos show as dots. A render from up there would show the ceiling, or guesses."""
-    dots = []
-    for index in evenly_spread(len(tour.viewpoints), _PLAN_PHOTOS):
-        view = tour.viewpoints[index]
-        camera = view.resized(_PLAN_SIDE / max(view.width, view.height)).camera()
-        render, (origin, rays) = scene.render(camera), pixel_rays(camera)
-        is_sure = (render.accumulation > 0.5) & (thinly_seen(scene, camera, render) == 0)
-        dots.append(torch.cat([origin + rays * render.z, render.rgb], dim=-1)[is_sure[..., 0]])
-    points, colors = np.hsplit(torch.cat(dots).numpy(), 2)
-    pixels = np.floor(plan.pixels(points)).astype(int)
-    inside = ((pixels >= 0) & (pixels < _PLAN_SIDE)).all(axis=1)
-    # Each pixel starts with a little white, so that stray dots fade.
-    sums = np.ones((_PLAN_SIDE, _PLAN_SIDE, 4))
-    np.add.at(sums, (pixels[inside, 1], pixels[inside, 0]), np.pad(colors[inside], [(0, 0), (0, 1)], constant_values=1))
-    return (255 * sums[..., :3] / sums[..., 3:]).astype(np.uint8)
+def _link_to_page(title: str, report: Path) -> str | None:
+    """Find this scene's page beside the report. The link holds only its name, so the folder may be moved or sent."""
+    wanted = f"<title>{html.escape(title)}</title>".encode(errors="replace")
+    for path in sorted(report.parent.glob("*.html"), key=lambda path: (path.name != "index.html", path.name)):
+        if path.name != report.name and path.is_file() and os.access(path, os.R_OK):
+            with path.open("rb") as opened:
+                head = opened.read(_PAGE_HEAD)
+            if wanted in head and SIGNATURE.rstrip("0").encode() in head:
+                return quote(os.fsencode(path.name))
+    return None
 
 
-def _tinted(scene: Scene, view: Viewpoint) -> UInt8[np.ndarray, "height width 3"]:
-    camera = view.resized(min(_PICTURE_SIDE / max(view.width, view.height), 1)).camera()
+def _tinted(scene: Scene, tour: Tour, view: Viewpoint) -> UInt8[np.ndarray, "height width 3"]:
+    """Draw a view with pink on what too few photos saw. All have one shape, so that they line up."""
+    width = min(max(view.width, view.height), _PICTURE_SIDE // 3 * 2)
+    camera = view.in_frame(width, width * 3 // 4, tour.span(view)).camera()
     render = scene.render(camera)
-    return to_bytes(torch.lerp(render.rgb, torch.tensor(_THIN_TINT), 0.4 * thinly_seen(scene, camera, render)))
+    is_thin = thinly_seen(scene, camera, render) * shows_subject(camera, render, tour.subject) * (tour.kind != "walk")
+    return to_bytes(torch.lerp(render.rgb, torch.tensor(_THIN_TINT), 0.4 * is_thin))
 
 
 def _jpeg_url(picture: UInt8[np.ndarray, "height width 3"]) -> str:

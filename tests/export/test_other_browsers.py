@@ -10,8 +10,8 @@ from fsnerf_plugin.export.spz import encode_spz
 from fsnerf_plugin.export.viewpoints import Viewpoint
 from tests.commands.test_viewer import eventually
 from tests.export.browsers import Firefox, WebKit, is_installed, started
+from tests.export.pages import FRONT, HOSTILE, RED, assert_turned, centres_of_dots, content_of, spread
 from tests.export.readers import drawn, psnr, read_spz
-from tests.export.test_page import FRONT, HOSTILE, RED, assert_turned, centres_of_dots, content_of, spread
 from tests.reference.splatting import random_splats
 
 AT_REST = (

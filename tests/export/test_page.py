@@ -1,120 +1,41 @@
-"""The page in Chromium, opened from disk with no network, and judged by its pixels."""
+"""The page in Chromium, judged by its pixels: what it draws, and its looks."""
 
-import io
-import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from fsnerf_plugin.export.files import export
 from fsnerf_plugin.export.options import ExportOptions
-from fsnerf_plugin.export.page import PageContent, encode_page, fit_page
+from fsnerf_plugin.export.page import encode_page, fit_page
 from fsnerf_plugin.export.spz import encode_spz
-from fsnerf_plugin.export.viewpoints import Tour, Viewpoint
-from fsnerf_plugin.ops.contracts import Splats
-from tests.commands.test_viewer import BROWSER_FLAGS
+from fsnerf_plugin.export.viewpoints import Viewpoint
+from tests.commands.test_viewer import eventually
+from tests.export import pages
+from tests.export.pages import (
+    BLUE,
+    FRONT,
+    GREEN,
+    HOSTILE,
+    RED,
+    assert_turned,
+    at_rest,
+    centres_of_dots,
+    content_of,
+    dots,
+    drag,
+    host_of,
+    picture,
+    screenshot,
+    spread,
+    touch,
+)
 from tests.export.readers import drawn, psnr, read_spz
 from tests.reference.splatting import random_splats
 
-HOSTILE = '<b>"x&<!--'
-FRONT = Viewpoint("front", (0, 0, 0), 4, 0, 0, 0, 300, 300, 160, 150, 320, 300)
-# Red is at the pivot, green is nearer and above it, and blue is to its right.
-DOTS = Splats(
-    means=torch.tensor([[0.0, 0, 0], [0, -1, 0.5], [0.6, 0, 0]]),
-    quats=torch.eye(4)[:3],
-    scales=torch.full((3, 3), 0.04),
-    opacities=torch.ones(3),
-    sh_base=3.5 * torch.eye(3) - 1.75,
-    sh_rest=torch.zeros(3, 0, 3),
-)
-RED, GREEN, BLUE = range(3)
-
-
-def content_of(splats=DOTS, viewpoints=(FRONT,), antialiased=False, background=(0, 0, 0), title="dots"):
-    still = np.full((30, 32, 3), (200, 120, 40), np.uint8)
-    return PageContent(title, splats, antialiased, list(background), Tour(list(viewpoints), 0, "one side"), still)
-
-
-@pytest.fixture(scope="module")
-def tab():
-    """One for all tests, since a new one costs more than most of them."""
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert path, "this test needs Chromium, which scripts/test installs"
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=[*BROWSER_FLAGS, "--disable-gpu-compositing"])
-        page = browser.new_page(offline=True)
-        page.devtools, page.faults = page.context.new_cdp_session(page), []
-        page.on("pageerror", lambda error: page.faults.append(error))
-        page.on("request", lambda sent: sent.url.startswith(("file:", "blob:")) or page.faults.append(sent.url))
-        yield page
-        browser.close()
-
-
-@pytest.fixture
-def show(tab, tmp_path):
-    """Opens a page's bytes, after the script `before`. It must raise no error and ask for nothing."""
-
-    def show(encoded, size=(320, 300), before="", scripts=True, phone=False, motion="reduce"):
-        (tmp_path / "page.html").write_bytes(encoded.replace(b"<head>", f"<head><script>{before}</script>".encode()))
-        tab.set_viewport_size({"width": size[0], "height": size[1]})
-        tab.emulate_media(reduced_motion=motion)
-        tab.devtools.send("Emulation.setScriptExecutionDisabled", {"value": not scripts})
-        tab.devtools.send("Emulation.setTouchEmulationEnabled", {"enabled": phone, "maxTouchPoints": 2})
-        tab.goto((tmp_path / "page.html").as_uri())
-        return tab
-
-    tab.faults.clear()
-    yield show
-    assert tab.faults == []
-
-
-def screenshot(page, **options):
-    return np.array(Image.open(io.BytesIO(page.screenshot(**options))).convert("RGB")) / 255
-
-
-def picture(page):
-    """Once the scene has come to rest, without the panels."""
-    # Input reaches the page with its next frame.
-    page.evaluate("new Promise(requestAnimationFrame)")
-    page.wait_for_selector("[data-state=live] #scene[aria-busy=false]", timeout=90_000)
-    return screenshot(page, style="h1, footer { opacity: 0 }")
-
-
-def dots(page):
-    return centres_of_dots(picture(page))
-
-
-def centres_of_dots(shown):
-    """The x and y of each dot on the screen."""
-    light = shown**4
-    rows, columns = np.indices(light.shape[:2]) + 0.5
-    return np.stack([np.einsum("hw,hwc->c", axis, light) for axis in (columns, rows)], 1) / light.sum((0, 1))[:, None]
-
-
-def drag(page, dx, dy, button="left"):
-    page.mouse.move(150, 120)
-    page.mouse.down(button=button)
-    page.mouse.move(150 + dx, 120 + dy, steps=2)
-    page.mouse.up(button=button)
-
-
-def touch(page, starts, ends):
-    for kind, places in (("touchStart", starts), ("touchMove", ends), ("touchEnd", [])):
-        points = [{"x": x, "y": y, "id": finger} for finger, (x, y) in enumerate(places)]
-        page.devtools.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
-
-
-def assert_turned(before, after, direction):
-    np.testing.assert_allclose(after[RED], before[RED], atol=0.5)
-    assert (after[GREEN] - before[GREEN]) @ direction > 5
-
-
-def spread(found):
-    return np.linalg.norm(found[BLUE] - found[RED])
+tab, show = pages.tab, pages.show
 
 
 def test_each_photos_viewpoint_shows_what_our_renderer_draws(splat_run, show, tmp_path):
@@ -168,18 +89,18 @@ def test_the_mouse_and_the_keys_turn_pan_and_zoom(show):
 
 
 def test_fingers_do_the_same_and_the_page_fits_a_phone(show):
-    content = content_of(viewpoints=[replace(FRONT, name="long" * 50)], title="long" * 50)
+    content = content_of(viewpoints=[replace(FRONT, name="long" * 50)], title="long" * 50, millimetres_per_unit=1.0)
     page = show(encode_page(content), size=(320, 568), phone=True)
     start = dots(page)
     assert "pinch" in page.locator("#hint").inner_text()
-    for part in page.locator("h1, #hint, button").all():
+    for part in page.locator("h1, #hint, button:visible").all():
         box = part.bounding_box()
         assert 0 <= box["x"] <= 320 - box["width"] and 0 <= box["y"] <= 568 - box["height"]
     touch(page, [(100, 200)], [(140, 200)])
     assert_turned(start, dots(page), (1, 0))
     reset = page.get_by_label("Reset the view").bounding_box()
     touch(page, *[[(reset["x"] + 20, reset["y"] + 20)]] * 2)
-    touch(page, [(120, 200), (200, 200)], [(100, 200), (220, 200)])
+    touch(page, [(120, 284), (200, 284)], [(100, 284), (220, 284)])
     pinched = dots(page)
     assert spread(pinched) == pytest.approx(1.5 * spread(start), rel=0.02)
     touch(page, [(100, 200), (220, 200)], [(100, 230), (220, 230)])
@@ -229,6 +150,34 @@ def test_names_stay_text(show):
     assert page.title() == page.locator("h1").inner_text() == page.locator("#still").get_attribute("alt") == title
     assert page.locator("#photo").inner_text().startswith(f"{HOSTILE}'</script>")
     assert page.locator("b").count() == 0
+
+
+def test_a_plain_page_has_no_names_or_bars_and_turns_until_it_is_touched(splat_run, show, tmp_path):
+    encoded = export(splat_run, tmp_path / "plain.html", ExportOptions(plain=True)).file.read_bytes()
+    assert not any(name.encode() in encoded for name in [*splat_run.scene.photo_names, "still-life"])
+    page = show(encode_page(content_of(plain=True, millimetres_per_unit=1.0)), motion="no-preference")
+    page.wait_for_selector("[data-state=live]")
+    assert not any(part.is_visible() for part in page.locator("h1, nav, #hint, #note").all())
+    eventually(lambda: abs(centres_of_dots(screenshot(page))[GREEN, 0] - 160) > 10)
+    page.mouse.click(20, 20)
+    stopped = dots(page)
+    np.testing.assert_allclose(stopped[RED], [160, 150], atol=0.5)
+    np.testing.assert_array_equal(dots(page), stopped)
+
+
+@pytest.mark.parametrize("scripts", [True, False])
+def test_a_transparent_page_lets_its_host_show_through(splat_run, show, tmp_path, scripts):
+    box = (0, 0, 0, 0.8, 0.8, 0.8)
+    for name, color in (("inner", "transparent"), ("blue", "#2040c0")):
+        export(splat_run, tmp_path / f"{name}.html", ExportOptions(box=box, background=color, plain=True))
+    shown = []
+    for name in ("inner", "blue"):
+        page = show(host_of(f"{name}.html", "#2040c0"), scripts=scripts)
+        if scripts:
+            at_rest(page.frames[1])
+        shown.append(screenshot(page)[:200])
+    np.testing.assert_allclose(255 * shown[0][2, 2], (0x20, 0x40, 0xC0), atol=2)
+    assert np.abs(shown[0] - shown[0][2, 2]).max() > 0.3 and psnr(*shown) > 30
 
 
 def test_a_page_that_is_too_large_loses_high_harmonics_first_and_then_the_least_important():

@@ -1,5 +1,6 @@
 import json
 import subprocess
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -123,3 +124,35 @@ def test_a_survey_is_circled_from_above():
     poses = np.stack([to_pose(view.camera().viewmat) for view in loop_through(tour, 40)])
     assert tour.kind == "above" and poses[:, 2, 2].min() > 0.9 and poses[:, 2, 3].min() > 2.5
     assert poses[:, :2, 3].mean(axis=0) == pytest.approx([2, 1.5], abs=0.1)
+
+
+def test_a_walk_jumps_between_clips_and_does_not_fly_through_the_wall():
+    """Two corridors run along +y, at x = 0 and x = 4, with a wall at x = 2."""
+
+    def depth(view):
+        to_wall = (2 - view.position[0]) / view.forward[0] if abs(view.forward[0]) > 0.01 else -1
+        return to_wall if to_wall > 0 else 3.0
+
+    def xs_of_walk(surface_depth):
+        views = [viewpoint_of(camera_at((x, y, 1), (x, y + 1, 1)), "") for x in (0, 4) for y in range(10)]
+        return np.array([view.position[0] for view in loop_through(plan_tour(views, surface_depth, "walk"), 100)])
+
+    assert set(xs_of_walk(depth).round(3)) == {0, 4}
+    assert (np.abs(xs_of_walk(lambda view: 3.0 if view.forward[1] > 0.99 else 20.0) - 2) < 1).any()
+
+
+def test_a_long_walk_keeps_the_corners_that_lie_between_its_viewpoints():
+    corners = np.array([(2 * (i // 2), 2 * ((i + 1) // 2), 1) for i in range(60)], float)
+    places = np.concatenate([np.linspace(a, b, 8, endpoint=False) for a, b in pairwise(corners)])
+    views = [viewpoint_of(camera_at(place, place + np.array([1, 1, 0])), "") for place in places]
+    path = np.array([view.position for view in loop_through(plan_tour(views, lambda view: 1.0, "walk"), 2000)])
+    assert np.linalg.norm(path[:, None] - corners[1:-1], axis=2).min(axis=0).max() < 0.15
+
+
+@pytest.mark.parametrize("pixels", [(96, 32), (32, 96)])
+def test_a_video_of_any_shape_holds_a_part_whole_on_its_background(splat_run, tmp_path, pixels):
+    options = ExportOptions(box=(0, 0, 0, 0.5, 0.5, 0.5), seconds=1, pixels=pixels, background="#00ff00")
+    frames = decoded(export(splat_run, tmp_path / "a.mp4", options).file)
+    is_part = np.abs(frames - (0, 1, 0)).max(axis=3) > 0.5
+    assert frames.shape[:0:-1][1:] == pixels and is_part.mean(axis=(1, 2)).min() > 0.02
+    assert not is_part[:, [0, -1]].any() and not is_part[:, :, [0, -1]].any()

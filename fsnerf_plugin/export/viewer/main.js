@@ -1,7 +1,5 @@
 // Joins the page's elements to the viewer.
 
-const element = (id) => document.getElementById(id);
-
 function showStill(reason) {
   element("note").textContent = `This is a still picture. ${reason}`;
   document.body.dataset.state = "still";
@@ -12,39 +10,44 @@ function showFailure(error) {
   showStill("The 3D scene could not be drawn. Reload the page or try another browser, or ask for the file again.");
 }
 
-function connectControls({ viewpoints, opening }, camera, viewer) {
-  const byHand = (action) => (...amounts) => {
-    camera[action](...amounts);
-    element("hint").classList.add("understood");
+// Returns what to call after each frame.
+function connectControls(settings, camera, viewer) {
+  const byHand = (action, isUnderstood = true) => (...amounts) => {
+    camera.playing = false;
+    action(...amounts);
+    element("hint").classList.toggle("understood", isUnderstood);
+    update();
     viewer.moved();
   };
-  const move = { orbit: byHand("orbit"), pan: byHand("pan"), zoom: byHand("zoom") };
+  const update = settings.path ? connectWalk(camera, byHand) : connectViewpoints(camera, settings);
+  const ruler = connectRuler(camera, settings.millimetresPerUnit);
+  const move = {
+    ...Object.fromEntries(["drag", "pan", "zoom", "arrow"].map((name) => [name, byHand(camera[name].bind(camera))])),
+    click(pixel) {
+      camera.playing = false;
+      if (ruler.isOn) ruler.mark(pixel);
+    },
+    doubleClick: (pixel) => ruler.isOn || byHand(() => camera.focus(pixel))(),
+  };
+  element("previous").onclick = byHand(() => camera.step(-1));
+  element("next").onclick = byHand(() => camera.step(1));
+  element("reset").onclick = byHand(() => camera.reset(), false);
+  connectFullScreen();
+
+  const buttons = { p: "previous", n: "next", r: "reset", f: "full-screen", m: "ruler", " ": "play" };
+  const actions = Object.entries(buttons)
+    .filter(([, id]) => element(id)?.hidden === false)
+    .map(([key, id]) => [key, () => element(id).click()]);
+  shareScrolling();
   listenToPointers(element("scene"), move);
   listenToWheel(element("scene"), move);
-  listenToKeys(move, { p: element("previous"), n: element("next"), r: element("reset"), f: element("full-screen") });
-
-  let current;
-  const select = (index) => {
-    current = (index + viewpoints.length) % viewpoints.length;
-    element("count").textContent = `Photo ${current + 1} of ${viewpoints.length}`;
-    element("photo").textContent = element("photo").title = viewpoints[current].name;
+  listenToKeys(move, { ...Object.fromEntries(actions), escape: () => ruler.switchTo(false) });
+  showHint(camera);
+  update();
+  return () => {
+    update();
+    ruler.draw();
   };
-  const visit = (index) => {
-    select(index);
-    camera.glideTo(viewpoints[current]);
-    viewer.moved();
-  };
-  select(opening);
-  element("previous").onclick = () => visit(current - 1);
-  element("next").onclick = () => visit(current + 1);
-  element("reset").onclick = () => {
-    visit(opening);
-    element("hint").classList.remove("understood");
-  };
-  // An iPhone has no full screen for pages.
-  element("full-screen").hidden = !document.fullscreenEnabled;
-  element("full-screen").onclick = () =>
-    document.fullscreenElement ? document.exitFullscreen() : document.documentElement.requestFullscreen();
 }
 
 function main() {
@@ -57,10 +60,20 @@ function main() {
   const settings = JSON.parse(canvas.dataset.settings);
   const shaders = [element("vertex-shader").text, element("fragment-shader").text];
   const worker = new Worker(URL.createObjectURL(new Blob([element("worker").text], { type: "text/javascript" })));
-  const page = { canvas, worker, onDrawn: () => (document.body.dataset.state = "live"), onFailure: showFailure };
-  const camera = new OrbitCamera(settings);
+  const camera = new (settings.path ? WalkCamera : OrbitCamera)({}, settings);
+  camera.playing = settings.plain && !wantsStillness();
+  const measure = () => {
+    const size = [canvas.clientWidth, canvas.clientHeight].map((side) => Math.max(side, 1));
+    Object.assign(camera.stage, { size, ...roomOfBars() });
+  };
+  const onDrawn = () => {
+    document.body.dataset.state = "live";
+    afterFrame();
+  };
+  const page = { canvas, worker, measure, onDrawn, onFailure: showFailure };
   const viewer = new Viewer(page, camera, (gaussians) => new Renderer(gl, shaders, gaussians, settings.background));
-  connectControls(settings, camera, viewer);
+  const afterFrame = connectControls(settings, camera, viewer);
+  measure();
   worker.postMessage({ spz: element("spz").text });
 }
 

@@ -15,7 +15,10 @@ uniform highp sampler2D picture;
 in vec2 place;
 out vec4 colour;
 void main() {
-  colour = vec4(texture(picture, place).rgb, 1.0);
+  vec4 blended = texture(picture, place);
+  // Half floats round an opaque background a little, and a browser takes no colour above its opacity.
+  float opacity = blended.a > 0.99 ? 1.0 : blended.a;
+  colour = vec4(min(blended.rgb, opacity), opacity);
 }`;
 
 function linkProgram(gl, vertexSource, fragmentSource) {
@@ -40,6 +43,7 @@ function rectangleIndices(count) {
 }
 
 class Renderer {
+  // Without a `background`, the canvas is transparent behind the scene.
   constructor(gl, shaders, { count, bases, antialiased, shapes, colours }, background) {
     Object.assign(this, { gl, count, size: [0, 0] });
     this.stretch = linkProgram(gl, STRETCH_VERTEX_SHADER, STRETCH_FRAGMENT_SHADER);
@@ -55,8 +59,7 @@ class Renderer {
     this.upload(UNITS.colours, gl.RGBA8, gl.RGBA, gl.UNSIGNED_BYTE, colours, 4);
     gl.bindBuffer(gl.ELEMENT_ARRAY_BUFFER, gl.createBuffer());
     gl.bufferData(gl.ELEMENT_ARRAY_BUFFER, rectangleIndices(count), gl.STATIC_DRAW);
-    gl.clearColor(...background, 1);
-    gl.enable(gl.BLEND);
+    gl.clearColor(...(background ? [...background, 1] : [0, 0, 0, 0]));
     gl.blendFunc(gl.ONE, gl.ONE_MINUS_SRC_ALPHA);
     if (gl.getError() !== gl.NO_ERROR) throw new Error("the scene does not fit this device's graphics memory");
   }
@@ -102,14 +105,16 @@ class Renderer {
     gl.bindFramebuffer(gl.FRAMEBUFFER, this.framebuffer);
     gl.viewport(0, 0, ...size);
     gl.clear(gl.COLOR_BUFFER_BIT);
+    gl.enable(gl.BLEND);
     gl.useProgram(this.splat);
-    gl.uniformMatrix3fv(this.uniform("axes"), false, axes);
+    gl.uniformMatrix3fv(this.uniform("axes"), false, axes.flat());
     gl.uniform3fv(this.uniform("eye"), eye);
     for (const [name, pair] of Object.entries({ focal, centre, size })) gl.uniform2fv(this.uniform(name), pair);
     gl.drawElements(gl.TRIANGLES, 6 * this.count, gl.UNSIGNED_INT, 0);
 
     gl.bindFramebuffer(gl.FRAMEBUFFER, null);
     gl.viewport(0, 0, gl.drawingBufferWidth, gl.drawingBufferHeight);
+    gl.disable(gl.BLEND);
     gl.useProgram(this.stretch);
     gl.drawArrays(gl.TRIANGLES, 0, 3);
   }

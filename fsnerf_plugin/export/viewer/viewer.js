@@ -7,7 +7,7 @@ const REST_MILLISECONDS = 150;
 const LEAST_DETAIL = 0.35;
 
 class Viewer {
-  // `page` has the canvas, the worker, and what to call once drawn or on failure.
+  // `page` has the canvas, the worker, what measures the camera's stage, and what to call once drawn or on failure.
   constructor(page, camera, makeRenderer) {
     Object.assign(this, { page, camera, makeRenderer });
     // The share of the canvas's width that is drawn while the camera moves.
@@ -21,14 +21,22 @@ class Viewer {
       page.onFailure("the graphics context was lost");
     });
     page.canvas.addEventListener("webglcontextrestored", () => this.start());
-    addEventListener("resize", () => this.redraw());
+    new ResizeObserver(() => {
+      page.measure();
+      this.redraw();
+    }).observe(page.canvas);
+    // A page that turns by itself rests while it is scrolled out of sight.
+    new IntersectionObserver((entries) => {
+      this.isHidden = !entries.at(-1).isIntersecting;
+      if (camera.playing) this.redraw();
+    }).observe(page.canvas);
   }
 
   receive({ gaussians, order, forward, error }) {
     if (error) {
       this.page.onFailure(error);
     } else if (gaussians) {
-      this.gaussians = gaussians;
+      this.camera.stage.gaussians = gaussians;
       this.start();
     } else {
       this.sorting = false;
@@ -40,7 +48,7 @@ class Viewer {
 
   start() {
     try {
-      this.renderer = this.makeRenderer(this.gaussians);
+      this.renderer = this.makeRenderer(this.camera.stage.gaussians);
     } catch (error) {
       this.page.onFailure(error);
     }
@@ -68,10 +76,10 @@ class Viewer {
 
   frame(time) {
     const { canvas, worker, onDrawn } = this.page;
-    this.camera.advance();
-    if (this.camera.glide) this.moved();
+    if (this.camera.advance() && (this.camera.glide || !this.isHidden)) this.moved();
+    const pinhole = this.camera.pinhole();
     // Depth is measured along the camera's axis, so only turning changes the order.
-    const { forward } = axesOf(this.camera.view);
+    const forward = pinhole.axes[2];
     if (!this.sorting && String(forward) !== String(this.sortedAlong)) {
       this.sorting = true;
       worker.postMessage({ forward });
@@ -80,7 +88,7 @@ class Viewer {
     this.fitCanvas();
     this.adaptDetail(time);
     const detail = this.moving ? this.detail : 1;
-    this.renderer.draw(this.camera.pinhole(Math.ceil(detail * canvas.width), Math.ceil(detail * canvas.height)));
+    this.renderer.draw(resized(pinhole, [canvas.width, canvas.height].map((side) => Math.ceil(detail * side))));
     canvas.setAttribute("aria-busy", String(Boolean(this.moving || this.sorting)));
     onDrawn();
   }

@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from jaxtyping import Bool, Float
 from numpy import ndarray
-from scipy.ndimage import gaussian_filter
-from scipy.spatial import KDTree
+from scipy.ndimage import binary_erosion, gaussian_filter
 from scipy.spatial.transform import Rotation
 
 from fsnerf_plugin.console import progress
@@ -29,6 +28,8 @@ REACH, LINING_DEPTH = 2.0, 1.0
 _LINING_SIGMAS = (0.6, 0.6, 0.1)
 # Of a colour channel, from 0 to 1: the lining goes where it makes the photos this much worse.
 MOST_ADDED_ERROR = 0.03
+# A Gaussian goes if more than this share of it lies outside the outlines. On a plain backdrop it would be fur.
+MOST_SPILL = 0.04
 # In pixels: a disc that shows in less than this is hardly judged.
 _LEAST_WEIGHT = 0.18
 # In cells: the NeRF is drawn from this far before the subject's mesh to this far behind it.
@@ -50,6 +51,7 @@ def _lined(cloud: SplatCloud, subject: Subject) -> SplatCloud:
     where no photo looked. Once the surroundings are gone, both would be holes.
     """
     own = replace(cloud, splats=cloud.splats.rows(torch.from_numpy(_belong(cloud.splats, subject))))
+    own = replace(own, splats=own.splats.rows(_spill(own, subject) < MOST_SPILL))
     lining = _lining(subject, cloud.splats.sh_rest.shape[1])
     added = _added_errors(own, replace(cloud, splats=_joined(own.splats, lining)), subject)[len(own.splats.means) :]
     return replace(cloud, splats=_joined(own.splats, lining.rows(added < MOST_ADDED_ERROR)))
@@ -62,16 +64,23 @@ def _belong(splats: Splats, subject: Subject) -> Bool[ndarray, " n"]:
     probes = means + 2.5 * np.concatenate(
         [np.zeros((1, *means.shape)), *(sign * axes.transpose(2, 0, 1) for sign in (1, -1))]
     )
-    probes = probes.reshape(-1, 3)
-    distances = subject.solid.distances(probes)
-    # Leaves and other thin things may be missing from the solid.
-    doubtful = (distances > REACH * cell) & np.isfinite(distances)
-    distances[doubtful] = KDTree(region.points).query(probes[doubtful], distance_upper_bound=REACH * cell)[0]
-    kept = (distances <= REACH * cell).reshape(7, -1).all(axis=0)
+    kept = np.isfinite(subject.solid.distances(means))
+    kept[kept] = (subject.solid.distances(probes[:, kept].reshape(-1, 3)) <= REACH * cell).reshape(7, -1).all(axis=0)
     if region.ground is not None:
         kept &= heights_above(region.ground, means) > REACH * cell
     kept[kept] = share_of_photos(means[kept], subject.observations, of_those_in_view=True) > 0.9
     return kept
+
+
+def _spill(cloud: SplatCloud, subject: Subject) -> Float[torch.Tensor, " n"]:
+    """Return the share of what each Gaussian draws that falls where the photos show no subject."""
+    spilled, weights = torch.zeros(2, len(cloud.splats.means))
+    for one in subject.observations:
+        if one.clear is not None:
+            camera = pinhole_of(one.photo)
+            spilled += cloud.blend_weights(camera, torch.from_numpy(binary_erosion(one.clear)).float())
+            weights += cloud.blend_weights(camera)
+    return spilled / (weights + _LEAST_WEIGHT)
 
 
 def _lining(subject: Subject, bases: int) -> Splats:

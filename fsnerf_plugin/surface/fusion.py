@@ -7,6 +7,8 @@ import numpy as np
 import open3d as o3d
 from jaxtyping import Float, Int
 from numpy import ndarray
+from scipy import ndimage
+from skimage.measure import marching_cubes
 
 from fsnerf_plugin.geometry.records import View
 from fsnerf_plugin.scene.box import Box
@@ -14,6 +16,7 @@ from fsnerf_plugin.surface.mesh import Mesh, open3d_tensor
 
 # A view, and camera z at its pixels: 0 says nothing, and infinity that the ray meets nothing.
 Depths = tuple[View, Float[ndarray, "h w"]]
+Volume = Float[ndarray, "x y z"]
 
 BLOCK = 8
 _FAR = 1e6
@@ -39,6 +42,24 @@ class Grid:
 
     def places(self, points: Float[ndarray, "*batch 3"]) -> Float[ndarray, "*batch 3"]:
         return (points - self.corner) @ self.axes / self.cell
+
+
+@dataclass(frozen=True, eq=False)
+class Solid:
+    grid: Grid
+    field: Volume
+    """Negative inside, and positive on the grid's faces."""
+
+    def surface(self) -> Mesh:
+        # A sample of 0 would put several vertices in one place.
+        apart = np.where(self.field < 0, np.minimum(self.field, -0.01), np.maximum(self.field, 0.01))
+        places, faces, *_ = marching_cubes(apart, 0.0)
+        return Mesh(self.grid.positions(places), faces)
+
+    def distances(self, points: Float[ndarray, "n 3"]) -> Float[ndarray, " n"]:
+        """Return the distance from the solid, to within two cells: 0 inside it, and infinite off the grid."""
+        outside = ndimage.distance_transform_edt(self.field[::2, ::2, ::2] >= 0, sampling=2 * self.grid.cell)
+        return ndimage.map_coordinates(outside, self.grid.places(points).T / 2, order=0, cval=np.inf)
 
 
 def fuse_everywhere(

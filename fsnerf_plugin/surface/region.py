@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from numpy import ndarray
 from scipy import ndimage
 
@@ -87,11 +87,11 @@ def where_to_look(views: Sequence[View], crop: Box | None, chosen: Float[ndarray
 
 
 def find_region(
-    observations: Sequence[Observation], ball: Ball | None, crop: Box | None, chosen: Float[ndarray, "3"] | None
+    observations: Sequence[Observation], crop: Box | None = None, chosen: Float[ndarray, "3"] | None = None
 ) -> Region:
     """Find the subject: the object at `chosen`, or else what is in `crop`, or else what the photos frame."""
     points, views = confirmed_points([one.drawn for one in observations]), [one.photo for one in observations]
-    if ball is None:
+    if (ball := where_to_look(views, crop, chosen)) is None:
         if len(points := points[share_of_photos(points, observations, of_those_in_view=True) > 0.7]) < _FEWEST_POINTS:
             raise FsnerfError(f"the photos agree on no surface inside their masks. {_CURE}")
         return Region(points)
@@ -158,16 +158,21 @@ def share_of_photos(
     return showing / (in_view.clip(min=1) if of_those_in_view else len(observations))
 
 
-def _central_parts(
-    points: Positions, framed: Float[ndarray, " n"], cell: float, chosen: Float[ndarray, "3"] | None
-) -> Positions:
-    """Keep the chosen part, or else the one that photos frame most of and those of some size that they frame as well."""
-    if not len(points):
-        return points
+def connected_parts(points: Positions, cell: float) -> Int[ndarray, " n"]:
+    """Number the groups of points whose cells touch."""
     cells = tuple(((points - points.min(axis=0)) / cell).astype(int).T)
     filled: Bool[ndarray, "x y z"] = np.zeros([axis.max() + 1 for axis in cells], bool)
     filled[cells] = True
-    parts = ndimage.label(filled, np.ones((3, 3, 3)))[0][cells]
+    return ndimage.label(filled, np.ones((3, 3, 3)))[0][cells]
+
+
+def _central_parts(
+    points: Positions, framed: Float[ndarray, " n"], cell: float, chosen: Float[ndarray, "3"] | None
+) -> Positions:
+    """Keep the chosen part, or else the one that photos frame most of, with sizeable ones framed as well."""
+    if not len(points):
+        return points
+    parts = connected_parts(points, cell)
     areas, weights = np.bincount(parts), np.bincount(parts, framed**4)
     if chosen is not None:
         gaps = np.where(areas[parts] < _FEWEST_POINTS, np.inf, np.linalg.norm(points - chosen, axis=1))

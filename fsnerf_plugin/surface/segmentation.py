@@ -36,7 +36,7 @@ def _outlined(observation: Observation, region: Region, surface: KDTree, extent:
     size = min(float(np.ptp(seen.pixels, axis=0).max()), max(view.size))
     hull = np.zeros(drawn.depths.shape, np.uint8)
     cv2.fillConvexPoly(hull, cv2.convexHull(seen.pixels.clip(-1e5, 1e5).astype(np.int32)), (1,))
-    around = cv2.dilate(hull, _disc(_HULL_MARGIN * size)) == 0
+    around = cv2.dilate(hull, disc(_HULL_MARGIN * size)) == 0
     points = view.unproject(view.pixel_centres(), np.where(drawn.confirmed, drawn.depths, 0))
     on_subject = drawn.confirmed & ~around
     on_subject[on_subject] = np.isfinite(
@@ -51,10 +51,10 @@ def _outlined(observation: Observation, region: Region, surface: KDTree, extent:
     alike = on_subject
     for _ in range(3):
         similarity = _similarity(view, on_subject | (alike & ~around), around)
-        alike = cv2.morphologyEx((similarity > _ALIKE).astype(np.uint8), cv2.MORPH_CLOSE, _disc(_CRACKS * size)) > 0
+        alike = cv2.morphologyEx((similarity > _ALIKE).astype(np.uint8), cv2.MORPH_CLOSE, disc(_CRACKS * size)) > 0
     # What stands in front of the subject says nothing about it.
     may_hide = drawn.confirmed & (drawn.depths < seen.depths.min())
-    unlike = cv2.morphologyEx((similarity < _UNLIKE).astype(np.uint8), cv2.MORPH_OPEN, _disc(_CRACKS * size)) > 0
+    unlike = cv2.morphologyEx((similarity < _UNLIKE).astype(np.uint8), cv2.MORPH_OPEN, disc(_CRACKS * size)) > 0
     unlike &= ~alike & ~may_hide & view.solid()
     unlike &= ~(ndimage.binary_erosion(on_subject, iterations=2))
     # A patch amid the subject is a mark on it, unless the model finds a gap there too.
@@ -83,5 +83,5 @@ def _similarity(view: View, subject: Bool[ndarray, "h w"], around: Bool[ndarray,
     return cv2.GaussianBlur(own / (own + other), (0, 0), 1)
 
 
-def _disc(diameter: float) -> ndarray:
+def disc(diameter: float) -> ndarray:
     return cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (int(diameter) | 1,) * 2)

@@ -58,7 +58,7 @@ def sharpened(observations: Sequence[Observation], outline: Mesh | None) -> list
 def _cropped(view: View, corners: Float[ndarray, "n 3"] | None) -> View:
     if corners is None or (seen := view.project(corners)).depths.min() <= 0:
         return view
-    margin = 0.04 * np.ptp(seen.pixels, axis=0).max()
+    margin = 0.1 * np.ptp(seen.pixels, axis=0).max()
     left, top = np.floor(seen.pixels.min(axis=0) - margin).clip(0, view.size).astype(int)
     right, bottom = np.ceil(seen.pixels.max(axis=0) + margin).clip(0, view.size).astype(int)
     if min(right - left, bottom - top) < 16:

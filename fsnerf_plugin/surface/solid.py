@@ -1,24 +1,22 @@
 """The subject as a closed volume: the surface that photos saw, with what none of them saw filled in behind it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Bool, Float
 from numpy import ndarray
 from scipy import ndimage
 from scipy.spatial import ConvexHull
-from skimage.measure import marching_cubes
 
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.geometry.records import DepthMap
-from fsnerf_plugin.surface.fusion import Depths, Grid, fuse_everywhere
+from fsnerf_plugin.scene.box import Box
+from fsnerf_plugin.surface.fusion import Depths, Grid, Solid, Volume, fuse_everywhere
 from fsnerf_plugin.surface.ground import heights_above
-from fsnerf_plugin.surface.mesh import Mesh
 from fsnerf_plugin.surface.observations import Observation, resampled
 from fsnerf_plugin.surface.region import Region, confirmed_points
-
-Volume = Float[ndarray, "x y z"]
+from fsnerf_plugin.surface.thin_parts import with_thin_parts
 
 SAMPLES = 4_000_000
 # In cells: the truncation distance, to which a photo counts behind a surface.
@@ -27,30 +25,15 @@ BAND = 4.0
 DRAWN_WEIGHT, GUESS_WEIGHT = 0.1, 0.15
 DRAWN_BLUR, EXACT_BLUR = 1.5, 0.7
 GUESS_BLUR = 1.5
+# Photos of a shiny thing disagree by more than this, and its surface is then up to so many times softer.
+NOISE_IN_CELLS, SOFTEST = 0.5, 5
 _LEAST_PIECE = 0.02
-
-
-@dataclass(frozen=True, eq=False)
-class Solid:
-    grid: Grid
-    field: Volume
-    """Negative inside, and positive on the grid's faces."""
-
-    def surface(self) -> Mesh:
-        # A sample of 0 would put several vertices in one place.
-        apart = np.where(self.field < 0, np.minimum(self.field, -0.01), np.maximum(self.field, 0.01))
-        places, faces, *_ = marching_cubes(apart, 0.0)
-        return Mesh(self.grid.positions(places), faces)
-
-    def distances(self, points: Float[ndarray, "n 3"]) -> Float[ndarray, " n"]:
-        """Return the distance from the solid, to within two cells: 0 inside it, and infinite off the grid."""
-        outside = ndimage.distance_transform_edt(self.field[::2, ::2, ::2] >= 0, sampling=2 * self.grid.cell)
-        return ndimage.map_coordinates(outside, self.grid.places(points).T / 2, order=0, cval=np.inf)
 
 
 def solid_of(region: Region, observations: Sequence[Observation], matched: Sequence[DepthMap] | None = None) -> Solid:
     """Fuse the observations into a solid, which is coarse unless each of them has `matched` depth."""
     samples, exact_points = (SAMPLES, confirmed_points(matched)) if matched else (SAMPLES // 8, region.points)
+    is_fine = matched is not None
     if not matched:
         matched = [replace(one.drawn, confirmed=np.zeros_like(one.drawn.confirmed)) for one in observations]
     box = region.box()
@@ -59,7 +42,8 @@ def solid_of(region: Region, observations: Sequence[Observation], matched: Seque
     coarse = Grid(grid.corner, grid.axes, 2 * grid.cell, tuple(side // 2 for side in grid.shape))
     places = coarse.positions(np.moveaxis(np.indices(coarse.shape, np.float32), 0, -1))
 
-    exact, exact_weights = fuse_everywhere(_depths(observations, matched, with_drawn=False), grid, BAND)
+    softness = float(np.clip((disagreement(matched, box) / (NOISE_IN_CELLS * grid.cell)) ** 1.5, 1, SOFTEST))
+    exact, exact_weights = fuse_everywhere(_depths(observations, matched, with_drawn=False), grid, BAND * softness)
     rough, rough_weights = fuse_everywhere(_depths(observations, matched, with_drawn=True), coarse, BAND)
     # What no photo saw is taken to be solid if seen surfaces surround it.
     in_hull = _in_hull(region.extent(), places)
@@ -69,10 +53,14 @@ def solid_of(region: Region, observations: Sequence[Observation], matched: Seque
     )
     weights = _finer(ndimage.gaussian_filter(rough_weights + GUESS_WEIGHT, DRAWN_BLUR))
     exact, exact_weights = (
-        ndimage.gaussian_filter(part, EXACT_BLUR, truncate=3) for part in (exact * exact_weights, exact_weights)
+        ndimage.gaussian_filter(part, EXACT_BLUR * softness, truncate=3)
+        for part in (exact * exact_weights, exact_weights)
     )
     field = (exact + sums) / (exact_weights + weights)
     field = _smoothed_away_from(field, grid.places(exact_points))
+
+    if is_fine:
+        field = with_thin_parts(Solid(grid, field), region, observations, softness)
 
     if region.ground is not None:
         from_hull = ndimage.distance_transform_edt(~in_hull.any(axis=2)).repeat(2, 0).repeat(2, 1) * coarse.cell
@@ -82,6 +70,18 @@ def solid_of(region: Region, observations: Sequence[Observation], matched: Seque
     field = np.maximum(field, _finer((region.crop or box).beyond(places).astype(np.float32)) / (BAND * grid.cell))
     field[[0, -1]] = field[:, [0, -1]] = field[:, :, [0, -1]] = 1
     return Solid(grid, _main_pieces(field, grid.places(region.points)))
+
+
+def disagreement(matched: Sequence[DepthMap], box: Box) -> float:
+    """Return the median gap between a depth in the box and that of the nearest other photo, or 0 if there is none."""
+    gaps = [np.zeros(1)]
+    for own in matched:
+        others = (other for other in matched if other is not own)
+        other = min(others, key=lambda one: np.linalg.norm(one.view.position - own.view.position), default=own)
+        points = confirmed_points([own])[::10]
+        seen = other.view.project(points[box.beyond(points) < 0])
+        gaps.append(np.abs(seen.look_up(other.depths) - seen.depths)[seen.inside & seen.look_up(other.confirmed)])
+    return float(np.median(np.concatenate(gaps)))
 
 
 def _depths(observations: Sequence[Observation], matched: Sequence[DepthMap], with_drawn: bool) -> Iterator[Depths]:

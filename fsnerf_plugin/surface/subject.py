@@ -11,17 +11,21 @@ from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.geometry.records import DepthMap, View
 from fsnerf_plugin.scene.box import Box
 from fsnerf_plugin.scene.drawable import Drawable
-from fsnerf_plugin.surface.fusion import fuse_near
+from fsnerf_plugin.surface.footing import settled
+from fsnerf_plugin.surface.fusion import Solid, fuse_near
 from fsnerf_plugin.surface.mesh import Mesh
 from fsnerf_plugin.surface.observations import Observation, observe, resampled
 from fsnerf_plugin.surface.outlines import are_cut_out, with_outlines
 from fsnerf_plugin.surface.region import Region, confirmed_points, find_region, thinned_to_cells, where_to_look
 from fsnerf_plugin.surface.segmentation import with_guessed_outlines
 from fsnerf_plugin.surface.sharpening import sharpened
-from fsnerf_plugin.surface.solid import BAND, Solid, solid_of
+from fsnerf_plugin.surface.snapping import with_snapped_outlines
+from fsnerf_plugin.surface.solid import BAND, solid_of
 
 # A scene's surface ends at this many times the median depth, and crosses about this many cells.
 _FARTHEST, _SCENE_CELLS = 2.5, 200_000
+# If the subject's box shrinks below this share of its volume, the photos are matched again, from closer.
+_LEAST_KEPT = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,15 +47,27 @@ def find_subject(
     drawable: Drawable, photos: Sequence[View], crop: Box | None, chosen: Float[ndarray, "3"] | None = None
 ) -> Subject:
     """Find the object at `chosen`, or else the one in `crop` or that the photos circle. It is cut to `crop`."""
-    ball = where_to_look(photos, crop, chosen)
+    # This refuses photos that circle nothing, before the slow work.
+    where_to_look(photos, crop, chosen)
     observations = with_outlines(observe(drawable, photos))
-    region = find_region(observations, ball, crop, chosen)
-    if crop is None and not are_cut_out(observations):
-        observations = with_guessed_outlines(observations, region)
-    matched = sharpened(observations, solid_of(region, observations).surface())
-    region = region.with_ground_through(confirmed_points(matched))
+    region = find_region(observations, crop, chosen)
+    guessing = crop is None and not are_cut_out(observations)
+    rough, matched = _roughly(observations, region, guessing)
+    before, region = region, settled(region, confirmed_points(matched))
+    if region.box().sides.prod() < _LEAST_KEPT * before.box().sides.prod():
+        rough, matched = _roughly(observations, region, guessing)
+    if guessing:
+        observations, matched = with_snapped_outlines(observations, matched, region, rough)
     solid = solid_of(region, observations, matched)
     return Subject(observations, solid.surface(), region, solid)
+
+
+def _roughly(observations: list[Observation], region: Region, guessing: bool) -> tuple[Mesh, list[DepthMap]]:
+    """Shape the subject from the model's depth, and match the photos on that shape."""
+    if guessing:
+        observations = with_guessed_outlines(observations, region)
+    rough = solid_of(region, observations).surface()
+    return rough, sharpened(observations, rough)
 
 
 def scene_surface(drawable: Drawable, photos: Sequence[View], crop: Box | None) -> Surface:

@@ -18,7 +18,7 @@ from benchmarks.mesh import against_figurine, read_mesh
 from fsnerf_plugin import api
 from fsnerf_plugin.cli.demo_scene import demo_colours, demo_depth, demo_focal_length, demo_photo
 from fsnerf_plugin.cli.main import main
-from fsnerf_plugin.export import files
+from fsnerf_plugin.export import shown_files
 from fsnerf_plugin.ops.contracts import Pinhole
 from fsnerf_plugin.scene.cameras import to_viewmat
 from tests.export.readers import drawn
@@ -97,7 +97,7 @@ def test_the_splats_show_all_of_the_figurine_and_nothing_else(walked, tmp_path):
 
 
 def test_the_video_has_the_whole_figurine_on_a_plain_backdrop(walked, method, tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "FRAMES_PER_SECOND", 3)
+    monkeypatch.setattr(shown_files, "FRAMES_PER_SECOND", 3)
     with av.open(str(walked(method).export(tmp_path / "a.mp4", subject=True, seconds=1).file)) as video:
         frames = np.array([frame.to_ndarray(format="rgb24") for frame in video.decode()]).astype(int)
     shown = np.abs(frames - frames[0, 0, 0]).max(axis=3) > 20
@@ -106,7 +106,7 @@ def test_the_video_has_the_whole_figurine_on_a_plain_backdrop(walked, method, tm
 
 def test_a_box_keeps_the_splats_that_nerfstudios_viewer_shows(walked, tmp_path):
     run, box = walked("fsnerf-splat"), [0.1, -0.2, -0.1, 0.9, 0.4, 0.6, 0.3, -0.5, 1.0]
-    main(["export", str(run.folder), str(tmp_path / "a.ply"), "--subject", "--box", *map(str, box)])
+    main(["export", str(run.folder), str(tmp_path / "a.ply"), "--box", *map(str, box)])
     whole, cropped = (read(file).means for file in (run.export(tmp_path / "b.ply").file, tmp_path / "a.ply"))
     # A PLY's y is down, and its z ahead.
     inside = OrientedBox.from_params(box[:3], box[6:], box[3:6]).within(whole[:, [0, 2, 1]] * torch.tensor([1, 1, -1]))

@@ -17,7 +17,6 @@ from scipy.spatial.transform import Rotation
 LOOSENESS = 0.01
 FOCAL_LOOSENESS = 0.05
 # Keypoints' errors are not independent, so they count as this many times larger than they are.
-
 CAUTION = 6.0
 # In pixels. Exact keypoints would make the prior count for nothing.
 LEAST_NOISE = 0.05

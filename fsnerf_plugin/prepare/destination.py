@@ -30,6 +30,10 @@ def first_file_in(out: Path) -> Path | None:
     return next((path for path in files if not path.relative_to(out).parts[0].startswith(SCRATCH)), None)
 
 
+def mask_name(photo: Path) -> str:
+    return f"{photo.name}.mask.png"
+
+
 def names_in_use(out: Path) -> set[str]:
     """Name the files in `out/images` that are not an earlier capture's photos, and so will stay."""
     return {path.name for path in set((out / "images").glob("*")) - set(_earlier_images(out))}
@@ -59,7 +63,9 @@ def _earlier_images(out: Path) -> list[Path]:
         views = read_transforms(out / "transforms.json").views
     except FsnerfError:
         return []
-    paths = [view.path for view in views] + [view.mask.path for view in views if view.mask]
+    # A mask of any other name is the user's own work.
+    masks = [view.mask.path for view in views if view.mask and view.mask.path.name == mask_name(view.path)]
+    paths = [view.path for view in views] + masks
     return [path for path in dict.fromkeys(paths) if path.parent == out / "images"]
 
 

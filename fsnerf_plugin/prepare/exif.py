@@ -1,4 +1,4 @@
-"""What a photo's EXIF says and XMP say about the camera that took it."""
+"""What a photo's EXIF and XMP say about the camera that took it."""
 
 import math
 import re

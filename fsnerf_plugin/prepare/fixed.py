@@ -28,7 +28,6 @@ class Stack:
     """Pictures of one size."""
 
     def __init__(self, pictures: Sequence[Picture]) -> None:
-        self.pictures = pictures
         self._greys = np.stack([cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY) for picture in pictures])
 
     @cached_property

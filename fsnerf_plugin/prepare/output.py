@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 from fsnerf_plugin.capture.layouts.transforms import read_transforms
 from fsnerf_plugin.capture.records import Capture
 from fsnerf_plugin.errors import FsnerfError
-from fsnerf_plugin.prepare.destination import PICTURE
+from fsnerf_plugin.prepare.destination import PICTURE, mask_name
 from fsnerf_plugin.prepare.photos import StagedPhoto
 from fsnerf_plugin.prepare.plan import Plan
 from fsnerf_plugin.prepare.world import World, aligned, find_world
@@ -82,7 +82,7 @@ def _world_of(before: Capture, placed: list[StagedPhoto], plan: Plan) -> World:
 
 
 def _mask_path(photo: StagedPhoto) -> str:
-    return f"images/{photo.copy.name}.mask.png"
+    return f"images/{mask_name(photo.copy)}"
 
 
 def _frame(photo: StagedPhoto, scene: pycolmap.Reconstruction) -> dict[str, Any]:

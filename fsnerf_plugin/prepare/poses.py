@@ -22,7 +22,7 @@ _PHOTOS_TO_BE_SURE = 8
 # One stray photo in this many is not worth placing all of them again.
 _PHOTOS_PER_STRAY = 30
 _SAMPLE = 8
-# A second round sees a zoom that the first bent.
+# A later round sees a zoom that an earlier one bent.
 _LENS_ROUNDS = 3
 
 

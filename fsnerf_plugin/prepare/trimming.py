@@ -63,9 +63,9 @@ def clip_to_what_turns(stage: Stage, rings: Sequence[Sequence[int]], scene: pyco
             stage.replace(index, picture, mask)
 
 
-def _picture(photo: StagedPhoto, side: int = _SIDE) -> Picture:
+def _picture(photo: StagedPhoto) -> Picture:
     with Image.open(photo.small) as small:
-        small.thumbnail((side, side), Image.Resampling.BOX)
+        small.thumbnail((_SIDE, _SIDE), Image.Resampling.BOX)
         return np.asarray(small.transpose(Image.Transpose.ROTATE_270) if photo.portrait else small)
 
 

@@ -19,7 +19,6 @@ from fsnerf_plugin.geometry.records import View
 # Of a larger capture, this many groups of neighbours are checked first. If their poses are good, all are taken to be.
 GROUPS, GROUP_SIZE = 4, 6
 # Each photo is matched with these of its neighbours, counted from the nearest. The far ones stiffen a long chain.
-
 NEIGHBOURS = (0, 1, 2, 3, 4, 5, 7, 9, 12)
 ROUNDS = 10
 MIN_OBSERVATIONS = 40

@@ -163,7 +163,8 @@ def test_an_earlier_capture_is_replaced_only_on_request_and_only_whole(photos, o
     (out / "images").mkdir(parents=True)
     for name in ("images/old.png", "images/0.png", "notes.txt"):
         (out / name).write_text("old")
-    frame = {"file_path": "images/old.png", "transform_matrix": np.eye(4).tolist()}
+    (out / "images/painted.png").write_text("the user's own mask")
+    frame = {"file_path": "images/old.png", "mask_path": "images/painted.png", "transform_matrix": np.eye(4).tolist()}
     (out / "transforms.json").write_text(json.dumps({"fl_x": 100, "frames": [frame]}))
     before = contents(out)
     with pytest.raises(FsnerfError, match="--overwrite"):
@@ -182,6 +183,7 @@ def test_an_earlier_capture_is_replaced_only_on_request_and_only_whole(photos, o
     prepare(photos, out, "--overwrite")
     assert len(frames(out)) == 3 and not (out / "images/old.png").exists()
     assert (out / "notes.txt").read_text() == (out / "images/0.png").read_text() == "old"
+    assert (out / "images/painted.png").exists()
 
 
 def test_an_interrupt_while_writing_leaves_no_folder(photos, out, monkeypatch):

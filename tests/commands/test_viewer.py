@@ -106,7 +106,7 @@ def test_a_port_that_is_taken_is_named_with_the_one_in_use(trained, capsys):
 
 
 def test_coverage_has_the_colours_of_ns_render_though_all_in_view_is_well_seen(trained, start, method):
-    port, fov = free_port(), 0.1
+    port, fov = free_port(), 0.05
     flags = "--max-num-iterations", "201", "--vis", "viewer", "--viewer.websocket-port", port
     trainer = start(method, "--load-dir", trained(method), *flags)
     camera = trainer.pipeline.datamanager.train_dataset.cameras[1:2]

@@ -1,6 +1,6 @@
 """What was done to a trained field afterwards. It changes only where rays go, and which stretches of them are drawn."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,12 +12,13 @@ from fsnerf_plugin.ops.contracts import Pinhole
 from fsnerf_plugin.scene.box import Box
 from fsnerf_plugin.scene.cameras import pixel_rays
 from fsnerf_plugin.scene.convex import MISS, Planes, stretches
-from fsnerf_plugin.scene.drawable import Render, mean_depth, turned_camera
+from fsnerf_plugin.scene.drawable import Render, mean_depth, turned_camera, usual_depth
 
 Stretches = Float[Tensor, "2 h w"]
 
 # A ray that starts at 0 would be taken for one that probes a mesh.
 _START = 1e-6
+_HALVINGS = 17
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,3 +60,22 @@ def composited(layers: Sequence[Render], background: Float[Tensor, "3"], far: fl
         rgb, depth = rgb + clear * layer.rgb, depth + clear * layer.accumulation * layer.z
         clear = clear * (1 - layer.accumulation)
     return Render((rgb + clear * background).clamp(0, 1), mean_depth(depth, 1 - clear, far), 1 - clear)
+
+
+def median_depth(draw: Callable[[Stretches], Render], camera: Pinhole, near: float, far: float) -> float:
+    """Find by bisection how far a narrow picture's rays go until they are half opaque. Haze would shift a mean."""
+
+    start = near = max(near, _START)
+
+    def up_to(end: float) -> Render:
+        return draw(torch.tensor([start, end])[:, None, None].expand(2, camera.height, camera.width))
+
+    whole = up_to(MISS)
+    # A subject that is drawn over its mesh is opaque whatever the stretch, and has no haze.
+    if whole.accumulation.median() < 0.5 or up_to(0).accumulation.any():
+        return usual_depth(torch.where((whole.accumulation > 0.5) & (whole.z < 0.99 * far), whole.z, torch.inf)[..., 0])
+    end = 2 * far
+    for _ in range(_HALVINGS):
+        middle = (near + end) / 2
+        near, end = (middle, end) if up_to(middle).accumulation.median() < 0.5 else (near, middle)
+    return end

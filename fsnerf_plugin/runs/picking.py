@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.fitting import plane_through
+from fsnerf_plugin.ops.contracts import Pinhole
 from fsnerf_plugin.runs.edits import Erase, Point
 from fsnerf_plugin.runs.scene import Scene
 from fsnerf_plugin.scene.cameras import pinhole_at, pixel_rays
@@ -25,6 +26,8 @@ _FLOOR_REACHES, _FLOOR_ROUGHNESS = (0.04, 0.06, 0.1, 0.15, 0.25, 0.4, 0.6), 0.01
 # What floats is nearer than this share of the way to most of what surrounds the rectangle.
 _IN_FRONT, _MOST_AROUND = 0.93, 0.8
 _POINTS_A_SIDE = 6
+# The shares of photos that have in their frame a floater before the subject, at most, and the subject, at least.
+_FEW_PHOTOS, _MOST_PHOTOS = 0.5, 0.7
 
 
 def surface_point(scene: Scene, eye: Vector, direction: Vector) -> Point:
@@ -37,7 +40,8 @@ def surface_point(scene: Scene, eye: Vector, direction: Vector) -> Point:
 def floor_up(scene: Scene, eye: Vector, direction: Vector) -> Point:
     """Fit a plane to the surface around the point, and widen it for as long as it stays on that plane."""
     point = np.array(surface_point(scene, eye, direction))
-    depths, steps = _depths_around(scene, eye, direction, _FLOOR_SIDE / 2, _FLOOR_SIDE)
+    camera = _looking_along(eye, direction, _FLOOR_SIDE / 2, _FLOOR_SIDE)
+    depths, steps = scene.drawable.surface_depth(scene.placed(camera)).numpy(), pixel_rays(camera)[1].numpy()
     points = eye + steps[np.isfinite(depths)] * depths[np.isfinite(depths), None]
     unit, plane = np.linalg.norm(point - eye), None
     apart = np.linalg.norm(points - point, axis=1) / unit
@@ -73,15 +77,32 @@ def _point(vector: Vector) -> Point:
 
 def _distance(scene: Scene, eye: Vector, direction: Vector) -> float:
     focal = float(np.median([camera.intrinsics[0, 0] for camera in scene.cameras]))
-    depths = _depths_around(scene, eye, direction, focal, _PATCH)[0]
-    return float(np.quantile(depths[np.isfinite(depths)], 0.5, method="lower")) if np.isfinite(depths).any() else np.inf
+    camera = scene.placed(_looking_along(eye, direction, focal, _PATCH))
+    first = scene.drawable.clicked_depth(camera, 0.0)
+    if scene.kind != "around" or not np.isfinite(first):
+        return first
+
+    def framed(distances: Float[ndarray, " n"]) -> Float[ndarray, " n"]:
+        return _share_in_frame(scene, (eye + distances[:, None] * direction) @ scene.turn.T)
+
+    # Before a plain backdrop, training hides a subject's ragged outline behind floaters of the backdrop's colour.
+    onwards = first + np.linspace(0, np.linalg.norm(eye) + 1, 200)
+    if (shares := framed(onwards))[0] > _FEW_PHOTOS or shares.max() < _MOST_PHOTOS:
+        return first
+    second = scene.drawable.clicked_depth(camera, onwards[(shares >= _MOST_PHOTOS).argmax()])
+    return second if np.isfinite(second) and framed(np.array([second]))[0] >= _MOST_PHOTOS else first
 
 
-def _depths_around(
-    scene: Scene, eye: Vector, direction: Vector, focal: float, side: int
-) -> tuple[Float[ndarray, "side side"], Float[ndarray, "side side 3"]]:
-    """Look along the ray. Return each pixel's depth, and its step in the world for each unit of depth."""
+def _share_in_frame(scene: Scene, points: Float[ndarray, "n 3"]) -> Float[ndarray, " n"]:
+    counts = np.zeros(len(points))
+    for camera in scene.cameras:
+        x, y, z = (camera.intrinsics @ camera.viewmat[:3]).numpy() @ np.vstack([points.T, np.ones(len(points))])
+        counts += (x > 0) & (x < camera.width * z) & (y > 0) & (y < camera.height * z)
+    return counts / len(scene.cameras)
+
+
+def _looking_along(eye: Vector, direction: Vector, focal: float, side: int) -> Pinhole:
     axes = Rotation.align_vectors([direction], [(0, 0, -1)])[0].as_matrix()
-    pose = torch.from_numpy(np.column_stack([axes, eye])).float()
-    camera = pinhole_at(pose, focal, focal, side / 2, side / 2, side, side)
-    return scene.drawable.surface_depth(scene.placed(camera)).numpy(), pixel_rays(camera)[1].double().numpy()
+    return pinhole_at(
+        torch.from_numpy(np.column_stack([axes, eye])).float(), focal, focal, side / 2, side / 2, side, side
+    )

@@ -38,6 +38,9 @@ class Drawable(Protocol):
     def surface_depth(self, camera: Pinhole) -> Float[Tensor, "h w"]:
         """Return the camera z of the first surface, or infinity where there is none."""
 
+    def clicked_depth(self, camera: Pinhole, near: float) -> float:
+        """Return one such depth beyond `near` for a picture of a few pixels, more exactly, and not misled by haze."""
+
     def within(self, box: Box) -> "Drawable":
         """Crop as nerfstudio's viewer does."""
 
@@ -54,6 +57,11 @@ def turned_camera(camera: Pinhole, turn: Float[ndarray, "3 3"]) -> Pinhole:
     """Give the camera that sees the same after the world has been rotated about its origin."""
     back = torch.block_diag(torch.from_numpy(turn.T.copy()), torch.ones(1, dtype=torch.float64))
     return camera._replace(viewmat=(camera.viewmat.double() @ back).float())
+
+
+def usual_depth(depths: Float[Tensor, "h w"]) -> float:
+    """Take the median of the pixels that have a surface, or infinity if none has."""
+    return float(found.median()) if len(found := depths[depths.isfinite()]) else torch.inf
 
 
 def mean_depth(

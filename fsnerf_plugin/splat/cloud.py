@@ -14,7 +14,7 @@ from fsnerf_plugin import ops
 from fsnerf_plugin.ops.contracts import Pinhole, Splats
 from fsnerf_plugin.scene.box import Box
 from fsnerf_plugin.scene.convex import Planes
-from fsnerf_plugin.scene.drawable import Render, mean_depth, part_of
+from fsnerf_plugin.scene.drawable import Render, mean_depth, part_of, usual_depth
 from fsnerf_plugin.splat.gaussians import activated, finite_rows
 from fsnerf_plugin.splat.shaping import kept_inside, kept_outside, turned
 
@@ -22,6 +22,9 @@ from fsnerf_plugin.splat.shaping import kept_inside, kept_outside, turned
 _LEAST_ALPHA = 1 / 255
 # This is below a half: with few photos a surface stays partly transparent, and the median falls through it in patches.
 _SURFACE_OPACITY = 0.25
+# Haze seldom gets as opaque as the first of these. What is nearer than a share of the way to there is passed over, and
+# the surface begins where the rest reaches the second. Lengths were truest so, against points triangulated from photos.
+_SOLID_OPACITY, _HAZE_ENDS, _FRONT_OPACITY = 0.4, 0.8, 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +58,15 @@ class SplatCloud:
 
     def surface_depth(self, camera: Pinhole) -> Float[Tensor, "h w"]:
         return ops.backend_for(self.splats.means).surface_depth(self.splats, camera, self.antialiased, _SURFACE_OPACITY)
+
+    def clicked_depth(self, camera: Pinhole, near: float) -> float:
+        z, backend = self.splats.means @ camera.viewmat[2, :3] + camera.viewmat[2, 3], ops.backend_for(camera.viewmat)
+
+        def reaching(opacity: float, start: float) -> float:
+            return usual_depth(backend.surface_depth(self.splats.rows(z > start), camera, self.antialiased, opacity))
+
+        solid = reaching(_SOLID_OPACITY, near)
+        return min(reaching(_FRONT_OPACITY, max(_HAZE_ENDS * solid, near)), solid)
 
     def blend_weights(self, camera: Pinhole, values: Float[Tensor, "h w"] | None = None) -> Float[Tensor, " n"]:
         values = torch.ones(camera.height, camera.width) if values is None else values

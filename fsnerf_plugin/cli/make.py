@@ -1,5 +1,6 @@
 """`fsnerf make`: from photos to a page that can be sent."""
 
+import shlex
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated
@@ -38,3 +39,4 @@ class Make:
         outcome = "done" if 2 * placed >= total else f"only {placed} of the {total} photos could be used"
         say(f"{outcome}. Open {self.out / 'index.html'} in a browser, or send that one file to someone")
         say(f"{self.out / 'report.html'} shows how well it went, and where another photo would help")
+        say(f"to clean it up or measure it: fsnerf view {shlex.quote(str(self.out / 'run'))}")

@@ -37,7 +37,7 @@ class ViewerHooks(ViewerControl):
 
     def _setup(self, viewer: Viewer) -> None:
         super()._setup(viewer)
-        _name_the_port(viewer)
+        _name_the_port(viewer, "--viewer.websocket-port" if self._opened is None else "--port")
         viewer.viser_server.on_client_connect(self._welcome)
         if viewer.trainer is None:
             self._add_panel()
@@ -98,7 +98,7 @@ def check_viewer(viewer: ViewerConfig) -> None:
         ) from error
 
 
-def _name_the_port(viewer: Viewer) -> None:
+def _name_the_port(viewer: Viewer, flag: str) -> None:
     """Say where the viewer is. viser moves on from a port that is taken, and nerfstudio names the one it asked for."""
     server = viewer.viser_server
     host, asked, used = server.get_host(), viewer.config.websocket_port, server.get_port()
@@ -106,5 +106,5 @@ def _name_the_port(viewer: Viewer) -> None:
         raise FsnerfError(f"the viewer cannot listen on {host}. Give --viewer.websocket-host 127.0.0.1.")
     if asked is not None and used != asked:
         address = f"http://{'localhost' if host == '0.0.0.0' else host}:{used}"
-        warn(f"--viewer.websocket-port {asked} is in use or not allowed, so the viewer is at {address}")
+        warn(f"{flag} {asked} is in use or not allowed, so the viewer is at {address}")
         viewer.viewer_info = [line.replace(f":{asked}", f":{used}") for line in viewer.viewer_info]

@@ -21,8 +21,9 @@ Vector = Float[ndarray, "3"]
 _PATCH = 3
 # The floor is looked for in a picture with this side, which takes in 90 degrees.
 _FLOOR_SIDE = 241
-# As shares of the distance to the click: how far around it the plane is fitted, in turn, and how rough a floor may be.
-_FLOOR_REACHES, _FLOOR_ROUGHNESS = (0.04, 0.06, 0.1, 0.15, 0.25, 0.4, 0.6), 0.012
+# As shares of the distance to the click: how far around it the plane is fitted, and how rough a floor may be.
+_FLOOR_REACH, _FLOOR_ROUGHNESS = 0.7, 0.012
+_FLOOR_TRIALS, _FEWEST_FLOOR_POINTS = 400, 30
 # What floats is nearer than this share of the way to most of what surrounds the rectangle.
 _IN_FRONT, _MOST_AROUND = 0.93, 0.8
 _POINTS_A_SIDE = 6
@@ -38,21 +39,27 @@ def surface_point(scene: Scene, eye: Vector, direction: Vector) -> Point:
 
 
 def floor_up(scene: Scene, eye: Vector, direction: Vector) -> Point:
-    """Fit a plane to the surface around the point, and widen it for as long as it stays on that plane."""
+    """Find by RANSAC the plane that most of the surface lies on. What is near the clicked point counts most."""
     point = np.array(surface_point(scene, eye, direction))
     camera = _looking_along(eye, direction, _FLOOR_SIDE / 2, _FLOOR_SIDE)
     depths, steps = scene.drawable.surface_depth(scene.placed(camera)).numpy(), pixel_rays(camera)[1].numpy()
     points = eye + steps[np.isfinite(depths)] * depths[np.isfinite(depths), None]
-    unit, plane = np.linalg.norm(point - eye), None
-    apart = np.linalg.norm(points - point, axis=1) / unit
-    for reach in np.repeat(_FLOOR_REACHES, 2):
-        near = apart < reach
-        if plane is not None:
-            near &= np.abs(points @ plane[:3] + plane[3]) < _FLOOR_ROUGHNESS * unit
-        if near.sum() >= 10:
-            plane = plane_through(points[near], -direction)
-    if plane is None:
+    # From here on, the click is at the origin and the eye is 1 away.
+    points = (points - point) / np.linalg.norm(point - eye)
+    points = points[np.linalg.norm(points, axis=1) < _FLOOR_REACH]
+    if len(points) < _FEWEST_FLOOR_POINTS:
         raise FsnerfError("there is too little surface at that place to level by. Choose a wide, flat one.")
+    rng, weights = np.random.default_rng(0), 1 / (np.linalg.norm(points, axis=1) + 0.1)
+    samples = rng.choice(points, (_FLOOR_TRIALS, 3), p=weights**3 / (weights**3).sum())
+
+    def support(plane: Float[ndarray, "4"]) -> Float[ndarray, " n"]:
+        closeness = 1 - np.abs(points @ plane[:3] + plane[3]) / _FLOOR_ROUGHNESS
+        return weights * closeness.clip(min=0)
+
+    plane = max((plane_through(sample, -direction) for sample in samples), key=lambda one: support(one).sum())
+    for _ in range(5):
+        if (on_it := support(plane) > 0).sum() >= 3:
+            plane = plane_through(points[on_it], -direction)
     return _point(plane[:3])
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from fsnerf_plugin.cli.main import main
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.export import shown_files
 from fsnerf_plugin.runs.edits import Edits, Level, write_edits
+from fsnerf_plugin.runs.picking import surface_point
 from fsnerf_plugin.scene.cameras import to_pinhole
 from tests.export.readers import psnr
 from tests.export.test_splat_files import read
@@ -135,18 +137,40 @@ def test_a_nerf_is_drawn_whole_around_a_region_that_is_empty(own):
     assert psnr(sliced.rgb, whole.rgb) > 28 and (sliced.z / whole.z - 1).abs().median() < 0.01
 
 
-def test_a_floater_is_erased_without_a_hole_behind_it(run, tmp_path):
+def with_floater(run, share, size, opacity):
+    """Put one on a photo's axis, at a share of the way to the scene."""
     camera, checkpoint = camera_of(run), load_checkpoint(run.folder)
-    clean, pose = shown(run, camera), camera.camera_to_worlds[0]
-    depth = float(clean.z[20:28, 28:36].min())
-    floater = {"means": pose[:, 3] - 0.4 * depth * pose[:, 2], "scales": np.log(0.012 * depth), "opacities": 5}
-    for name, value in (floater | {"features_dc": 3}).items():
+    depth, pose = float(shown(run, camera).z[20:28, 28:36].min()), camera.camera_to_worlds[0]
+    floater = {"means": pose[:, 3] - share * depth * pose[:, 2], "scales": np.log(size * depth), "features_dc": 3}
+    for name, value in (floater | {"opacities": np.log(opacity / (1 - opacity))}).items():
         checkpoint["pipeline"][f"_model.gauss_params.{name}"][0] = value
     torch.save(checkpoint, checkpoints_of(run.folder)[-1])
-    run = api.open_run(run.folder)
+    return api.open_run(run.folder)
+
+
+def test_a_floater_is_erased_without_a_hole_behind_it(run):
+    camera = camera_of(run)
+    clean, run = shown(run, camera), with_floater(run, 0.4, 0.012, 0.99)
     assert psnr(shown(run, camera).rgb, clean.rgb) < 30
     run.erase(camera, 22, 14, 42, 34, floating=True)
     assert psnr(shown(run, camera).rgb, clean.rgb) > 40
+
+
+@pytest.mark.parametrize(
+    ("kind", "opacity", "is_caught"), [("one side", 0.33, False), ("one side", 0.9, True), ("around", 0.9, False)]
+)
+def test_a_click_passes_haze_and_what_floats_before_a_subject(run, kind, opacity, is_caught):
+    camera = camera_of(run)
+    surface, run = run.point_at(camera, 31.5, 23.5), with_floater(run, 0.1, 0.005, opacity)
+    scene = replace(run._opened.as_trained, kind=kind)
+    eye = camera.camera_to_worlds[0, :, 3].double().numpy()
+    assert (np.linalg.norm(surface_point(scene, eye, surface - eye) - surface) > 0.1) == is_caught
+
+
+def test_the_subject_within_a_box_ends_at_its_faces(run, truth, tmp_path):
+    box = truth.box(truth.BALL + np.array([0.3, 0, 0]), (0.6, 1.1, 1.1))
+    ends = ends_of(splats_of(run, tmp_path, subject=True, box=box))[:, [0, 2, 1]] * [1, 1, -1]
+    assert len(ends) > 600 and (2 * np.abs(ends - box[:3]) / box[3:]).max() < 1.02
 
 
 def test_levelling_finds_the_floor_and_changes_no_picture_or_score(own, method, truth, tmp_path):

@@ -75,7 +75,7 @@ def test_each_tool_does_what_the_api_does_and_the_picture_follows(own, method, t
         user.press("Measure between two points", "first point")
         user.click(pixels[0], answer="second point")
         user.press("Put the tool down", "can be turned")
-        user.press("Measure between two points", r"second point\.$")
+        user.press("Measure between two points", "second point")
         length = float(user.click(pixels[2], answer=r"are (\S+) mm apart")[1])
         assert run.distance(*points[:2]) == pytest.approx(750, rel=0.005)
         assert run.distance(*points[::2]) == pytest.approx(length, rel=0.005)

@@ -15,11 +15,10 @@ from fsnerf_plugin.export.frames import sh_degree
 from fsnerf_plugin.export.limits import limits_of
 from fsnerf_plugin.export.loop import PATHS, loop_through
 from fsnerf_plugin.export.options import ExportOptions
-from fsnerf_plugin.export.outline import outline_of
 from fsnerf_plugin.export.page import PageContent, fit_page
 from fsnerf_plugin.export.showing import Contents, Showing, gaussians
 from fsnerf_plugin.export.video import FRAMES_PER_SECOND, write_video
-from fsnerf_plugin.export.viewpoints import Tour, Viewpoint
+from fsnerf_plugin.export.viewpoints import Viewpoint
 from fsnerf_plugin.export.walk import PACE
 from fsnerf_plugin.ops.contracts import Pinhole
 from fsnerf_plugin.runs.scene import Scene, to_bytes
@@ -28,7 +27,7 @@ _LONGEST_SIDE = 1280
 
 
 def write_page(showing: Showing, file: Path, options: ExportOptions) -> Contents:
-    scene, cloud, tour = showing.scene, showing.cloud, _tour(showing)
+    scene, cloud, tour = showing.scene, showing.cloud, showing.tour
 
     def importance() -> Float[Tensor, " n"]:
         # A window shows what lies beyond the photos' borders too, so views twice as wide count as well.
@@ -64,7 +63,7 @@ def write_page(showing: Showing, file: Path, options: ExportOptions) -> Contents
 
 
 def write_video_file(showing: Showing, file: Path, options: ExportOptions) -> Contents:
-    scene, tour = showing.scene, _tour(showing)
+    scene, tour = showing.scene, showing.tour
     views = [at_output_size(scene, view) for view in loop_through(tour, round(options.seconds * FRAMES_PER_SECOND))]
     width, height = options.pixels or (views[0].width, views[0].height)
     # One lens serves all frames, and holds the subject in each.
@@ -86,8 +85,3 @@ def with_opacity(scene: Scene, camera: Pinhole) -> UInt8[np.ndarray, "height wid
     """Draw the scene without a background."""
     rgb, _, opacity = scene.drawable.draw(camera, torch.zeros(3))
     return to_bytes(torch.cat([rgb / opacity.clamp(min=1e-4), opacity], dim=-1).clamp(0, 1))
-
-
-def _tour(showing: Showing) -> Tour:
-    """Take a part that was cut out for the subject."""
-    return showing.tour if showing.extent is None else replace(showing.tour, subject=outline_of(showing.extent))

@@ -13,7 +13,7 @@ from scipy import ndimage
 from fsnerf_plugin.export.limits import Limits
 from fsnerf_plugin.export.page import encode_page
 from fsnerf_plugin.export.spz import encode_spz
-from fsnerf_plugin.export.viewpoints import plan_tour
+from fsnerf_plugin.export.viewpoints import Tour, plan_tour
 from fsnerf_plugin.ops.contracts import Splats
 from fsnerf_plugin.scene.cameras import pixel_rays
 from fsnerf_plugin.splat.cloud import SplatCloud
@@ -35,6 +35,7 @@ from tests.export.pages import (
     touch,
 )
 from tests.export.readers import read_spz
+from tests.export.staged import patch
 
 tab, show = pages.tab, pages.show
 
@@ -59,14 +60,33 @@ def test_zooming_keeps_the_point_under_the_pointer_and_stops_short_of_it(show):
     wheel(page, at, *[-300] * 12)
     nearest, magnified = dot_of(page, GREEN)
     np.testing.assert_allclose(nearest, at, atol=1)
-    assert 3 < magnified / width < 5
+    assert 2 < magnified / width < 4
     wheel(page, at, *[300] * 12)
     farthest, shrunk = dot_of(page, GREEN)
     np.testing.assert_allclose(farthest, at, atol=1)
     assert 0.4 < shrunk / width < 0.9
 
 
-def test_so_does_a_pinch_and_a_double_tap_turns_about_its_point(show):
+def test_zooming_on_what_lies_behind_does_not_fly_into_what_is_beside_the_pointer(show):
+    """The pointer is on a far red wall, just past the edge of a green one at the pivot."""
+    green, red = patch((-2, 0, -1), (1.9, 0, 0), (0, 0, 2)), patch((-1, 20, -1), (2, 0, 0), (0, 0, 2))
+    walls = DOTS.rows(torch.tensor([GREEN] * len(green) + [RED] * len(red)))
+    page = show(encode_page(content_of(walls._replace(means=torch.tensor(np.vstack([green, red])).float()))))
+    before = picture(page)
+    wheel(page, (160, 150), *[-300] * 8)
+    after = picture(page)
+    assert after[150, 60, GREEN] > 0.9 and after[150, :, RED].sum() > 1.05 * before[150, :, RED].sum()
+
+
+def test_backing_away_from_the_top_of_the_window_does_not_sink_the_camera(show):
+    page = show(encode_page(content_of(limits=Limits(None, [[-1, 0]], 2))))
+    at_rest(page)
+    wheel(page, (160, 60), 300, 300)
+    found = dots(page)
+    assert spread(found) < 30 and found[RED, 1] > 125
+
+
+def test_a_pinch_zooms_to_its_middle_and_a_double_tap_turns_about_its_point(show):
     page = show(encode_page(content_of()), phone=True)
     (x, y), width = dot_of(page, BLUE)
     for before, after in ((20, 24), (24, 28), (28, 32)):
@@ -188,18 +208,18 @@ def test_a_street_that_was_filmed_sideways_is_dragged_sideways(show):
 
 
 def test_the_ruler_finds_the_surface_where_our_renderer_does(show):
-    """Flat Gaussians at a slant lie behind a veil that is too faint to count."""
+    """Flat Gaussians at a slant lie behind haze, which the ruler must look through."""
     splats = Splats(
         means=torch.tensor([[-0.8, 0.5, 0], [0.9, -0.6, 0.4], [0, -2, 0]]),
         quats=torch.tensor([[0.9, 0.3, 0, 0.3], [0.8, 0.5, 0.3, 0], [1, 0, 0, 0]]),
-        scales=torch.tensor([[0.4, 0.4, 0.001], [0.3, 0.3, 0.001], [2, 0.01, 2]]),
-        opacities=torch.tensor([1, 1, 0.1]),
+        scales=torch.tensor([[0.4, 0.4, 0.001], [0.3, 0.3, 0.001], [0.7, 0.01, 0.7]]),
+        opacities=torch.tensor([1, 1, 0.35]),
         sh_base=DOTS.sh_base,
         sh_rest=DOTS.sh_rest,
     )
     assert not show(encode_page(content_of(splats))).get_by_label("Ruler").is_visible()
     page, pixels = show(encode_page(content_of(splats, millimetres_per_unit=100.0))), [(115, 143), (228, 125)]
-    stored = SplatCloud(read_spz(encode_spz(splats, False))[0], False, 10.0)
+    stored = SplatCloud(read_spz(encode_spz(splats.rows(torch.arange(2)), False))[0], False, 10.0)
     (origin, rays), depths = pixel_rays(FRONT.camera()), stored.surface_depth(FRONT.camera())
     a, b = (origin + rays[y, x] * depths[y, x] for x, y in pixels)
     at_rest(page)
@@ -216,3 +236,16 @@ def test_the_ruler_finds_the_surface_where_our_renderer_does(show):
     assert label.bounding_box()["x"] - before["x"] == pytest.approx(30, abs=3)
     page.keyboard.press("Escape")
     expect(label).to_be_hidden()
+
+
+def test_it_also_looks_through_a_solid_floater_that_hangs_before_the_subject(show):
+    means = torch.tensor([[-0.5, 0, 0], [0.25, -2, 0], [0.5, 0, 0]])
+    corners = np.array([(-0.6, 0, -0.6), (0.6, 0, 0.6)])
+    tour = Tour([FRONT], 0, "one side", corners)
+    page = show(encode_page(content_of(DOTS._replace(means=means), tour=tour, millimetres_per_unit=2000.0)), (320, 400))
+    # Green hides blue.
+    places = dot_of(page, RED)[0], dot_of(page, GREEN)[0]
+    page.keyboard.press("m")
+    for x, y in places:
+        page.mouse.click(x, y)
+    assert float(page.locator("#drawing text").text_content().removesuffix(" m")) == pytest.approx(2, abs=0.02)

@@ -13,7 +13,8 @@ function between(from, to, share) {
 }
 
 class Camera {
-  // `stage` has the window's `size`, the room that the bars take at its `top` and `bottom`, and the `gaussians`.
+  // `stage` has the window's `size`, the room that the bars take at its `top` and `bottom`, the `gaussians`, and
+  // the `photoFocal` of page.py.
   constructor(stage) {
     this.stage = stage;
     this.playing = false;
@@ -43,8 +44,9 @@ class Camera {
     return Boolean(glide || playing);
   }
 
-  surfaceAt(pixel, view = this.view) {
-    return this.stage.gaussians ? surfaceAt(this.stage.gaussians, this.pinhole(view), pixel) : null;
+  surfaceAt(pixel, view = this.view, near = NEAR) {
+    const [{ gaussians, photoFocal }, pinhole] = [this.stage, this.pinhole(view)];
+    return gaussians ? surfaceAlong(gaussians, pinhole.eye, rayThrough(pinhole, pixel), photoFocal, near) : null;
   }
 
   inPixels(dx, dy) {

@@ -13,7 +13,9 @@ function shareScrolling() {
   leaveToHost(true);
   addEventListener("click", () => leaveToHost(false));
   addEventListener("blur", () => leaveToHost(true));
-  document.documentElement.addEventListener("pointerleave", (event) => event.pointerType === "mouse" && leaveToHost(true));
+  document.documentElement.addEventListener("pointerleave", ({ pointerType }) => {
+    if (pointerType === "mouse") leaveToHost(true);
+  });
 }
 
 const hostScrolls = () => document.documentElement.classList.contains("host-scrolls");

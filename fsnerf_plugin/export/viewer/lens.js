@@ -23,6 +23,7 @@ function axesOf({ yaw, pitch, roll = 0 }) {
   ];
 }
 
+const anglesOf = ([x, y, z]) => ({ yaw: Math.atan2(x, y), pitch: Math.atan2(z, Math.hypot(x, y)) });
 const inAxes = (axes, vector) => axes.map((axis) => dot(axis, vector));
 const fromAxes = (axes, parts) => [0, 1, 2].map((i) => dot(parts, axes.map((axis) => axis[i])));
 

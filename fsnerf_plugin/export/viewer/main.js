@@ -60,7 +60,7 @@ function main() {
   const settings = JSON.parse(canvas.dataset.settings);
   const shaders = [element("vertex-shader").text, element("fragment-shader").text];
   const worker = new Worker(URL.createObjectURL(new Blob([element("worker").text], { type: "text/javascript" })));
-  const camera = new (settings.path ? WalkCamera : OrbitCamera)({}, settings);
+  const camera = new (settings.path ? WalkCamera : OrbitCamera)({ photoFocal: settings.photoFocal }, settings);
   camera.playing = settings.plain && !wantsStillness();
   const measure = () => {
     const size = [canvas.clientWidth, canvas.clientHeight].map((side) => Math.max(side, 1));

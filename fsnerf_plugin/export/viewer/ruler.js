@@ -29,8 +29,8 @@ class Ruler {
     const { points, parts } = this;
     const length = points.length === 2 ? inWords(this.millimetresPerUnit * apart(...points)) : "";
     parts.label.textContent = length;
-    parts.prompt.textContent =
-      fault + ["Choose a point to measure from", "Choose the second point", `${length} in a straight line`][points.length];
+    const prompts = ["Choose a point to measure from", "Choose the second point", `${length} in a straight line`];
+    parts.prompt.textContent = fault + prompts[points.length];
     this.draw();
   }
 

@@ -70,7 +70,7 @@ def test_the_toolkit_is_found_behind_a_wrapper_script(tmp_path):
         ("13.0", "11.8", "7.5", "nvcc is CUDA 11.8 but torch uses 13.0", 'pip install ".[cuda]"'),
         ("12.6", "13.0", "7.0", "nvcc is CUDA 13.0 but torch uses 12.6", "the CUDA 12 toolkit"),
         ("13.0", "13.0", "7.0", "7.0 is too old for CUDA 13", "built for CUDA 12.6"),
-        ("12.6", "12.6", "6.1", "6.1 is too old", "7.0 or later"),
+        ("12.6", "12.6", "6.1", "6.1 is too old", "7.0 or later. Or hide that GPU"),
         (None, "13.0", "8.6", "built without CUDA", "a CUDA build of torch"),
     ],
 )

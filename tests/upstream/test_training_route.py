@@ -4,11 +4,13 @@ import pytest
 import torch
 from nerfstudio.data.scene_box import OrientedBox
 
+from fsnerf_plugin.capture.corrections import Corrections
 from fsnerf_plugin.ops.cuda import fusion
+from fsnerf_plugin.splat import model as splat_model
 from tests.runs import held_out_psnr, open_run, run_steps
 from tests.training.test_health import spoil
-from tests.upstream.host_build import needs_compiler
-from tests.upstream.standins import cuda_route
+from tests.upstream.host_build import host_variable, needs_compiler
+from tests.upstream.route import cuda_route
 from tests.upstream.strays import forbid_strays
 
 pytestmark = [pytest.mark.upstream, needs_compiler]
@@ -20,9 +22,23 @@ TINY = {
 VIEWS = "fsnerf-data", "--num-views", "4", "--downscale-factor", "2"
 
 
-def test_a_run_learns_as_on_the_cpu_through_refinement_and_an_empty_batch(start, method, monkeypatch):
+def with_every_cure(trainer):
+    """Correct the poses and the lens, straighten one photo, mask another, and sharpen a third and visit it less."""
+    photos, moved = trainer.pipeline.datamanager, torch.zeros(12, 16, dtype=torch.bool)
+    moved[3:8, 4:9] = True
+    poses = photos.train_dataset.cameras.camera_to_worlds.clone()
+    poses[:, :, 3] += 0.002
+    sharpening = {2: (torch.tensor([[0, -0.1, 0], [-0.1, 0.4, -0.1], [0, -0.1, 0]]), (32, 24))}
+    photos.correct(Corrections(poses, 1.002, {0: (0.002, 0.0, 0.0)}, {1: moved}, sharpening, {2: 0.15}))
+
+
+def test_a_cured_run_learns_as_on_the_cpu_through_refinement_and_an_empty_batch(start, method, monkeypatch):
+    # The CPU skips the Gaussians' faint rims to save time, and gsplat does not. That would hide other differences.
+    monkeypatch.setattr(splat_model, "TOLERANCE", 0.0)
+
     def run():
         trainer = start(method, "--max-num-iterations", "60", *TINY[method], *VIEWS)
+        with_every_cure(trainer)
         model, before = trainer.pipeline.model, held_out_psnr(trainer.pipeline)
         if method == "fsnerf-splat":
             model.config.max_gaussians = 1000
@@ -36,10 +52,25 @@ def test_a_run_learns_as_on_the_cpu_through_refinement_and_an_empty_batch(start,
 
     on_cpu = run()
     cuda_route(monkeypatch)
+    launches = host_variable("launches").value
     before, after = run()
+    assert host_variable("launches").value > launches + 3 * 59
     assert before == pytest.approx(on_cpu[0], abs=0.01)
-    assert after == pytest.approx(on_cpu[1], abs=0.3)
+    assert after == pytest.approx(on_cpu[1], abs=0.2)
     assert after > before + 0.5
+
+
+def test_a_cured_run_leaves_no_tensor_on_the_host_from_its_set_up_through_refinement(start, method, monkeypatch):
+    cuda_route(monkeypatch)
+    with forbid_strays():
+        trainer = start(method, "--max-num-iterations", "100", *TINY[method], *VIEWS)
+        with_every_cure(trainer)
+        model = trainer.pipeline.model
+        count = getattr(model, "num_points", None)
+        # A round of the photos, and then the steps that refine Gaussians, update the grid and end the run.
+        losses = [trainer.train_iteration(step)[0] for step in (*range(7), 19, 49, 99)]
+    assert torch.stack(losses).isfinite().all() and not any(trainer.health.skipped.values())
+    assert method == "fsnerf" or model.num_points > count
 
 
 def test_a_step_and_a_render_leave_no_tensor_on_the_host(start, method, monkeypatch):

@@ -4,11 +4,13 @@ import pytest
 import torch
 
 from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.ops import cuda
 from fsnerf_plugin.ops.cuda import extensions, trial
 from fsnerf_plugin.ops.cuda.libraries import EXTENSIONS, LOADERS
 from fsnerf_plugin.runs import device
 from tests.upstream.host_build import host_variable, needs_compiler
 from tests.upstream.route import cuda_route
+from tests.upstream.strays import forbid_strays, is_on_host
 
 pytestmark = [pytest.mark.upstream, needs_compiler]
 
@@ -45,6 +47,11 @@ class TestTheScenes:
     def test_the_real_kernels_pass_with_room_for_a_gpus_rounding(self, extension, monkeypatch):
         monkeypatch.setattr(trial, "TOLERANCE", trial.TOLERANCE / 5)
         assert trial.disagreements(extension, "cpu") == []
+
+    @pytest.mark.parametrize("extension", EXTENSIONS)
+    def test_nothing_is_left_on_the_host(self, extension):
+        with forbid_strays():
+            assert not any(map(is_on_host, trial.SCENES[extension](cuda, "cpu").values()))
 
     @pytest.mark.parametrize(("extension", "call", "position"), RESULTS)
     def test_a_result_that_is_a_twentieth_too_small_is_caught(self, extension, call, position, monkeypatch):

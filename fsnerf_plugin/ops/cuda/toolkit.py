@@ -49,12 +49,13 @@ def find_obstacle(architectures: list[str]) -> Obstacle | None:
     if torch.version.cuda is None:
         return Obstacle("this torch was built without CUDA", "Install a CUDA build of torch.")
     major, oldest = _major(torch.version.cuda), min(map(float, architectures), default=_OLDEST_FOR_CUDA_13)
+    hide_it = " Or hide that GPU with CUDA_VISIBLE_DEVICES." if len(architectures) > 1 else ""
     if oldest < _OLDEST_FOR_GSPLAT:
         cause = f"compute capability {oldest} is too old"
-        return Obstacle(cause, f"fsnerf needs a GPU of {_OLDEST_FOR_GSPLAT} or later.")
+        return Obstacle(cause, f"Use a GPU of {_OLDEST_FOR_GSPLAT} or later.{hide_it}")
     if oldest < _OLDEST_FOR_CUDA_13 and major >= _CUDA_13:
         cause = f"compute capability {oldest} is too old for CUDA {major}, which this torch uses"
-        return Obstacle(cause, "Install a torch that was built for CUDA 12.6, and the CUDA 12 toolkit.")
+        return Obstacle(cause, f"Install a torch that was built for CUDA 12.6, and the CUDA 12 toolkit.{hide_it}")
     toolkit = find_toolkit()
     cure = _INSTALL_THE_EXTRA if major >= _CUDA_13 else f"Install the CUDA {major} toolkit, and put its nvcc on PATH."
     if toolkit is None:

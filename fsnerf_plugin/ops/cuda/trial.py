@@ -56,13 +56,16 @@ def disagreements(extension: Extension, device: str) -> list[str]:
 
 
 def main(extension: Extension, device: str) -> None:
+    if device != "cpu":
+        torch.cuda.set_device(device)  # Triton launches on the current one
     extensions.load_extension(extension)
     if wrong := disagreements(extension, device):
         sys.exit(f"it disagrees with the CPU in {', '.join(wrong)}")
 
 
 def _kinds_of_gpu() -> dict[str, str]:
-    return {torch.cuda.get_device_name(index): f"cuda:{index}" for index in range(torch.cuda.device_count())}
+    """Map each name to the first GPU that has it. A run on fewer GPUs than there are takes the first ones."""
+    return {torch.cuda.get_device_name(index): f"cuda:{index}" for index in reversed(range(torch.cuda.device_count()))}
 
 
 def _fault_apart(extension: Extension, device: str) -> str | None:

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map_only
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.runs import checkpoints
 from fsnerf_plugin.runs.device import device_for_opening
-from fsnerf_plugin.runs.edits import Edits, read_edits
+from fsnerf_plugin.runs.edits import Edits, Point, read_edits
 from fsnerf_plugin.runs.migrations import RECORD
 from fsnerf_plugin.runs.places import capture_places, config_path
 from fsnerf_plugin.runs.plain_config import read_plain_config
@@ -47,7 +47,7 @@ class OpenedRun:
             ) from error
         self.findings: dict[str, Any] = {}
         """What took one export long to work out, for the next."""
-        self._levelled: tuple[object, Scene] = None, self.as_trained
+        self._levelled: dict[Point, Scene] = {}
 
     def edits(self) -> Edits:
         """Read them now, since the viewer or another program may have changed them."""
@@ -63,10 +63,9 @@ class OpenedRun:
         return self.scene_with(self.edits())
 
     def scene_with(self, edits: Edits) -> Scene:
-        up, scene = self._levelled
-        if up != edits.up:
-            scene = self.as_trained if edits.up is None else self.as_trained.levelled(edits.up)
-            self._levelled = edits.up, scene
+        if edits.up is not None and edits.up not in self._levelled:
+            self._levelled = {edits.up: self.as_trained.levelled(edits.up)}
+        scene = self.as_trained if edits.up is None else self._levelled[edits.up]
         return replace(scene, millimetres_per_unit=edits.millimetres_per_unit or scene.millimetres_per_unit)
 
     def from_capture(self) -> Float[torch.Tensor, "3 4"]:

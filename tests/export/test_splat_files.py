@@ -138,7 +138,9 @@ def test_a_contribution_is_the_light_that_a_gaussian_gives():
 @pytest.mark.parametrize("antialiased", [False, True])
 def test_both_formats_say_whether_a_run_is_antialiased(splat_run, tmp_path, monkeypatch, antialiased):
     scene = splat_run.scene
-    monkeypatch.setattr(splat_run, "scene", replace(scene, drawable=replace(scene.drawable, antialiased=antialiased)))
+    monkeypatch.setattr(
+        splat_run, "as_trained", replace(scene, drawable=replace(scene.drawable, antialiased=antialiased))
+    )
     assert read_spz(export(splat_run, tmp_path / "a.spz").file.read_bytes())[1] == antialiased
     exported = export(splat_run, tmp_path / "a.ply")
     assert ("SplatRenderMode: mip" in PlyData.read(exported.file).comments) == antialiased and not exported.warnings

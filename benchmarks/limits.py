@@ -7,7 +7,6 @@ from jaxtyping import Float, UInt32
 
 from benchmarks.timing import Bench, seconds
 from fsnerf_plugin.nerf.rays import rays_in
-from fsnerf_plugin.nerf.renderer import march
 from fsnerf_plugin.ops import cpu
 from fsnerf_plugin.ops.cpu import binning, blending
 from fsnerf_plugin.ops.cpu.jit import array
@@ -83,12 +82,12 @@ def splat_kernels(bench: Bench) -> dict[str, float]:
 def nerf_kernels(bench: Bench) -> dict[str, float]:
     """On a training batch, beside a loop that only reads a table of the same size at random."""
     pipeline = bench.trained("fsnerf")[0].pipeline
-    model, step = pipeline.model, pipeline.model.config.step_size
+    model, tables = pipeline.model, pipeline.model.field.tables
     bundle = pipeline.datamanager.next_train(0)[0]
     rays = rays_in(model.frame, bundle.origins, bundle.directions)
-    samples, tables = march(rays, model.grid.occupied, step, step), model.field.tables
+    samples, features = cpu.trace(*rays, model.volume().sampler(), model.field.weights())
     points = cpu.locate(rays.origins, rays.directions, samples)
-    densities, colors = (values.contiguous() for values in model.field(points, points))
+    densities, colors = (values.contiguous() for values in model.field(features, points))
     places = 4 * np.random.default_rng(0).integers(tables.numel() // 4, size=8 * len(tables) * len(points))
     reading = _read_at, torch.get_num_threads(), array(tables), places.astype(np.uint32)
     taken = bench.medians(

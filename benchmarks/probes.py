@@ -31,14 +31,15 @@ def nerf_step_memory(rays_per_chunk: str) -> dict[str, float]:
 
     from fsnerf_plugin.nerf.field import HashField
     from fsnerf_plugin.nerf.rays import Rays
-    from fsnerf_plugin.nerf.renderer import march, shade
+    from fsnerf_plugin.nerf.renderer import shade
+    from fsnerf_plugin.ops.contracts import Sampler
 
     field, peaks = HashField(8, 16, 32), []
     for count in (16, RAYS):
         directions = torch.nn.functional.normalize(torch.randn(count, 3), dim=1)
         rays = Rays(torch.zeros(count, 3), directions, torch.zeros(count), torch.ones(count))
-        samples = march(rays, torch.ones(1, 4, 4, 4, dtype=torch.bool), 1 / SAMPLES_PER_RAY, 0.0)
-        shade(field, rays, samples, int(rays_per_chunk) or None).rgb.sum().backward()
+        sampler = Sampler(torch.ones(1, 4, 4, 4, dtype=torch.bool), 1 / SAMPLES_PER_RAY, 0.0, 0.0)
+        shade(field, rays, sampler, int(rays_per_chunk) or None)[0].rgb.sum().backward()
         peaks.append(_peak_megabytes())
     return {"megabytes": peaks[1] - peaks[0]}
 

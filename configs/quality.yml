@@ -5,9 +5,9 @@
 runs:
   - {scene: bonsai, views: 12, turn: true}
   - {scene: bonsai, views: 24, method: fsnerf-splat, turn: true}
-  - {scene: bonsai, method: fsnerf-splat, turn: true}
+  - {scene: bonsai, turn: true}
   - {scene: bonsai, name: above, from_above: true, method: fsnerf-splat}
-  - {scene: church, method: fsnerf-splat}
+  - {scene: church}
   - {scene: buddha, method: fsnerf-splat, turn: true}
   - {scene: fern, views: 3}
   - {scene: room, views: 3}
@@ -22,4 +22,4 @@ runs:
   - {scene: fox, views: 9}
   - {scene: living_room, views: 9}
   # An ablation that needs a whole run: in a short one, longer steps win by reaching more pixels.
-  - {scene: lego, views: 8, name: long-steps, method: fsnerf, flags: --pipeline.model.step-size 0.06}
+  - {scene: lego, views: 8, name: long-steps, method: fsnerf, flags: --pipeline.model.step-size 0.04}

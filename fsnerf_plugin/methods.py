@@ -31,8 +31,8 @@ fsnerf = MethodSpecification(
     config=_run(
         FsnerfModelConfig(),
         RayDataManager,
-        tables=DecayingAdamConfig(lr=0.04, weight_decay=0.08, cooling=0.7),
-        network=DecayingAdamConfig(lr=0.01, cooling=0.7),
+        tables=DecayingAdamConfig(lr=0.08, weight_decay=0.08, cooling=0.7),
+        network=DecayingAdamConfig(lr=0.02, cooling=0.7),
     ),
     description="A NeRF from a handful of photos, in minutes, with or without a GPU.",
 )

@@ -43,12 +43,10 @@ class HashField(nn.Module):
             self.level_gains.copy_((share * (len(levels) - 1) + 1 - levels).clamp(0, 1))
 
     def forward(
-        self, points: Float[Tensor, "n 3"], directions: Float[Tensor, "n 3"]
+        self, features: Float[Tensor, "n levels*4"], directions: Float[Tensor, "n 3"]
     ) -> tuple[Float[Tensor, " n"], Float[Tensor, "n 3"]]:
-        """Return density and colour at points in the unit cube. Even empty results depend on the weights."""
-        backend = ops.backend_for(points)
-        features = backend.hash_encode(points, self.tables, self.resolutions)
-        return backend.decode(features, directions, self.weights())
+        """Return density and colour from the grid's features. Even empty results depend on the weights."""
+        return ops.backend_for(features).decode(features, directions, self.weights())
 
     def weights(self) -> Field:
         gated = self.hidden.weight * self.level_gains.repeat_interleave(FEATURES_PER_LEVEL)

@@ -11,7 +11,8 @@ from fsnerf_plugin.geometry.records import Geometry
 from fsnerf_plugin.ops.plain import contract
 
 MAX_GRID_LEVELS = 7
-CELLS_PER_PIXEL = 1.5
+# For these numbers of pixels in all photos. With many, a run draws too few rays to fill cells as fine as they are.
+PIXEL_COUNTS, CELLS_PER_PIXEL = (6e5, 1e7), (1.5, 0.5)
 
 
 class Frame(nn.Module):
@@ -54,7 +55,9 @@ class Frame(nn.Module):
         points = self(torch.from_numpy(geometry.surface.positions))
         shrinkage = (contract(points) - 0.5).norm(dim=1) / points.norm(dim=1).clamp(min=1e-9)
         pixel_sizes = geometry.pixel_sizes() / float(self.unit) * shrinkage.numpy()
-        return float(np.clip(CELLS_PER_PIXEL / np.median(pixel_sizes), 32, 16384))
+        pixels = sum(math.prod(view.size) for view in geometry.views)
+        cells = np.interp(math.log(pixels), np.log(PIXEL_COUNTS), CELLS_PER_PIXEL)
+        return float(np.clip(cells / np.median(pixel_sizes), 32, 16384))
 
 
 def squash(distances: Float[Tensor, "*batch"]) -> Float[Tensor, "*batch"]:

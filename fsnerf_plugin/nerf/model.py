@@ -14,16 +14,17 @@ from torch import Tensor, nn
 from fsnerf_plugin.console import warn
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.geometry.records import Geometry, Points
+from fsnerf_plugin.nerf.errors import ErrorMap
 from fsnerf_plugin.nerf.field import HashField
 from fsnerf_plugin.nerf.frame import Frame
 from fsnerf_plugin.nerf.normals import image_normals, ray_normals
 from fsnerf_plugin.nerf.occupancy import OccupancyGrid, surfaces_shown
 from fsnerf_plugin.nerf.priors import BorderRays, DepthPrior, with_borders
 from fsnerf_plugin.nerf.rays import Rays, rays_in
-from fsnerf_plugin.nerf.regularisers import depth_loss, occlusion_loss
-from fsnerf_plugin.nerf.renderer import Shading, draw, march, shade
+from fsnerf_plugin.nerf.regularisers import color_loss, depth_loss, occlusion_loss
+from fsnerf_plugin.nerf.renderer import Shading, draw, shade
 from fsnerf_plugin.nerf.volume import Volume
-from fsnerf_plugin.ops.contracts import Pinhole, Samples
+from fsnerf_plugin.ops.contracts import Pinhole, Sampler, Samples
 from fsnerf_plugin.scene.cameras import is_pinhole, pixel_rays, to_pinhole
 from fsnerf_plugin.scene.coverage import on_grid
 from fsnerf_plugin.scene.metrics import psnr
@@ -36,11 +37,20 @@ FINAL_DEPTH_SHARE = 0.0005
 # A shorter run lets go no sooner: its surfaces would still be haze.
 MIN_STEPS_TO_FADE = 1000
 # A hull has no stereo to say where its surface is, and decay clears what the photos do not keep asking for.
-EXTRA_DECAY_IN_HULL = 10
+EXTRA_DECAY_IN_HULL = 7
 # A longer run decays more slowly: at the full rate it would lose detail as fast as it gains it.
 MOST_STEPS_OF_DECAY = 3000
 # An object is seen from all sides, where its thin parts fall between the steps that suit a scene seen from one.
-FINER_STEPS_IN_HULL = 3
+FINER_STEPS_IN_HULL = 2
+# The transmittance at which rays end, with many photos. With few, other views look behind what those saw.
+CUTOFF = 0.05
+# Steps start this many times as long as they end, and shorten over this share of the run.
+COARSEST, REFINING = 2.5, 0.8
+# An error counts by its square up to about this size, and by its size beyond, so that faint texture gets its turn.
+SOFT_ERROR = 0.05
+# With many photos, the tables learn this many times as fast, and forget this share as much.
+FASTEST, LEAST_DECAY = 2.5, 0.1
+LEAST_DEPTH_STRENGTH = 0.3
 GRID_UPDATES = 24
 BORDER_SHARE = 0.04
 # As a share of the way. From the camera, a made-up ray would wear away what other photos saw on that way.
@@ -55,18 +65,19 @@ class FsnerfModelConfig(SceneModelConfig):
     """A hash-grid NeRF that starts from stereo depth."""
 
     _target: type = field(default_factory=lambda: FsnerfModel)
-    num_levels: int = 6
-    """Levels of the hash grid, each with four features."""
-    log2_table_size: int = 17
-    """Each level has 2 to this power entries."""
-    hidden_width: int = 32
-    """Units in the network's hidden layer."""
+    num_levels: int | None = None
+    """Levels of the hash grid, each with four features. By default it suits --quality and the device."""
+    log2_table_size: int | None = None
+    """Each level has 2 to this power entries. By default it suits --quality, the device and the photos."""
+    hidden_width: int | None = None
+    """Units in the network's hidden layer. By default it suits the device."""
     grid_resolution: int = 128
     """Cells along each side of a level of the occupancy grid."""
-    step_size: float = 0.02
-    """The gap between samples, as a share of their distance, or of a sixth of an object's size if it is cut out."""
+    step_size: float | None = None
+    """The final gap between samples, as a share of their distance, or of a quarter of a cut-out object's size.
+    By default it suits --quality, the device and the photos."""
     samples_per_batch: int | None = None
-    """Samples in a training step. By default it suits --quality and the device, and is twice that for cut-outs."""
+    """Samples in a training step. By default it suits --quality, the device and the photos."""
     train_rays_per_chunk: int | None = None
     """Render this many rays at a time with gradient checkpointing: the same gradients in less memory and more time."""
     eval_num_rays_per_chunk: int = 32768
@@ -94,6 +105,7 @@ class FsnerfModel(SceneModel):
     )
     rays_per_batch: Tensor
     step_divisor: Tensor
+    cutoff: Tensor
 
     def populate_modules(self) -> None:
         config = self.config
@@ -107,25 +119,34 @@ class FsnerfModel(SceneModel):
         for name in ("depth_weight", "occlusion_weight", "occlusion_reach"):
             config.require(name, 0)
         super().populate_modules()
-        self.strengths = Strengths("depth", "weight_decay")
+        self.strengths = Strengths("depth", "weight_decay", "table_rate", "coarse_start", "soft_errors")
         self.frame = Frame()
         # With few photos, colour that changes with the view would excuse wrong depth.
         view_dependence = 1 - 0.9 * few_view_strength(self.num_train_data)
+        assert config.num_levels and config.log2_table_size and config.hidden_width, "the budget fills these in"
         self.field = HashField(config.num_levels, config.log2_table_size, config.hidden_width, view_dependence)
         self.grid = OccupancyGrid(config.grid_resolution)
+        self.error_map = ErrorMap()
         self.depth_prior = DepthPrior(self.num_train_data)
         self.border_rays = BorderRays(self.num_train_data)
         self.register_buffer("rays_per_batch", torch.tensor(256))
         self.register_buffer("step_divisor", torch.tensor(1))
+        self.register_buffer("cutoff", torch.tensor(0.0))
         self._empty_export_rays = 0
 
     def start_from(self, geometry: Geometry) -> None:
         super().start_from(geometry)
         few_views, in_hull = few_view_strength(len(geometry.views)), geometry.hull is not None
-        self.strengths.choose(depth=few_views, weight_decay=1 + EXTRA_DECAY_IN_HULL * few_views * in_hull)
+        many = 1 - few_views
+        rate, decay = 1 + (FASTEST - 1) * many**3, 1 - (1 - LEAST_DECAY) * many**2
+        decay *= 1 + EXTRA_DECAY_IN_HULL * few_views * in_hull
+        # Decay goes with the rate, so it is divided by that.
+        self.strengths.choose(depth=max(few_views, LEAST_DEPTH_STRENGTH), table_rate=rate, weight_decay=decay / rate)
+        self.cutoff.fill_(0.0 if in_hull else CUTOFF * many**3)
         self.frame.fit(geometry)
         self.step_divisor.fill_(FINER_STEPS_IN_HULL if self.frame.bounded else 1)
         self.field.set_finest_resolution(self.frame.finest_resolution(geometry))
+        self.error_map.start(len(geometry.views))
         self.depth_prior.start_from(geometry)
         self.border_rays.start_from(geometry)
         points = Points.joined([geometry.surface, geometry.hull or Points()])
@@ -136,10 +157,10 @@ class FsnerfModel(SceneModel):
     def warm_up(self) -> None:
         origins = torch.zeros(2, 3, device=self.device, requires_grad=self.config.camera_optimizer.mode != "off")
         rays = Rays(origins, torch.ones_like(origins), origins.new_zeros(2), origins.new_ones(2))
-        samples = march(rays, origins.new_ones(1, 2, 2, 2, dtype=torch.bool), 0.5, 0.0)
-        self.volume().finished(draw(self.field, rays, samples), self.default_background)
+        sampler = Sampler(origins.new_ones(1, 2, 2, 2, dtype=torch.bool), 0.5, 0.0, CUTOFF)
+        self.volume().finished(draw(self.field, rays, sampler), self.default_background)
         rays_in(self.frame, origins.detach(), *rays[1:])
-        shading = shade(self.field, rays, samples)
+        shading, _ = shade(self.field, rays, sampler)
         if shading.rgb.requires_grad:
             shading.rgb.sum().backward()
             self.field.zero_grad()
@@ -150,15 +171,20 @@ class FsnerfModel(SceneModel):
         self.camera_optimizer.get_param_groups(groups)
         return groups
 
+    def learning_rate_unit(self, group: str) -> float:
+        return self.strengths["table_rate"] if group == "tables" else 1.0
+
     def weight_decay_factor(self) -> float:
         return self.strengths["weight_decay"] * min(MOST_STEPS_OF_DECAY / self.progress.total, 1)
 
     def volume(self) -> Volume:
+        assert self.config.step_size, "the budget fills it in"
         step, chunk = self.config.step_size / int(self.step_divisor), self.config.eval_num_rays_per_chunk
-        return Volume(self.frame, self.field, self.grid.occupied, step, chunk, float(self.far_distance))
+        cutoff, far = float(self.cutoff), float(self.far_distance)
+        return Volume(self.frame, self.field, self.grid.occupied, step, cutoff, chunk, far)
 
     def batch_wanted(self) -> dict[str, Any]:
-        return {"rays": int(self.rays_per_batch)}
+        return {"rays": int(self.rays_per_batch), "errors": self.error_map.errors}
 
     def with_priors(self, bundle: RayBundle, batch: Batch) -> tuple[RayBundle, Batch]:
         distances, trust = self.depth_prior(bundle.camera_indices[:, 0], batch["places"])
@@ -166,7 +192,9 @@ class FsnerfModel(SceneModel):
         borders, limits = self.border_rays(int(BORDER_SHARE * len(distances))), (BORDER_RAY_START, BORDER_TRUST)
         origins, directions, views, image, distances, trust, nears, fars = with_borders(*photos, borders, limits)
         extended = RayBundle(origins, directions, None, views[:, None], nears[:, None], fars[:, None])
-        return extended, {"image": image, "views": views, "prior_distance": distances, "prior_trust": trust}
+        weights = nn.functional.pad(batch["weights"], (0, len(views) - len(batch["weights"])), value=1.0)
+        priors = {"prior_distance": distances, "prior_trust": trust}
+        return extended, {"image": image, "views": views, "tiles": batch["tiles"], "weights": weights} | priors
 
     def begin_step(self, progress: Progress) -> None:
         super().begin_step(progress)
@@ -182,13 +210,15 @@ class FsnerfModel(SceneModel):
             own = self.camera_optimizer.get_correction_matrices().index_select(0, ray_bundle.camera_indices.view(-1))
             origins, directions = origins + own[:, :, 3], (own[:, :, :3] * directions[:, None]).sum(-1)
         rays = rays_in(self.frame, origins, directions, ray_bundle.nears, ray_bundle.fars)
-        background = self.background()
+        background, sampler = self.background(), volume.sampler()
         if training:
+            sampler = volume.sampler(
+                COARSEST ** (self.strengths["coarse_start"] * max(1 - self.progress.fraction / REFINING, 0))
+            )
             # A random start within one step, or over several where steps lengthen, and a random colour behind.
-            rays = rays._replace(nears=rays.nears + volume.step * torch.rand_like(rays.nears))
+            rays = rays._replace(nears=rays.nears + sampler.step_size * torch.rand_like(rays.nears))
             background = torch.rand_like(rays.origins)
-        samples = volume.march(rays)
-        shading = shade(self.field, rays, samples, self.config.train_rays_per_chunk)
+        shading, samples = shade(self.field, rays, sampler, self.config.train_rays_per_chunk)
         outputs: Outputs = volume.finished(shading, background)
         if not training:
             outputs["normals"] = ray_normals(rays, lambda turned: volume.draw_rays(turned, background)["depth"])
@@ -197,23 +227,23 @@ class FsnerfModel(SceneModel):
     def get_metrics_dict(self, outputs: Outputs, batch: Batch) -> dict[str, Any]:
         samples = outputs["samples"]
         metrics = {
-            "psnr": psnr(self._squared_error(outputs, batch).detach()),
+            "psnr": psnr(self._ray_errors(outputs, batch).detach().sum() / max(samples.num_rays, 1)),
             "rays_per_batch": samples.num_rays,
             "samples_per_batch": len(samples.t_starts),
         }
         self.camera_optimizer.get_metrics_dict(metrics)
         return metrics
 
-    def _squared_error(self, outputs: Outputs, batch: Batch) -> Float[Tensor, ""]:
-        """Return the mean squared error, cached in the outputs since the metrics and the losses both ask."""
-        if "squared_error" not in outputs:
-            errors = outputs["rgb"] - self.target(outputs, batch)
-            outputs["squared_error"] = errors.square().sum() / max(errors.numel(), 1)
-        return outputs["squared_error"]
+    def _ray_errors(self, outputs: Outputs, batch: Batch) -> Float[Tensor, " rays"]:
+        """Return each ray's squared error, cached in the outputs since the metrics, losses and error map all ask."""
+        if "ray_errors" not in outputs:
+            outputs["ray_errors"] = (outputs["rgb"] - self.target(outputs, batch)).square().mean(dim=1)
+        return outputs["ray_errors"]
 
     def get_loss_dict(self, outputs: Outputs, batch: Batch, metrics_dict: Any = None) -> dict[str, Tensor]:
         config, shading, samples = self.config, outputs["shading"], outputs["samples"]
-        losses = {"rgb_loss": self._squared_error(outputs, batch)}
+        softness = self.strengths["soft_errors"] / SOFT_ERROR**2
+        losses = {"rgb_loss": color_loss(self._ray_errors(outputs, batch), batch.get("weights", 1.0), softness)}
         if config.depth_weight and "prior_distance" in batch:
             loss = depth_loss(shading.weights, samples, batch["prior_distance"] / self.frame.unit, batch["prior_trust"])
             fading = FINAL_DEPTH_SHARE ** (self.progress.step / max(self.progress.total, MIN_STEPS_TO_FADE))
@@ -231,10 +261,13 @@ class FsnerfModel(SceneModel):
     def end_step(self, outputs: Outputs, optimizers: Optimizers, applied: bool) -> None:
         if applied:
             self._record(outputs["rays"], outputs["shading"], outputs["samples"])
+            tiles = outputs["batch"]["tiles"]
+            self.error_map.record(tiles, outputs["ray_errors"][: len(tiles)])
         self._adjust_batch(len(outputs["samples"].t_starts))
         updating = self.progress.ends_one_of(GRID_UPDATES, 50)
         if updating:
             self.grid.update()
+            self.error_map.update()
         if (updating or not applied) and self.grid.reopen_if_empty():
             warn("the occupancy grid had gone empty, and has been opened again")
             self.rays_per_batch.fill_(FEWEST_RAYS)

@@ -70,9 +70,9 @@ def _tangents(
     widths = rays.diff().square().sum(dim=0).sqrt() * torch.minimum(distances[..., 1:], distances[..., :-1])
     steps = (rays * distances).diff() / widths.clamp(min=1e-9)
     weights = torch.minimum(filled[..., 1:], filled[..., :-1]) / (1 + (steps.square().sum(dim=0) / _GAP**2).square())
-    tangents = nn.functional.pad(steps * weights, (3, 3, 2, 2))
+    tangents = nn.functional.pad(steps * weights, (4, 4, 3, 3))
     tangents = tangents[..., 1:] + tangents[..., :-1]
-    for _ in range(2):
+    for _ in range(3):
         tangents = tangents[..., 2:] + tangents[..., 1:-1] + tangents[..., :-2]
         tangents = tangents[:, 2:] + tangents[:, 1:-1] + tangents[:, :-2]
     return tangents

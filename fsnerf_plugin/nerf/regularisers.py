@@ -1,4 +1,4 @@
-"""Losses on where along a ray the weight lies. Each is a sum over samples, so with none it is a connected zero."""
+"""The NeRF's losses. Each is a sum over rays or samples, so with none it is a connected zero."""
 
 import torch
 from jaxtyping import Float
@@ -10,6 +10,14 @@ from fsnerf_plugin.ops.contracts import Samples
 
 # In squashed distance. Weight farther than this from the prior costs no more, so a wrong prior does bounded harm.
 DEPTH_TOLERANCE = 0.05
+
+
+def color_loss(
+    squared_errors: Float[Tensor, " rays"], weights: Float[Tensor, " rays"] | float, softness: float
+) -> Float[Tensor, ""]:
+    """Return Charbonnier's loss, scaled to equal the squared error while that is well below 1 / `softness`."""
+    losses = 2 * squared_errors / (1 + (1 + softness * squared_errors).sqrt())
+    return (weights * losses).sum() / max(len(losses), 1)
 
 
 def depth_loss(

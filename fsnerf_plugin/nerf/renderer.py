@@ -1,16 +1,16 @@
-"""Volume rendering of rays in the field's frame. Marching is outside autograd; all that follows it is inside."""
+"""Volume rendering of rays in the field's frame. Sampling is outside autograd; all that follows it is inside."""
 
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from fsnerf_plugin import ops
 from fsnerf_plugin.nerf.field import HashField
 from fsnerf_plugin.nerf.rays import Rays
-from fsnerf_plugin.ops.contracts import Samples, Sums
+from fsnerf_plugin.ops.contracts import Sampler, Samples, Sums, offsets_from_counts
 
 
 class Shading(NamedTuple):
@@ -23,46 +23,30 @@ class Shading(NamedTuple):
     densities: Float[Tensor, " samples"]
 
 
-def march(rays: Rays, occupied: Bool[Tensor, "levels res res res"], step_size: float, cone_angle: float) -> Samples:
-    if len(occupied) == 0:
-        occupied = occupied.new_zeros(1, 1, 1, 1)
-    return ops.backend_for(rays.origins).march(
-        *Rays(*(field.detach() for field in rays)), occupied, step_size, cone_angle
-    )
-
-
-def shade(field: HashField, rays: Rays, samples: Samples, rays_per_chunk: int | None = None) -> Shading:
-    """Render the samples differentiably. With `rays_per_chunk`, backward recomputes each chunk to save memory.
+def shade(field: HashField, rays: Rays, sampler: Sampler, rays_per_chunk: int | None = None) -> tuple[Shading, Samples]:
+    """Render the rays differentiably. With `rays_per_chunk`, backward recomputes each chunk to save memory.
 
     There is no shortcut for no samples. They go through the field like any others, which is what keeps every result
     connected to its parameters.
     """
-    if rays_per_chunk is None or samples.num_rays == 0:
-        return _shade(field, rays, samples)
-    chunks = []
-    for start in range(0, samples.num_rays, rays_per_chunk):
-        end = min(start + rays_per_chunk, samples.num_rays)
-        chunk = rays.rows(start, end), _rows(samples, start, end)
-        chunks.append(checkpoint(_shade, field, *chunk, use_reentrant=False))
-    return Shading(*map(torch.cat, zip(*chunks)))
+    if rays_per_chunk is None or len(rays.origins) == 0:
+        return _shade(field, rays, sampler)
+    starts = range(0, len(rays.origins), rays_per_chunk)
+    chunks = (rays.rows(start, start + rays_per_chunk) for start in starts)
+    shadings, parts = zip(*(checkpoint(_shade, field, chunk, sampler, use_reentrant=False) for chunk in chunks))
+    columns = zip(*((part.ray_indices + start, *part[1:3], part.offsets.diff()) for start, part in zip(starts, parts)))
+    ray_indices, t_starts, t_ends, counts = map(torch.cat, columns)
+    return Shading(*map(torch.cat, zip(*shadings))), Samples(ray_indices, t_starts, t_ends, offsets_from_counts(counts))
 
 
 @torch.no_grad()
-def draw(field: HashField, rays: Rays, samples: Samples) -> Sums:
-    """Render as `shade` does, but for a picture: what lies hidden behind a surface is not evaluated."""
-    return ops.backend_for(rays.origins).draw(rays.origins, rays.directions, samples, field.weights())
+def draw(field: HashField, rays: Rays, sampler: Sampler) -> Sums:
+    """Render as `shade` does, but for a picture."""
+    return ops.backend_for(rays.origins).draw(*rays, sampler, field.weights())
 
 
-def _rows(samples: Samples, start: int, end: int) -> Samples:
-    first, last = int(samples.offsets[start]), int(samples.offsets[end])
-    own = slice(first, last)
-    offsets = samples.offsets[start : end + 1] - first
-    return Samples(samples.ray_indices[own] - start, samples.t_starts[own], samples.t_ends[own], offsets)
-
-
-def _shade(field: HashField, rays: Rays, samples: Samples) -> Shading:
+def _shade(field: HashField, rays: Rays, sampler: Sampler) -> tuple[Shading, Samples]:
     backend = ops.backend_for(rays.origins)
-    points = backend.locate(rays.origins, rays.directions, samples)
-    directions = rays.directions.T.contiguous().gather(1, samples.ray_indices.expand(3, -1)).T
-    densities, colors = field(points, directions)
-    return Shading(*backend.composite(densities, colors, samples), densities)
+    samples, features = backend.trace(*rays, sampler, field.weights())
+    densities, colors = field(features, rays.directions.index_select(0, samples.ray_indices))
+    return Shading(*backend.composite(densities, colors, samples), densities), samples

@@ -6,17 +6,23 @@ from typing import Any, ClassVar, Literal
 
 import torch
 from jaxtyping import Bool, Float
+from numpy import ndarray
 from torch import Tensor, nn
 
+from fsnerf_plugin.nerf.cuts import UNCUT, Cuts, composited, median_depth
 from fsnerf_plugin.nerf.dithering import checkerboard, without_checkerboard
 from fsnerf_plugin.nerf.field import HashField
 from fsnerf_plugin.nerf.frame import Frame
 from fsnerf_plugin.nerf.rays import Rays, rays_in
-from fsnerf_plugin.nerf.renderer import Shading, draw, march
-from fsnerf_plugin.ops.contracts import Pinhole, Samples, Sums
+from fsnerf_plugin.nerf.renderer import Shading, draw
+from fsnerf_plugin.ops.contracts import Pinhole, Sampler, Sums
 from fsnerf_plugin.scene.box import Box
 from fsnerf_plugin.scene.cameras import pixel_rays
+from fsnerf_plugin.scene.convex import Planes
 from fsnerf_plugin.scene.drawable import Render, mean_depth, part_of
+
+# Whatever the cutoff, a ray ends once its transmittance is below this.
+MIN_TRANSMITTANCE = 2e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,9 +31,11 @@ class Volume:
     field: HashField
     occupied: Bool[Tensor, "levels res res res"]
     step: float
+    cutoff: float
+    """A ray ends when its transmittance falls below this."""
     rays_per_chunk: int
     far: float
-    box: Box | None = None
+    cuts: Cuts = UNCUT
     splats = None
     enlargement = 1
     extension: ClassVar[Literal["nerfacc"]] = "nerfacc"
@@ -42,24 +50,30 @@ class Volume:
             module.requires_grad_(False).to(device())
         step = flags["pipeline.model.step_size"] / int(state["step_divisor"])
         occupied, chunk = state["grid.occupied"].to(device()), flags["pipeline.model.eval_num_rays_per_chunk"]
-        return cls(frame, field, occupied, step, chunk, float(state["far_distance"]))
+        return cls(frame, field, occupied, step, float(state["cutoff"]), chunk, float(state["far_distance"]))
 
-    def march(self, rays: Rays) -> Samples:
-        return march(rays, self.occupied, self.step, 0.0 if self.frame.bounded else self.step)
+    def sampler(self, coarseness: float = 1.0) -> Sampler:
+        """Say where to sample, with steps that are `coarseness` times their final length."""
+        step, occupied = coarseness * self.step, self.occupied
+        occupied = occupied if len(occupied) else occupied.new_zeros(1, 1, 1, 1)
+        return Sampler(occupied, step, 0.0 if self.frame.bounded else step, max(self.cutoff, MIN_TRANSMITTANCE))
 
     def finished(self, shading: Shading | Sums, background: Float[Tensor, "*#rays 3"]) -> dict[str, Tensor]:
         """Add the background, and give depth as the distance along each ray in the world's unit."""
-        accumulation = shading.accumulation[:, None]
+        found = shading.accumulation[:, None]
+        # A ray that was cut off is opaque: what it has met stands in for the little that lies behind.
+        whole = found.clamp(min=1 - self.cutoff)
+        accumulation = found / whole
         return {
-            "rgb": shading.rgb + (1 - accumulation) * background,
-            "depth": mean_depth(shading.depth[:, None] * self.frame.unit, accumulation, self.far),
+            "rgb": shading.rgb / whole + (1 - accumulation) * background,
+            "depth": mean_depth(shading.depth[:, None] * self.frame.unit, found, self.far),
             "accumulation": accumulation,
         }
 
     def draw_rays(self, rays: Rays, background: Float[Tensor, "3"]) -> dict[str, Tensor]:
         size = self.rays_per_chunk
         chunks = (rays.rows(start, start + size) for start in range(0, max(len(rays.origins), 1), size))
-        parts = [draw(self.field, chunk, self.march(chunk)) for chunk in chunks]
+        parts = [draw(self.field, chunk, self.sampler()) for chunk in chunks]
         return self.finished(Sums(*map(torch.cat, zip(*parts))), background)
 
     def draw_pixels(self, rays: Rays, shape: tuple[int, int], background: Float[Tensor, "3"]) -> dict[str, Tensor]:
@@ -72,11 +86,17 @@ class Volume:
     def draw(
         self, camera: Pinhole, background: Float[Tensor, "3"], stretches: Float[Tensor, "2 h w"] | None = None
     ) -> Render:
-        """Draw each ray between the two distances in `stretches`, or else within the box, or else whole."""
+        """Draw what the cuts leave of each ray, between the two distances in `stretches` if those are given."""
+        layers, camera = list(self.cuts.layers(camera, stretches)), self.cuts.unturned(camera)
+        if len(layers) == 1:
+            return self._draw_layer(camera, background, layers[0])
+        return composited([self._draw_layer(camera, torch.zeros(3), layer) for layer in layers], background, self.far)
+
+    def _draw_layer(
+        self, camera: Pinhole, background: Float[Tensor, "3"], stretches: Float[Tensor, "2 h w"] | None
+    ) -> Render:
         (origin, steps), device = pixel_rays(camera), self.occupied.device
         directions = nn.functional.normalize(steps, dim=-1)
-        if stretches is None and self.box is not None:
-            stretches = torch.from_numpy(self.box.stretches(origin.numpy(), directions.numpy())).float()
         limits = () if stretches is None else stretches.to(device)
         rays = rays_in(self.frame, origin.expand_as(steps).to(device), directions.to(device), *limits)
         images = self.draw_pixels(rays, (camera.height, camera.width), background.to(device))
@@ -87,5 +107,16 @@ class Volume:
         render = self.draw(camera, torch.zeros(3))
         return torch.where(render.accumulation > 0.5, render.z, torch.inf)[..., 0]
 
+    def clicked_depth(self, camera: Pinhole, near: float) -> float:
+        return median_depth(lambda stretches: self.draw(camera, torch.zeros(3), stretches), camera, near, self.far)
+
     def within(self, box: Box) -> "Volume":
-        return replace(self, box=box)
+        return replace(self, cuts=replace(self.cuts, boxes=(*self.cuts.boxes, box)))
+
+    trimmed = within
+
+    def without(self, region: Planes) -> "Volume":
+        return replace(self, cuts=replace(self.cuts, erased=(*self.cuts.erased, region)))
+
+    def turned(self, turn: Float[ndarray, "3 3"]) -> "Volume":
+        return replace(self, cuts=Cuts(turn @ self.cuts.turn))

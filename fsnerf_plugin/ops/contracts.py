@@ -25,8 +25,6 @@ BLUR = 0.3
 # Past this, a sample is opaque to float32. Clamping keeps an infinite density out of the sums.
 MAX_OPTICAL_DEPTH = 80.0
 MAX_LOG_DENSITY = 12.0
-# A picture's ray stops once its transmittance is below this.
-MIN_TRANSMITTANCE = 2e-3
 # The factors on a training step's opacities come in multiples of this, so that they fill whole vectors.
 FACTORS_MULTIPLE = 16
 
@@ -80,6 +78,20 @@ class Field(NamedTuple):
     head_weight: Float[Tensor, "7 width"]
     head_bias: Float[Tensor, " 7"]
     view_dependence: float
+
+
+class Sampler(NamedTuple):
+    """Where rays are sampled: the arguments of `march`, and the transmittance below which a ray ends."""
+
+    occupied: Bool[Tensor, "levels res res res"]
+    step_size: float
+    cone_angle: float
+    cutoff: float
+
+
+class Traced(NamedTuple):
+    samples: Samples
+    features: Float[Tensor, "samples levels*4"]
 
 
 class Splats(NamedTuple):
@@ -255,20 +267,47 @@ class Backend(Protocol):
         (tensor([[0.5000, 0.2500, 0.0000]]), tensor([0.6250]), tensor([0.7500]))
         """
 
-    def draw(
-        self, origins: Float[Tensor, "rays 3"], directions: Float[Tensor, "rays 3"], samples: Samples, field: Field
-    ) -> Sums:
-        """Run the four ops above in one, for pictures. Not differentiable.
+    def trace(
+        self,
+        origins: Float[Tensor, "rays 3"],
+        directions: Float[Tensor, "rays 3"],
+        nears: Float[Tensor, " rays"],
+        fars: Float[Tensor, " rays"],
+        sampler: Sampler,
+        field: Field,
+    ) -> Traced:
+        """Find the samples that show, and encode them. The features are differentiable in the rays and the tables.
 
-            composite(decode(hash_encode(locate(samples))))
+            features = hash_encode(locate(samples))
 
-        A ray may stop once its transmittance, prod_j (1 - alpha_j), is below `MIN_TRANSMITTANCE`.
+        The samples are those of `march` that a transmittance of at least `cutoff` reaches. Where steps lengthen, a
+        back end may place them up to half a step from where `march` does.
 
         >>> layers = torch.zeros(8, 4), torch.zeros(8), torch.zeros(7, 8), torch.zeros(7)  # grey fog of density 1
         >>> field = ops.Field(torch.zeros(1, 8, 4), torch.ones(1), *layers, view_dependence=0.0)
-        >>> samples = ops.Samples(torch.tensor([0]), torch.zeros(1), torch.ones(1), offsets=torch.tensor([0, 1]))
-        >>> backend.draw(torch.zeros(1, 3), torch.tensor([[0.0, 0.0, 1.0]]), samples, field).accumulation  # 1 - 1/e
-        tensor([0.6321])
+        >>> ray = torch.tensor([[0.5, 0.5, -2.0]]), torch.tensor([[0.0, 0.0, 1.0]]), torch.zeros(1), torch.tensor([9.0])
+        >>> sampler = ops.Sampler(torch.ones(1, 2, 2, 2, dtype=torch.bool), 0.5, 0.0, cutoff=0.5)
+        >>> backend.trace(*ray, sampler, field).samples.t_starts
+        tensor([1.0000, 1.5000])
+        """
+
+    def draw(
+        self,
+        origins: Float[Tensor, "rays 3"],
+        directions: Float[Tensor, "rays 3"],
+        nears: Float[Tensor, " rays"],
+        fars: Float[Tensor, " rays"],
+        sampler: Sampler,
+        field: Field,
+    ) -> Sums:
+        """Composite the samples of `trace`, for pictures. Not differentiable.
+
+        >>> layers = torch.zeros(8, 4), torch.zeros(8), torch.zeros(7, 8), torch.zeros(7)  # grey fog of density 1
+        >>> field = ops.Field(torch.zeros(1, 8, 4), torch.ones(1), *layers, view_dependence=0.0)
+        >>> ray = torch.tensor([[0.5, 0.5, -2.0]]), torch.tensor([[0.0, 0.0, 1.0]]), torch.zeros(1), torch.tensor([9.0])
+        >>> sampler = ops.Sampler(torch.ones(1, 2, 2, 2, dtype=torch.bool), 0.5, 0.0, cutoff=0.01)
+        >>> backend.draw(*ray, sampler, field).accumulation.round(decimals=2)  # 1 - 1/e^2
+        tensor([0.8600])
         """
 
     def rasterize(

@@ -147,7 +147,14 @@ def _state_from_2(state: State) -> State:
     if (flags := record["view_flags"]) is not None:
         record["view_flags"] = {"transparency": "auto"} | flags | {"up": _axis_from_2(flags["up"])}
         record["choices"] = _choices_from_2(record["choices"])
-    return (state if record["method"] == "fsnerf" else _splats_from_2(state)) | {RECORD: record}
+    return (_nerf_from_2 if record["method"] == "fsnerf" else _splats_from_2)(state) | {RECORD: record}
+
+
+def _nerf_from_2(state: State) -> State:
+    """It had evenly drawn rays that were never cut off, steps of one length, and a squared error."""
+    added = {"cutoff": torch.tensor(0.0), "error_map.errors": torch.zeros(0), "error_map.sums": torch.zeros(0, 2)}
+    added |= _strengths(table_rate=1, coarse_start=0, soft_errors=0)
+    return state | {f"_model.{name}": value for name, value in added.items()}
 
 
 def _splats_from_2(state: State) -> State:

@@ -127,12 +127,14 @@ class PhotoDataManager(VanillaDataManager[PhotoDataset]):
 class RayDataManager(PhotoDataManager):
     _pixels: PixelTable | None = None
 
-    def next_train(self, step: int, rays: int | None = None) -> tuple[RayBundle, dict[str, Any]]:
+    def next_train(
+        self, step: int, rays: int | None = None, errors: Float[Tensor, " tiles"] | None = None
+    ) -> tuple[RayBundle, dict[str, Any]]:
         if self._pixels is None:
             self._pixels = PixelTable(self.train_dataset, torch.device(self.device))
         if rays is not None:
             self.train_pixel_sampler.num_rays_per_batch = rays
-        return self._pixels.sample(self.get_train_rays_per_batch())
+        return self._pixels.sample(self.get_train_rays_per_batch(), errors)
 
 
 @ops.fusable

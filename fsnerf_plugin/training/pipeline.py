@@ -86,7 +86,7 @@ class FsnerfPipeline(VanillaPipeline):
         self._fill_in(self.budget.shape_flags(len(dataset)))
         self._model = config.model.setup(scene_box=dataset.scene_box, num_train_data=len(dataset)).to(device)
 
-    def _fill_in(self, flags: dict[str, int]) -> None:
+    def _fill_in(self, flags: dict[str, float]) -> None:
         for name, value in flags.items():
             if getattr(self.config.model, name) is None:
                 setattr(self.config.model, name, value)

@@ -1,5 +1,7 @@
 """Random rays from the training photos, without nerfstudio's per-step cost of cameras of every kind."""
 
+import math
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -10,47 +12,77 @@ from torch import Tensor
 from fsnerf_plugin import ops
 from fsnerf_plugin.capture.dataset import PhotoDataset
 
+# As a power: how much of a tile's extra chance its rays' weights take back.
+UNDONE = 0.5
+# As shares of the mean chance. No tile is forgotten, and none that cannot be fitted takes all the rays.
+LEAST_CHANCE, MOST_CHANCE = 0.2, 5.0
+# Without an error map, a photo is cut into this many tiles a side, so that few rays fall where it is masked out.
+_PLAIN_SIDE = 16
+
 
 class PixelTable:
-    """The pixels of all photos end to end, whatever their sizes. Pixels that are masked out are not in it."""
+    """The pixels of all photos end to end, whatever their sizes."""
 
     def __init__(self, dataset: PhotoDataset, device: torch.device) -> None:
         photos, cameras = [dataset.photo(index) for index in range(len(dataset))], dataset.cameras
-        counts = torch.tensor([int(p.rgb[..., 0].numel() if p.mask is None else p.mask.sum()) for p in photos])
-        channels = 4 if any(photo.alpha is not None for photo in photos) else 3
-        self.device, self.starts = device, counts.cumsum(0) - counts
-        self.colors = torch.full((int(counts.sum()), channels), 255, dtype=torch.uint8)
-        masked = any(photo.mask is not None for photo in photos)
-        self.pixels = torch.empty(len(self.colors), dtype=torch.int32) if masked else None
-        for photo, start, count in zip(photos, self.starts, counts):
-            kept = torch.arange(int(count)) if photo.mask is None else photo.mask.flatten().nonzero()[:, 0]
-            self.colors[start : start + count, :3] = photo.rgb.reshape(-1, 3)[kept]
-            if photo.alpha is not None:
-                self.colors[start : start + count, 3] = photo.alpha.flatten()[kept]
-            if self.pixels is not None:
-                self.pixels[start : start + count] = kept
-        visits = torch.tensor(dataset.corrections.visits(len(photos)))
-        # Draws are spread over a table in which each pixel stands once for each visit to its photo.
-        self.visits, self.draws = visits if visits.max() > 1 else None, int(counts @ visits)
-        self.first_draws = (counts * visits).cumsum(0) - counts * visits
         self.sizes = torch.cat([cameras.width, cameras.height], dim=1)
+        counts = self.sizes.prod(dim=1)
+        channels = 4 if any(photo.alpha is not None for photo in photos) else 3
+        self.starts = counts.cumsum(0) - counts
+        self.colors = torch.full((int(counts.sum()), channels), 255, dtype=torch.uint8)
+        self._masks = [photo.mask for photo in photos]
+        masked = any(mask is not None for mask in self._masks)
+        self.usable = torch.ones(len(self.colors), dtype=torch.bool) if masked else None
+        for photo, start, count in zip(photos, self.starts, counts):
+            self.colors[start : start + count, :3] = photo.rgb.reshape(-1, 3)
+            if photo.alpha is not None:
+                self.colors[start : start + count, 3] = photo.alpha.flatten()
+            if self.usable is not None and photo.mask is not None:
+                self.usable[start : start + count] = photo.mask.flatten()
+        self.shares = (counts * torch.tensor(dataset.corrections.visits(len(photos)))).float()
         self.origins = cameras.camera_to_worlds[:, :, 3]
         opencv_axes = cameras.camera_to_worlds[:, :, :3] * torch.tensor([1.0, -1.0, -1.0])
         self.pixel_to_world = opencv_axes @ cameras.get_intrinsics_matrices().inverse()
         for name, table in vars(self).items():
             if isinstance(table, Tensor):
                 setattr(self, name, table.to(device))
+        self._tile_shares, self._chances = lru_cache(1)(self._find_tile_shares), lru_cache(1)(self._find_chances)
 
-    def sample(self, count: int) -> tuple[RayBundle, dict[str, Any]]:
-        # Sorted, so that neighbouring rays read neighbouring memory.
-        rows = torch.randint(self.draws, (count,), device=self.device).sort().values
-        views = torch.searchsorted(self.first_draws[1:], rows, right=True)
-        if self.visits is not None:
-            rows = self.starts[views] + (rows - self.first_draws[views]) // self.visits[views]
-        pixels = rows - self.starts[views] if self.pixels is None else self.pixels[rows]
+    def _find_tile_shares(self, side: int) -> Float[Tensor, " tiles"]:
+        """Give each tile its share of the rays that are drawn evenly. One that is all masked out has none."""
+        masks = (torch.ones(1, 1) if mask is None else mask.float() for mask in self._masks)
+        used = torch.stack([torch.nn.functional.adaptive_max_pool2d(mask[None], side).flatten() for mask in masks])
+        shares = (used.to(self.shares) * self.shares[:, None]).flatten()
+        return shares / shares.sum()
+
+    def _find_chances(self, errors: Float[Tensor, " tiles"] | None) -> tuple[int, Tensor, Tensor]:
+        """Return the tiles on a side, the running sum of their chances, and the weight of a ray from each."""
+        if errors is None or not len(errors):
+            errors = self.shares.new_ones(len(self.shares) * _PLAIN_SIDE**2)
+        side = math.isqrt(len(errors) // len(self.shares))
+        shares, roots = self._tile_shares(side), errors.sqrt() + 1e-6
+        factors = (roots / roots.dot(shares)).clamp(LEAST_CHANCE, MOST_CHANCE)
+        chances, weights = (shares * factors).double().cumsum(0), factors**-UNDONE
+        return side, chances / chances[-1], weights * chances[-1].float() / (shares * factors).dot(weights)
+
+    def sample(self, count: int, errors: Float[Tensor, " tiles"] | None = None) -> tuple[RayBundle, dict[str, Any]]:
+        """Draw rays, more of them where `errors` is high. Those that fall on masked pixels are left out."""
+        side, chances, weights = self._chances(errors)
+        # One from each equal stretch, so that neighbouring rays read neighbouring memory.
+        steps = torch.arange(count, device=chances.device) + torch.rand(count, device=chances.device).double()
+        tiles = torch.searchsorted(chances[:-1], steps / count, right=True)
+        views, within = tiles // side**2, torch.stack([tiles % side, tiles // side % side], dim=1)
+        sizes = self.sizes[views]
+        places = (within + torch.rand(count, 2, device=tiles.device)) / side
+        columns, rows = torch.minimum((places * sizes).long(), sizes - 1).unbind(dim=1)
+        pixels = rows * sizes[:, 0] + columns
+        if self.usable is not None:
+            kept = self.usable[self.starts[views] + pixels].nonzero()[:, 0]
+            tiles, views, pixels = tiles[kept], views[kept], pixels[kept]
         directions, places = rays_through(views, pixels, self.sizes, self.pixel_to_world)
         bundle = RayBundle(self.origins[views], directions, pixel_area=None, camera_indices=views[:, None])
-        return bundle, {"image": self.colors[rows] / 255, "places": places}
+        image = self.colors[self.starts[views] + pixels] / 255
+        return bundle, {"image": image, "places": places, "tiles": tiles, "weights": weights[tiles]}
 
 
 @ops.fusable

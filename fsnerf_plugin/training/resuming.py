@@ -12,7 +12,17 @@ from fsnerf_plugin.runs.record import VIEW_FLAGS, Record
 # These act only as a run starts, or give the model its parameters.
 _FIXED = ("quality", "start", "extend_borders", "auto_exposure", "correct_poses", "ignore_moving", "undo_shake", "mode")
 # For these, None asks for a value from the budget, which is chosen only at the start.
-_CHOSEN = ("max_num_iterations", "sh_degree", "max_gaussians", "pixels_per_step", "samples_per_batch")
+_CHOSEN = (
+    "max_num_iterations",
+    "sh_degree",
+    "max_gaussians",
+    "pixels_per_step",
+    "samples_per_batch",
+    "step_size",
+    "num_levels",
+    "log2_table_size",
+    "hidden_width",
+)
 
 
 def training_flags(config: TrainerConfig) -> dict[str, Any]:

@@ -25,6 +25,7 @@ def batch_of(trainer, case):
         bundle, batch = bundle[:rays], {name: value[:rays] for name, value in batch.items()}
         model.grid.occupied.fill_(True)
         bundle.nears = torch.full((rays, 1), 0.2) * model.frame.unit
+        model.strengths.choose(coarse_start=0)
         bundle.fars = bundle.nears + 0.03 * 1.5 * model.frame.unit
     return bundle, batch
 

@@ -5,7 +5,8 @@ from fsnerf_plugin.nerf.field import HashField
 from fsnerf_plugin.nerf.frame import squash
 from fsnerf_plugin.nerf.rays import Rays
 from fsnerf_plugin.nerf.regularisers import depth_loss, occlusion_loss
-from fsnerf_plugin.nerf.renderer import draw, march, shade
+from fsnerf_plugin.nerf.renderer import draw, shade
+from fsnerf_plugin.ops.contracts import Sampler
 
 
 @pytest.fixture
@@ -19,7 +20,7 @@ def scene():
     directions = torch.nn.functional.normalize(torch.randn(40, 3), dim=1)
     rays = Rays(torch.randn(40, 3) * 0.3, directions, torch.zeros(40), torch.full((40,), 3.0))
     rays.origins.requires_grad_(), rays.directions.requires_grad_()
-    return field, rays, march(rays, torch.rand(2, 4, 4, 4) < 0.7, 0.05, 0.05)
+    return field, rays, Sampler(torch.rand(2, 4, 4, 4) < 0.7, 0.05, 0.05, 2e-3)
 
 
 def loss_of(shading, samples):
@@ -28,24 +29,23 @@ def loss_of(shading, samples):
 
 @pytest.mark.parametrize("name", ["origins", "directions"])
 def test_ray_gradients_match_finite_differences(scene, name):
-    field, rays, samples = scene
-    values = getattr(rays, name)
-    (gradient,) = torch.autograd.grad(loss_of(shade(field, rays, samples), samples), values)
+    field, rays, sampler = scene
+    # Where every cell is occupied and no ray leaves the grid or ends early, moving a ray keeps its intervals.
+    sampler, values = Sampler(torch.ones(4, 2, 2, 2, dtype=torch.bool), 0.05, 0.05, 0.0), getattr(rays, name)
+    (gradient,) = torch.autograd.grad(loss_of(*shade(field, rays, sampler)), values)
     for shift in (gradient / gradient.abs().max() * 2e-3, gradient.sign() * 1e-3):
         with torch.no_grad():
-            ends = [
-                loss_of(shade(field, rays._replace(**{name: values + s}), samples), samples) for s in (shift, -shift)
-            ]
+            ends = [loss_of(*shade(field, rays._replace(**{name: values + s}), sampler)) for s in (shift, -shift)]
         assert float(ends[0] - ends[1]) / 2 == pytest.approx(float((gradient * shift).sum()), rel=0.03)
 
 
 def test_checkpointed_chunks_give_the_same_gradients_and_store_less(scene):
-    field, rays, samples = scene
+    field, rays, sampler = scene
 
     def run(rays_per_chunk):
         stored = []
         with torch.autograd.graph.saved_tensors_hooks(lambda t: stored.append(t.numel()) or t, lambda t: t):
-            shading = shade(field, rays, samples, rays_per_chunk)
+            shading, samples = shade(field, rays, sampler, rays_per_chunk)
         inputs = [*field.parameters(), rays.origins, rays.directions]
         return torch.autograd.grad(loss_of(shading, samples), inputs), sum(stored)
 
@@ -57,17 +57,17 @@ def test_checkpointed_chunks_give_the_same_gradients_and_store_less(scene):
 @pytest.mark.parametrize(("log_density", "tolerance"), [(-1.0, 1e-4), (4.0, 6e-3)])
 @pytest.mark.parametrize(("levels", "width"), [(1, 1), (3, 13), (8, 32)])
 def test_a_picture_equals_the_training_render(scene, levels, width, log_density, tolerance):
-    (_, rays, samples), field = scene, HashField(levels, 8, width, view_dependence=0.6)
+    (_, rays, sampler), field = scene, HashField(levels, 8, width, view_dependence=0.6)
     field.tables.data.normal_()
     field.head.bias.data[0] = log_density
     field.open_levels(0.8)
     torch.testing.assert_close(
-        tuple(draw(field, rays, samples)), shade(field, rays, samples)[:3], atol=tolerance, rtol=0
+        tuple(draw(field, rays, sampler)), shade(field, rays, sampler)[0][:3], atol=tolerance, rtol=0
     )
 
 
 def test_the_regularisers_equal_their_definitions(scene):
-    _, _, samples = scene
+    _, samples = shade(*scene)
     weights, priors, trust = torch.rand(len(samples.t_starts)), torch.rand(40) * 3, torch.rand(40)
     depth = occlusion = 0.0
     for weight, ray, start, end in zip(weights, *samples[:3]):

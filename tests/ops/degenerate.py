@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from fsnerf_plugin.ops.contracts import Raster, Samples, Splats
+from fsnerf_plugin.ops.contracts import Raster, Sampler, Samples, Splats
 from tests.ops.parity import BACKGROUND, backpropagated, moved
 from tests.reference.splatting import random_splats, tilted_camera
 from tests.reference.volume import random_field, random_rays, random_samples
@@ -134,16 +134,33 @@ class DegenerateClaims:
 
     @pytest.mark.parametrize("count", [0, 3])
     def test_drawing_no_samples_gives_zeros(self, backend, device, count):
-        arguments = *random_rays(count, 0)[:2], random_samples([0] * count), random_field(0.0)
+        arguments = (
+            *random_rays(count, 0),
+            Sampler(torch.zeros(2, 4, 4, 4, dtype=torch.bool), 0.05, 0.0, 0.01),
+            random_field(0.0),
+        )
         sums = backend.draw(*moved(arguments, device))
         assert sums.rgb.shape == (count, 3) and not any(values.any() for values in sums)
 
     def test_drawing_never_looks_behind_a_surface(self, backend, device):
-        samples = random_samples([400] * 300)
-        samples.t_ends[samples.offsets[1:] - 1] = math.nan
-        sums = backend.draw(*moved((*random_rays(300, 0)[:2], samples, random_field(100.0)), device))
+        sampler = Sampler(torch.ones(4, 2, 2, 2, dtype=torch.bool), 0.05, 0.0, 0.01)
+        arguments = moved((*random_rays(300, 0), sampler, random_field(100.0)), device)
+        sums = backend.draw(*arguments)
         assert_finite(**sums._asdict())
-        assert sums.accumulation.min() > 0.99
+        assert sums.accumulation.min() > 0.99 and backend.trace(*arguments).samples.offsets.diff().tolist() == [1] * 300
+
+    def test_tracing_broken_rays_ends_and_disturbs_no_other_ray(self, backend, device, seed):
+        healthy, resolution = random_rays(600, seed), [1, 2, 5, 16][seed % 4]
+        rays = [spoiled(tensor, EXTREME) for tensor in healthy]
+        scene = (
+            Sampler(torch.rand(1 + seed % 3, *[resolution] * 3) < 0.7, 0.05, 0.02 * (seed % 2), 0.01),
+            random_field(0.0),
+        )
+        found, expected = (moved(backend.trace(*moved((*r, *scene), device)), "cpu") for r in (rays, healthy))
+        assert_packed(found.samples, 600)
+        assert_finite(features=found.features)
+        intact = (torch.column_stack(rays) == torch.column_stack(healthy)).all(1)
+        torch.testing.assert_close(*(one.features[intact[one.samples.ray_indices]] for one in (found, expected)))
 
     @pytest.mark.parametrize("size", [*IMAGE_SIZES, (11, 17), (11, 18), (10, 40), (12, 19), (91, 93)])
     def test_a_flat_image_of_any_size_is_similar_to_itself(self, backend, device, size):

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from fsnerf_plugin.ops import cpu, cuda
-from fsnerf_plugin.ops.contracts import Backend, Splats
+from fsnerf_plugin.ops import cpu, cuda, tracing
+from fsnerf_plugin.ops.contracts import Backend, Sampler, Splats
 from tests.reference import volume
 from tests.reference.splatting import random_splats, tilted_camera
 from tests.reference.volume import random_field, random_rays, random_samples
@@ -85,10 +85,19 @@ class ParityClaims:
 
     @pytest.mark.parametrize("log_density", [-3.0, 3.0])
     def test_drawing_a_field_agrees(self, device, log_density, monkeypatch):
-        monkeypatch.setattr(cuda.drawing, "_SAMPLES_PER_CHUNK", 1000)
-        arguments = *random_rays(600, seed=1)[:2], random_samples(list(range(20)) * 30), random_field(log_density)
+        monkeypatch.setattr(tracing, "_SAMPLES_PER_CHUNK", 1000)
+        sampler = Sampler(torch.rand(2, 8, 8, 8) < 0.3, 0.05, 0.0, 0.02)
+        arguments = *random_rays(600, seed=1), sampler, random_field(log_density)
+        samples, wanted = (
+            moved(ops.trace(*moved(arguments, on)), "cpu").samples for ops, on in ((cuda, device), (cpu, "cpu"))
+        )
+        # A midpoint on a wall may fall either way.
+        agrees = torch.isclose(
+            *(torch.zeros(600).index_add(0, one.ray_indices, one.t_ends) for one in (samples, wanted)), atol=1e-2
+        )
+        assert len(wanted.t_starts) > 1000 and agrees.float().mean() > 0.98
         for got, expected in zip(cuda.draw(*moved(arguments, device)), cpu.draw(*arguments), strict=True):
-            assert_near(got, expected, 2e-3)
+            assert_near(got.cpu()[agrees], expected[agrees], 2e-3)
 
     @pytest.mark.parametrize("size", [(11, 30), (37, 45)])
     def test_ssim_agrees(self, device, size):

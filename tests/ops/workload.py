@@ -5,7 +5,7 @@ import hashlib
 import torch
 
 from fsnerf_plugin.ops import cpu
-from fsnerf_plugin.ops.contracts import Splats
+from fsnerf_plugin.ops.contracts import Sampler, Splats
 from tests.ops.parity import BACKGROUND
 from tests.reference.splatting import random_splats, tilted_camera
 from tests.reference.volume import random_field, random_rays
@@ -22,7 +22,9 @@ def run_every_op(seed: int = 0) -> list[torch.Tensor]:
     field = random_field(1.0, seed)
     layers = [layer.requires_grad_() for layer in field[2:6]]
     volume = cpu.composite(*cpu.decode(features[:, 4:12], rays[1][samples.ray_indices], field), samples)
-    picture = cpu.draw(*rays[:2], samples, field)
+    sampler = Sampler(occupied, 0.05, 0.05, 0.02)
+    traced = cpu.trace(*rays, sampler, field)
+    picture = *cpu.draw(*rays, sampler, field), *traced.samples, traced.features.detach()
 
     splats, camera = Splats(*(field.requires_grad_() for field in random_splats(1100, seed))), tilted_camera(110, 90)
     camera.viewmat.requires_grad_()

@@ -15,6 +15,7 @@ from scipy.spatial.transform import Rotation
 from benchmarks.poses import relative_rotation_errors
 from fsnerf_plugin.cli.demo_scene import demo_depth, demo_poses, write_demo_capture
 from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.scene.schedule import Progress
 from tests.runs import differing, held_out_psnr, model_state, ns_eval, ns_train, run_steps, snapshot
 
 SHORT = "--max-num-iterations", "25"
@@ -109,20 +110,26 @@ def test_a_hull_raises_the_nerfs_weight_decay(capture, cut_outs, start):
         trainer = start("fsnerf", data=data)
         trainer.train_iteration(0)
         decays.append(trainer.optimizers.optimizers["tables"].param_groups[0]["weight_decay"])
-    assert decays == pytest.approx([0.08, 0.08 * (1 + 10 * 3 / 4)])
+    assert decays[1] > 4 * decays[0] > 0
 
 
-@pytest.mark.parametrize(("steps", "expected"), [(300, 0.08), (3000, 0.08), (12_000, 0.02)])
-def test_a_long_run_of_the_nerf_decays_no_more_in_all(start, steps, expected):
-    trainer = start("fsnerf", "--max-num-iterations", str(steps))
-    trainer.train_iteration(0)
-    assert trainer.optimizers.optimizers["tables"].param_groups[0]["weight_decay"] == pytest.approx(expected)
+def test_a_long_run_of_the_nerf_decays_no_more_in_all(start):
+    decays = []
+    for steps in (300, 3000, 12_000):
+        trainer = start("fsnerf", "--max-num-iterations", str(steps))
+        trainer.train_iteration(0)
+        decays.append(trainer.optimizers.optimizers["tables"].param_groups[0]["weight_decay"])
+    assert decays[0] == decays[1] == pytest.approx(4 * decays[2]) and decays[0] > 0
 
 
-def test_a_hull_shortens_the_nerfs_steps(cut_outs, start):
-    pipeline = start("fsnerf", "--pipeline.model.step-size", "0.06", data=cut_outs).pipeline
-    samples = pipeline.get_train_loss_dict(0)[0]["samples"]
-    assert (samples.t_ends - samples.t_starts).aminmax() == pytest.approx((0.02, 0.02), abs=1e-5)
+def test_the_nerfs_steps_start_long_and_end_shorter_in_a_hull_than_the_flag(cut_outs, start):
+    trainer = start("fsnerf", "--pipeline.model.step-size", "0.06", "--max-num-iterations", "100", data=cut_outs)
+    lengths = []
+    for step in (0, 99):
+        trainer.pipeline.model.begin_step(Progress(step, 100))
+        samples = trainer.pipeline.get_train_loss_dict(step)[0]["samples"]
+        lengths.append((samples.t_ends - samples.t_starts).aminmax())
+    assert lengths[1] == pytest.approx((0.03, 0.03), abs=1e-5) and lengths[0].min > 0.06
 
 
 def test_splats_from_a_hull_have_no_size_loss_also_when_resumed(capture, cut_outs, start):

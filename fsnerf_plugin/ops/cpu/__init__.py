@@ -9,7 +9,6 @@ from torch import Tensor
 from fsnerf_plugin.ops.contracts import Formula
 from fsnerf_plugin.ops.cpu.compositing import composite
 from fsnerf_plugin.ops.cpu.decoding import decode
-from fsnerf_plugin.ops.cpu.drawing import draw
 from fsnerf_plugin.ops.cpu.hashgrid import hash_encode
 from fsnerf_plugin.ops.cpu.locating import locate
 from fsnerf_plugin.ops.cpu.marching import march
@@ -19,6 +18,7 @@ from fsnerf_plugin.ops.cpu.probing import blend_weights, surface_depth
 from fsnerf_plugin.ops.cpu.samplewise import evidence_in_cells, in_cells, surfaces_shown
 from fsnerf_plugin.ops.cpu.similarity import l1_and_ssim
 from fsnerf_plugin.ops.cpu.splatting import rasterize, rasterize_parameters
+from fsnerf_plugin.ops.cpu.tracing import draw, trace
 from fsnerf_plugin.ops.cpu.updates import add_view, lazy_adam, lower_odds
 
 __all__ = [
@@ -35,6 +35,7 @@ __all__ = [
     "rasterize",
     "rasterize_parameters",
     "surface_depth",
+    "trace",
 ]
 
 

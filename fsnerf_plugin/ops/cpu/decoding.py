@@ -39,7 +39,7 @@ def new_table(rows: int, columns: int) -> Table:
 
 
 @inline
-def _copy_rows(source: Table, target: Table, count: int, columns: int) -> None:
+def copy_rows(source: Table, target: Table, count: int, columns: int) -> None:
     for row in range(count):
         for at in range(0, columns, FEATURES_PER_LEVEL):
             store(target, row * target.shape[1] + at, load4(source, row * source.shape[1] + at))
@@ -69,7 +69,7 @@ def _decode(
     raw, (first, last) = new_table(_RUN, HEAD_WIDTH), share((len(features) + _RUN - 1) // _RUN, part, parts)
     for start in range(first * _RUN, last * _RUN, _RUN):
         count = min(_RUN, len(features) - start)
-        _copy_rows(features[start:], inputs, count, features.shape[1])
+        copy_rows(features[start:], inputs, count, features.shape[1])
         run_layers(inputs, layers, count, hidden, raw)
         for row in range(0, count, LANES):
             density, color = activated(raw, row, columns3(directions, start + row), view_dependence)
@@ -99,7 +99,7 @@ def _decode_backward(
     first, last = share((len(features) + _RUN - 1) // _RUN, part, parts)
     for start in range(first * _RUN, last * _RUN, _RUN):
         count = min(_RUN, len(features) - start)
-        _copy_rows(features[start:], inputs, count, features.shape[1])
+        copy_rows(features[start:], inputs, count, features.shape[1])
         run_layers(inputs, layers, count, hidden, raw)
         # The head's outputs give way to their gradients.
         for row in range(0, count, LANES):
@@ -128,7 +128,7 @@ def _decode_backward(
         multiply(raw, (HEAD_WIDTH, 1), hidden, count, HEAD_WIDTH, g_head, unbounded)
         multiply(inputs, (ins, 1), g_hidden, count, ins, g_layer, unbounded)
         multiply_narrow(g_hidden, (1, width), transposed.hidden, width, count, g_inputs, unbounded)
-        _copy_rows(g_inputs, g_features[start:], count, features.shape[1])
+        copy_rows(g_inputs, g_features[start:], count, features.shape[1])
     return g_layer, g_head, g_head_bias
 
 

@@ -198,10 +198,14 @@ class HashEncode(torch.autograd.Function):
         points: Float[Tensor, "n 3"],
         tables: Float[Tensor, "levels entries 4"],
         resolutions: Float[Tensor, " levels"],
+        known: Float[np.ndarray, "n levels*4"] | None,
     ) -> Float[Tensor, "n levels*4"]:
+        """`known` is the result, if tracing has found it already."""
+        ctx.save_for_backward(points, tables, resolutions)
+        if known is not None:
+            return torch.from_numpy(known)
         features = empty(len(points), len(tables) * FEATURES_PER_LEVEL)
         run_parallel(_encode, thread_count(len(points)), *map(array, (points, tables, resolutions, features)))
-        ctx.save_for_backward(points, tables, resolutions)
         return features
 
     @staticmethod
@@ -217,11 +221,11 @@ class HashEncode(torch.autograd.Function):
             with_sinks[tables.size :] = 0
             run_parallel(_tables_gradient, parts, points, resolutions, incoming, tables.shape[1], array(with_sinks))
             g_tables = with_sinks[: tables.size].view(tables.shape)
-        return g_points, g_tables, None
+        return g_points, g_tables, None, None
 
 
 def hash_encode(
     points: Float[Tensor, "n 3"], tables: Float[Tensor, "levels entries 4"], resolutions: Float[Tensor, " levels"]
 ) -> Float[Tensor, "n levels*4"]:
     check_tables(tables, resolutions)
-    return HashEncode.apply(points, tables, resolutions)
+    return HashEncode.apply(points, tables, resolutions, None)

@@ -17,7 +17,7 @@ from fsnerf_plugin.ops.cpu.simd import (
     LANES,
     Vec,
     ceil,
-    flags_at,
+    entries_at,
     floor,
     full,
     lane_bits,
@@ -46,7 +46,7 @@ class Found(NamedTuple):
 
 
 @inline
-def _cross_cube(origin: Triple, direction: Triple, half_size: float) -> tuple[Vec, Vec]:
+def cross_cube(origin: Triple, direction: Triple, half_size: float) -> tuple[Vec, Vec]:
     """Return where the ray enters and leaves [-half_size, half_size]^3. On a miss both are infinite."""
     enter, leave = full(-np.inf), full(np.inf)
     for axis in range(3):
@@ -100,7 +100,7 @@ def _walk(
     while lane_bits(going):
         wall_x, wall_y, wall_z = x * gap_x + offset_x, y * gap_y + offset_y, z * gap_z + offset_z
         wall = minimum(minimum(wall_x, wall_y), minimum(wall_z, end))
-        is_occupied = flags_at(occupied, where(going, x * resolution + y, 0.0), where(going, z, 0.0))
+        is_occupied = entries_at(occupied, where(going, x * resolution + y, 0.0), where(going, z, 0.0)) > 0.0
         t = where(going & ~is_occupied, _skip(t, wall, steps), t)
         sampling, taking = where(going, where(is_occupied, 1.0, 0.0), sampling), going & is_occupied
         while lane_bits(taking):
@@ -145,7 +145,7 @@ def _march(
         is_sound = (abs(origin[0] + origin[1] + origin[2] + length + near) < np.inf) & (length > 0.0)
         far = where(is_sound & (column(fars, row) > near), minimum(column(fars, row), _MAX_DISTANCE), -np.inf)
         for level in range(levels):
-            enter, leave = _cross_cube(origin, direction, float(1 << level))
+            enter, leave = cross_cube(origin, direction, float(1 << level))
             store(enters, (level + 1) * LANES, enter)
             store(leaves, (level + 1) * LANES, leave)
         # In through the coarser levels, across the finest one that the ray meets, and out again.

@@ -296,20 +296,20 @@ def bytes_at(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return context.make_tuple(builder, signature.return_type, parts)
 
 
-@primitive(lambda flags, rows, columns: VecType(rows.lanes, is_mask=True), types.Array, VecType, VecType)
-def flags_at(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """`flags_at(flags, rows, columns)` gathers each lane's entry from a table of booleans."""
-    flags, lanes = context.make_array(signature.args[0])(context, builder, values[0]), values[1].type.count
+@primitive(lambda table, rows, columns: rows, types.Array, VecType, VecType)
+def entries_at(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """`entries_at(table, rows, columns)` gathers each lane's entry from a table of bytes or booleans."""
+    table, lanes = context.make_array(signature.args[0])(context, builder, values[0]), values[1].type.count
     rows, columns = (builder.fptosi(floats, ir.VectorType(_INT, lanes)) for floats in values[1:])
-    width = builder.trunc(cgutils.unpack_tuple(builder, flags.shape)[1], _INT)
+    width = builder.trunc(cgutils.unpack_tuple(builder, table.shape)[1], _INT)
     indices = builder.add(builder.mul(rows, _in_every_lane(builder, width, lanes)), columns)
     found = ir.Constant(ir.VectorType(ir.IntType(8), lanes), None)
     for lane in range(lanes):
-        index = builder.zext(builder.extract_element(indices, _INT(lane)), flags.nitems.type)
+        index = builder.zext(builder.extract_element(indices, _INT(lane)), table.nitems.type)
         if context.enable_boundscheck:
-            cgutils.do_boundscheck(context, builder, index, flags.nitems)
-        found = builder.insert_element(found, builder.load(builder.gep(flags.data, [index])), _INT(lane))
-    return builder.icmp_unsigned("!=", found, ir.Constant(found.type, None))
+            cgutils.do_boundscheck(context, builder, index, table.nitems)
+        found = builder.insert_element(found, builder.load(builder.gep(table.data, [index])), _INT(lane))
+    return builder.uitofp(found, values[1].type)
 
 
 @primitive(lambda counter: types.int64, types.Array)

@@ -4,15 +4,16 @@ gsplat has nothing for `blend_weights` and `surface_depth`. Only exports need th
 and numba is imported only then.
 """
 
+import sys
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from fsnerf_plugin.ops import plain
+from fsnerf_plugin.ops import plain, tracing
 from fsnerf_plugin.ops.contracts import Pinhole, Splats
-from fsnerf_plugin.ops.cuda.drawing import draw
 from fsnerf_plugin.ops.cuda.field import decode, hash_encode, locate
 from fsnerf_plugin.ops.cuda.fusion import fused
 from fsnerf_plugin.ops.cuda.splatting import rasterize, rasterize_parameters
@@ -32,9 +33,11 @@ __all__ = [
     "rasterize",
     "rasterize_parameters",
     "surface_depth",
+    "trace",
 ]
 
 l1_and_ssim = fused(plain.l1_and_ssim)
+trace, draw = (partial(op, sys.modules[__name__]) for op in (tracing.trace, tracing.draw))
 
 
 @torch.no_grad()

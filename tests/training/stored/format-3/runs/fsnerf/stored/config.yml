@@ -66,7 +66,7 @@ optimizers:
       eps: 1.0e-15
       final_lr_factor: 1.0
       lazy: false
-      lr: 0.01
+      lr: 0.02
       max_norm: null
       weight_decay: 0.0
   tables:
@@ -76,7 +76,7 @@ optimizers:
       eps: 1.0e-15
       final_lr_factor: 1.0
       lazy: false
-      lr: 0.04
+      lr: 0.08
       max_norm: null
       weight_decay: 0.08
 output_dir: !!python/object/apply:pathlib.PosixPath
@@ -187,7 +187,7 @@ pipeline: !!python/object:fsnerf_plugin.training.pipeline.FsnerfPipelineConfig
     occlusion_weight: 0.0
     prompt: null
     samples_per_batch: 6000
-    step_size: 0.02
+    step_size: 0.03
     train_rays_per_chunk: null
   quality: standard
   start: photos

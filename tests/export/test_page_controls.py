@@ -79,11 +79,11 @@ def test_zooming_on_what_lies_behind_does_not_fly_into_what_is_beside_the_pointe
 
 
 def test_backing_away_from_the_top_of_the_window_does_not_sink_the_camera(show):
-    page = show(encode_page(content_of(limits=Limits(None, [[-1, 0]], 2))))
+    page = show(encode_page(content_of(limits=Limits(None, [[-1, -0.1]], 2))))
     at_rest(page)
-    wheel(page, (160, 60), 300, 300)
+    wheel(page, (160, 100), 300, 300)
     found = dots(page)
-    assert spread(found) < 30 and found[RED, 1] > 125
+    assert spread(found) < 30 and found[RED, 1] == pytest.approx(150, abs=1)
 
 
 def test_a_pinch_zooms_to_its_middle_and_a_double_tap_turns_about_its_point(show):

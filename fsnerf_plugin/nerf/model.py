@@ -70,7 +70,7 @@ class FsnerfModelConfig(SceneModelConfig):
     log2_table_size: int | None = None
     """Each level has 2 to this power entries. By default it suits --quality, the device and the photos."""
     hidden_width: int | None = None
-    """Units in the network's hidden layer. By default it suits the device."""
+    """Units in the network's hidden layer. By default it suits --quality and the device."""
     grid_resolution: int = 128
     """Cells along each side of a level of the occupancy grid."""
     step_size: float | None = None

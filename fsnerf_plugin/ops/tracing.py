@@ -35,7 +35,8 @@ def trace(
         samples = backend.march(origins, directions, nears, fars, *sampler[:3])
         densities, _ = backend.decode(encoded(samples), directions[samples.ray_indices], field)
         kept = (_transmittances(samples, densities) >= sampler.cutoff).nonzero()[:, 0]
-        samples = Samples(*(values[kept] for values in samples[:3]), torch.searchsorted(kept, samples.offsets))
+        offsets = torch.searchsorted(kept, samples.offsets)
+        samples = Samples(samples.ray_indices[kept], samples.t_starts[kept], samples.t_ends[kept], offsets)
     return Traced(samples, encoded(samples))
 
 

@@ -52,7 +52,7 @@ class NerfBudget(Budget):
     def shape_flags(self, photos: int) -> dict[str, float]:
         return {
             "step_size": round(float(np.interp(photos, PHOTO_COUNTS, self.step_sizes)), 4),
-            "log2_table_size": round(np.interp(photos, PHOTO_COUNTS, self.log2_table_sizes)),
+            "log2_table_size": round(float(np.interp(photos, PHOTO_COUNTS, self.log2_table_sizes))),
             "num_levels": self.levels,
             "hidden_width": self.hidden_width,
         }
@@ -137,11 +137,12 @@ BUDGETS: dict[str, dict[str, dict[Quality, Budget]]] = {
             "standard": _NERF,
             "best": replace(
                 _NERF,
-                step_counts=(3000, 4500, 6000, 7000),
+                step_counts=(3000, 4000, 5000, 6000),
                 samples=(100_000, 150_000, 200_000, 260_000),
-                step_sizes=(0.01, 0.006, 0.004, 0.004),
+                step_sizes=(0.012, 0.006, 0.0045, 0.0045),
                 log2_table_sizes=(18, 19, 20, 20),
                 levels=8,
+                hidden_width=64,
             ),
         },
         "cuda": {

@@ -145,17 +145,19 @@ def _trace(
             if filled + count > len(record.places):
                 record = _with_room(record, filled, 2 * (filled + count))
             copy_rows(scratch.features, record.features[filled:], count, width)
-            for at in range(np.uint64(count)):
-                own, kept = ray_of[slot_of[at]], np.uint64(filled) + at
+            for k in range(count):
+                at, kept = np.uint64(k), np.uint64(filled + k)
+                own = ray_of[slot_of[at]]
                 record.places[kept, 0], record.places[kept, 1] = own, counts[own]
                 record.intervals[kept, 0], record.intervals[kept, 1] = wave[at, START], wave[at, START + 1]
             filled += count
-        for at in range(np.uint64(count)):
+        for k in range(count):
+            at = np.uint64(k)
             slot = slot_of[at]
             own = ray_of[slot]
             before = transmittances[own]
             transmittances[own] = after = before * raw[at, 4]
-            added = load4(raw, np.int64(at) * HEAD_WIDTH) * (before - after)
+            added = load4(raw, k * HEAD_WIDTH) * (before - after)
             store(sums, np.int64(own) * 4, load4(sums, np.int64(own) * 4) + added)
             counts[own] += 1
             rungs[slot] = np.inf if (after < cutoff) | (counts[own] >= MAX_SAMPLES_PER_RAY) else rungs[slot]

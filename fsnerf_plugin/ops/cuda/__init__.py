@@ -37,7 +37,7 @@ __all__ = [
 ]
 
 l1_and_ssim = fused(plain.l1_and_ssim)
-trace, draw = (partial(op, sys.modules[__name__]) for op in (tracing.trace, tracing.draw))
+trace, draw = partial(tracing.trace, sys.modules[__name__]), partial(tracing.draw, sys.modules[__name__])
 
 
 @torch.no_grad()

@@ -1,6 +1,7 @@
 """The thread that draws the viewer's frames for one browser."""
 
 import time
+from types import FrameType
 from typing import Any
 
 from nerfstudio.utils.colormaps import apply_colormap
@@ -44,6 +45,11 @@ class FrameThread(RenderStateMachine):
                 action = RenderAction("step", action.camera_state)
                 self.viewer.update_step(self.viewer.step)
         super().action(action)
+
+    def check_interrupt(self, frame: FrameType, event: str, arg: Any) -> Any:
+        """Interrupt only our own lines. Kernels call back into numba's, and crash if an exception comes from there."""
+        is_ours = frame.f_globals.get("__name__", "").startswith("fsnerf_plugin.")
+        return super().check_interrupt(frame, event, arg) if is_ours else None
 
     def _calculate_image_res(self, aspect_ratio: float) -> tuple[int, int]:
         height, width = (

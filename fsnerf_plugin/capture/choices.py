@@ -81,6 +81,7 @@ def choose(capture: Capture, config: CaptureFlags) -> tuple[Choices, ShippedClou
         "centre": world.centre.tolist(),
         "scale": world.scale,
         "kind": capture.kind,
+        "in_metres": capture.in_metres,
     }
     return choices, points
 

@@ -23,7 +23,7 @@ from fsnerf_plugin.nerf.priors import BorderRays, DepthPrior, with_borders
 from fsnerf_plugin.nerf.rays import Rays, rays_in
 from fsnerf_plugin.nerf.regularisers import color_loss, depth_loss, occlusion_loss
 from fsnerf_plugin.nerf.renderer import Shading, draw, shade
-from fsnerf_plugin.nerf.volume import Volume
+from fsnerf_plugin.nerf.volume import MIN_TRANSMITTANCE, Volume
 from fsnerf_plugin.ops.contracts import Pinhole, Sampler, Samples
 from fsnerf_plugin.scene.cameras import is_pinhole, pixel_rays, to_pinhole
 from fsnerf_plugin.scene.coverage import on_grid
@@ -142,7 +142,7 @@ class FsnerfModel(SceneModel):
         decay *= 1 + EXTRA_DECAY_IN_HULL * few_views * in_hull
         # Decay goes with the rate, so it is divided by that.
         self.strengths.choose(depth=max(few_views, LEAST_DEPTH_STRENGTH), table_rate=rate, weight_decay=decay / rate)
-        self.cutoff.fill_(0.0 if in_hull else CUTOFF * many**3)
+        self.cutoff.fill_(0.0 if in_hull else max(CUTOFF * many**3, MIN_TRANSMITTANCE))
         self.frame.fit(geometry)
         self.step_divisor.fill_(FINER_STEPS_IN_HULL if self.frame.bounded else 1)
         self.field.set_finest_resolution(self.frame.finest_resolution(geometry))
@@ -160,6 +160,8 @@ class FsnerfModel(SceneModel):
         sampler = Sampler(origins.new_ones(1, 2, 2, 2, dtype=torch.bool), 0.5, 0.0, CUTOFF)
         self.volume().finished(draw(self.field, rays, sampler), self.default_background)
         rays_in(self.frame, origins.detach(), *rays[1:])
+        with torch.no_grad():
+            shade(self.field, rays, sampler)
         shading, _ = shade(self.field, rays, sampler)
         if shading.rgb.requires_grad:
             shading.rgb.sum().backward()

@@ -21,6 +21,7 @@ class Shading(NamedTuple):
     accumulation: Float[Tensor, " rays"]
     weights: Float[Tensor, " samples"]
     densities: Float[Tensor, " samples"]
+    colors: Float[Tensor, "samples 3"]
 
 
 def shade(field: HashField, rays: Rays, sampler: Sampler, rays_per_chunk: int | None = None) -> tuple[Shading, Samples]:
@@ -32,7 +33,7 @@ def shade(field: HashField, rays: Rays, sampler: Sampler, rays_per_chunk: int | 
     if rays_per_chunk is None or len(rays.origins) == 0:
         return _shade(field, rays, sampler)
     starts = range(0, len(rays.origins), rays_per_chunk)
-    chunks = (rays.rows(start, start + rays_per_chunk) for start in starts)
+    chunks = in_chunks(rays, rays_per_chunk)
     shadings, parts = zip(*(checkpoint(_shade, field, chunk, sampler, use_reentrant=False) for chunk in chunks))
     columns = zip(*((part.ray_indices + start, *part[1:3], part.offsets.diff()) for start, part in zip(starts, parts)))
     ray_indices, t_starts, t_ends, counts = map(torch.cat, columns)
@@ -45,8 +46,13 @@ def draw(field: HashField, rays: Rays, sampler: Sampler) -> Sums:
     return ops.backend_for(rays.origins).draw(*rays, sampler, field.weights())
 
 
+def in_chunks(rays: Rays, size: int) -> list[Rays]:
+    """Split the rays. No rays give one empty chunk."""
+    return [rays.rows(start, start + size) for start in range(0, max(len(rays.origins), 1), size)]
+
+
 def _shade(field: HashField, rays: Rays, sampler: Sampler) -> tuple[Shading, Samples]:
     backend = ops.backend_for(rays.origins)
     samples, features = backend.trace(*rays, sampler, field.weights())
     densities, colors = field(features, rays.directions.index_select(0, samples.ray_indices))
-    return Shading(*backend.composite(densities, colors, samples), densities), samples
+    return Shading(*backend.composite(densities, colors, samples), densities, colors), samples

@@ -10,11 +10,12 @@ from numpy import ndarray
 from torch import Tensor, nn
 
 from fsnerf_plugin.nerf.cuts import UNCUT, Cuts, composited, median_depth
-from fsnerf_plugin.nerf.dithering import checkerboard, without_checkerboard
+from fsnerf_plugin.nerf.dithering import without_checkerboard
 from fsnerf_plugin.nerf.field import HashField
 from fsnerf_plugin.nerf.frame import Frame
 from fsnerf_plugin.nerf.rays import Rays, rays_in
-from fsnerf_plugin.nerf.renderer import Shading, draw
+from fsnerf_plugin.nerf.renderer import Shading, draw, in_chunks
+from fsnerf_plugin.nerf.two_passes import draw_picture
 from fsnerf_plugin.ops.contracts import Pinhole, Sampler, Sums
 from fsnerf_plugin.scene.box import Box
 from fsnerf_plugin.scene.cameras import pixel_rays
@@ -23,6 +24,8 @@ from fsnerf_plugin.scene.drawable import Render, mean_depth, part_of
 
 # Whatever the cutoff, a ray ends once its transmittance is below this.
 MIN_TRANSMITTANCE = 2e-3
+# A field with a higher cutoff, or with none, has few samples to save in a second pass, and small, sharp things to lose.
+HIGHEST_HAZY_CUTOFF = 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,15 +74,13 @@ class Volume:
         }
 
     def draw_rays(self, rays: Rays, background: Float[Tensor, "3"]) -> dict[str, Tensor]:
-        size = self.rays_per_chunk
-        chunks = (rays.rows(start, start + size) for start in range(0, max(len(rays.origins), 1), size))
-        parts = [draw(self.field, chunk, self.sampler()) for chunk in chunks]
+        parts = [draw(self.field, chunk, self.sampler()) for chunk in in_chunks(rays, self.rays_per_chunk)]
         return self.finished(Sums(*map(torch.cat, zip(*parts))), background)
 
     def draw_pixels(self, rays: Rays, shape: tuple[int, int], background: Float[Tensor, "3"]) -> dict[str, Tensor]:
-        """Draw the rays of a picture, row by row, with neighbours sampling half a step apart."""
-        late = checkerboard(*shape, rays.origins.device).view(-1)
-        flat = self.draw_rays(rays._replace(nears=rays.nears + self.step / 2 * late), background)
+        is_hazy = 0 < self.cutoff <= HIGHEST_HAZY_CUTOFF
+        sums = draw_picture(self.field, rays, shape, self.sampler(), self.rays_per_chunk, is_hazy)
+        flat = self.finished(sums, background)
         images = {name: values.unflatten(0, shape) for name, values in flat.items()}
         return images | {name: without_checkerboard(images[name]).clamp(0, 1) for name in ("rgb", "accumulation")}
 

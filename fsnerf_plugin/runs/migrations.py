@@ -130,7 +130,7 @@ def _choices_from_2(choices: State | None) -> State | None:
     """Fill in what a run lacks. One that began in format 1 trusted depth bounds, and read photos plainly."""
     if not isinstance(choices, dict):
         return choices
-    return {"depth_bounds": True, "reading": {}, "kind": None} | choices
+    return {"depth_bounds": True, "reading": {}, "kind": None, "in_metres": False} | choices
 
 
 def _axis_from_2(axis: str | None) -> str | None:

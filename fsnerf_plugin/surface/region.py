@@ -63,6 +63,10 @@ class Region:
         box = Box.around(self.extent(), None if self.ground is None else self.ground[:3])
         return self.crop if self.crop is not None and self.crop.sides.max() < 1.2 * box.sides.max() else box
 
+    def is_cut(self) -> bool:
+        """Tell whether the user's box passes through it."""
+        return self.crop is not None and bool((self.crop.beyond(self.points) > -self.clearance / 3).mean() > 0.005)
+
     def with_ground_through(self, points: Positions) -> "Region":
         """Fit the ground again, to those of these more exact points that lie on it."""
         if self.ground is None:

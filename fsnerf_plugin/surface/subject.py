@@ -51,7 +51,8 @@ def find_subject(
     where_to_look(photos, crop, chosen)
     observations = with_outlines(observe(drawable, photos))
     region = find_region(observations, crop, chosen)
-    guessing = crop is None and not are_cut_out(observations)
+    # A box that cuts through the subject gives it an edge that no photo shows.
+    guessing = not region.is_cut() and not are_cut_out(observations)
     rough, matched = _roughly(observations, region, guessing)
     before, region = region, settled(region, confirmed_points(matched))
     if region.box().sides.prod() < _LEAST_KEPT * before.box().sides.prod():

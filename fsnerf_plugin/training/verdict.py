@@ -41,6 +41,7 @@ def give_verdict(scene: Scene, photos: PhotoDataManager, folder: Path) -> None:
         warn(advice)
     shared = "scene.mp4" if scene.drawable.splats is None else "scene.html"
     say(f"to share it: fsnerf export {shlex.quote(str(folder))} {shared}")
+    say(f"to clean it up or measure it: fsnerf view {shlex.quote(str(folder))}")
     say(f"to view it later: {viewer_command(folder)}")
 
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from fsnerf_plugin.nerf import volume
+from fsnerf_plugin.nerf import two_passes
 from fsnerf_plugin.nerf.dithering import checkerboard, without_checkerboard
 from tests.runs import open_run
 
@@ -18,8 +18,23 @@ def test_a_dithered_picture_is_nearer_to_one_of_very_small_steps(trained, monkey
     model, camera = pipeline.model, pipeline.datamanager.eval_dataset.cameras[:1]
     camera.rescale_output_resolution(3)
     dithered = model.get_outputs_for_camera(camera)["rgb"]
-    monkeypatch.setattr(volume, "checkerboard", lambda height, width, _: torch.zeros(height, width))
+    monkeypatch.setattr(two_passes, "checkerboard", lambda height, width, _: torch.zeros(height, width))
     plain = model.get_outputs_for_camera(camera)["rgb"]
     model.config.step_size /= 8
     exact = model.get_outputs_for_camera(camera)["rgb"]
     assert (dithered - exact).square().mean() < 0.7 * (plain - exact).square().mean()
+
+
+def test_two_passes_give_the_picture_of_one_from_fewer_samples(trained, monkeypatch):
+    pipeline = open_run(trained("fsnerf"))
+    model, camera, starts = pipeline.model, pipeline.datamanager.eval_dataset.cameras[:1], []
+    camera.rescale_output_resolution(6)
+    draw = two_passes.draw
+    monkeypatch.setattr(two_passes, "draw", lambda *call: starts.append(call[1].nears.median()) or draw(*call))
+    quick = model.get_outputs_for_camera(camera)
+    monkeypatch.setattr(two_passes, "FEWEST_PIXELS", 10**9)
+    exact = model.get_outputs_for_camera(camera)
+    assert starts[0] > 5 * starts[-1]
+    assert (quick["rgb"] - exact["rgb"]).square().mean() < 10**-3.5
+    assert (quick["depth"] / exact["depth"] - 1).abs().median() < 0.01
+    assert (quick["accumulation"] - exact["accumulation"]).abs().mean() < 0.01

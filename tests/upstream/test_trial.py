@@ -8,6 +8,7 @@ from fsnerf_plugin.ops import cuda
 from fsnerf_plugin.ops.cuda import extensions, trial
 from fsnerf_plugin.ops.cuda.libraries import EXTENSIONS, LOADERS
 from fsnerf_plugin.runs import device
+from tests.training.test_device import new_process  # noqa: F401
 from tests.upstream.host_build import host_variable, needs_compiler
 from tests.upstream.route import cuda_route
 from tests.upstream.strays import forbid_strays, is_on_host
@@ -19,6 +20,7 @@ ON_THE_HOST = """
 import pytest, sys
 sys.path[:] = sys.argv[3:]
 from fsnerf_plugin.ops.cuda import extensions
+from tests.training.test_device import new_process  # noqa: F401
 from tests.upstream.host_build import host_variable
 from tests.upstream.route import cuda_route
 cuda_route(pytest.MonkeyPatch())
@@ -77,12 +79,6 @@ class TestBeforeTraining:
         monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
         monkeypatch.setattr(extensions, "load_extension", lambda extension: None)
         monkeypatch.setattr(trial, "_kinds_of_gpu", lambda: {"Test GPU": "cpu"})
-        caches = device.extension_fault, device._warn_once
-        for cache in caches:
-            cache.cache_clear()
-        yield
-        for cache in caches:
-            cache.cache_clear()
 
     def test_a_wrong_kernel_is_named_and_the_run_trains_on_the_cpu(self, start, monkeypatch, capsys):
         monkeypatch.setattr(trial, "_START", ON_THE_HOST.format(faulty=1) + trial._START)

@@ -25,3 +25,7 @@ runs:
   - {scene: church-rolling-shutter, method: fsnerf-splat, name: uncured, flags: *uncured}
   - {scene: bonsai-rolling-shutter, method: fsnerf-splat}
   - {scene: bonsai-rolling-shutter, method: fsnerf-splat, name: uncured, flags: *uncured}
+  - {scene: church-clean, method: fsnerf}
+  - {scene: church-passers-by, method: fsnerf}
+  - {scene: church-loose-poses, method: fsnerf}
+  - {scene: church-shake, method: fsnerf}

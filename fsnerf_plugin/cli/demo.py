@@ -7,7 +7,7 @@ from pathlib import Path
 from fsnerf_plugin import api
 from fsnerf_plugin.console import say
 from fsnerf_plugin.errors import MOST_STEPS, require_range
-from fsnerf_plugin.export.destination import SIGNATURE, exported_to, set_aside
+from fsnerf_plugin.export.destination import set_aside
 
 TRAINING_VIEWS = 4
 
@@ -49,6 +49,7 @@ class Demo:
         from nerfstudio.utils.colormaps import apply_depth_colormap
         from PIL import Image
 
+        from fsnerf_plugin.export.still import save_png
         from fsnerf_plugin.training.verdict import viewer_command
 
         photo, camera = list(splats.held_out_cameras.items())[1]
@@ -57,9 +58,7 @@ class Demo:
         picture = self.output_dir / "demo.png"
         for earlier in (picture, self.output_dir / "index.html"):
             set_aside(earlier)
-        with exported_to(picture) as unfinished, unfinished.open("wb") as file:
-            Image.fromarray((255 * np.hstack(panels)).round().astype(np.uint8)).save(file, "PNG")
-            file.write(SIGNATURE.encode())
+        save_png(picture, (255 * np.hstack(panels)).round().astype(np.uint8))
         say(f"{picture} shows a held-out photo, the NeRF, the splats and their depth. For nerfstudio's viewer:")
         print(*(viewer_command(run.folder) for run in (nerf, splats)), sep="\n")
         page = splats.export(self.output_dir / "index.html").file

@@ -5,6 +5,8 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
+from jaxtyping import UInt8
+from numpy import ndarray
 from PIL import Image, PngImagePlugin
 
 from fsnerf_plugin.export.destination import SIGNATURE, save
@@ -21,11 +23,15 @@ def write_still(showing: Showing, file: Path, options: ExportOptions, camera: Pi
     scene = showing.scene
     camera = _camera(showing, options) if camera is None else scene.placed(camera)
     picture = with_opacity(scene, camera) if options.background == "transparent" else scene.picture(camera)
+    save_png(file, picture, options.overwrite)
+    return f"a picture of {camera.width}x{camera.height}", {"width": camera.width, "height": camera.height}
+
+
+def save_png(file: Path, picture: UInt8[ndarray, "h w channels"], overwrite: bool = False) -> None:
     encoded, notes = io.BytesIO(), PngImagePlugin.PngInfo()
     notes.add_text("Software", SIGNATURE)
     Image.fromarray(picture).save(encoded, "PNG", pnginfo=notes)
-    save(file, encoded.getvalue(), options.overwrite)
-    return f"a picture of {camera.width}x{camera.height}", {"width": camera.width, "height": camera.height}
+    save(file, encoded.getvalue(), overwrite)
 
 
 def _camera(showing: Showing, options: ExportOptions) -> Pinhole:

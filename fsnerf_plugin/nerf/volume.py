@@ -82,7 +82,13 @@ class Volume:
         sums = draw_picture(self.field, rays, shape, self.sampler(), self.rays_per_chunk, is_hazy)
         flat = self.finished(sums, background)
         images = {name: values.unflatten(0, shape) for name, values in flat.items()}
-        return images | {name: without_checkerboard(images[name]).clamp(0, 1) for name in ("rgb", "accumulation")}
+        rgb, filtered = without_checkerboard(images["rgb"]), without_checkerboard(images["accumulation"])
+        # Where the filter overshoots, the background's share must follow the accumulation that is reported.
+        accumulation = filtered.clamp(0, 1)
+        return images | {
+            "rgb": (rgb + (filtered - accumulation) * background).clamp(0, 1),
+            "accumulation": accumulation,
+        }
 
     def draw(
         self, camera: Pinhole, background: Float[Tensor, "3"], stretches: Float[Tensor, "2 h w"] | None = None

@@ -46,27 +46,28 @@ class PixelTable:
         for name, table in vars(self).items():
             if isinstance(table, Tensor):
                 setattr(self, name, table.to(device))
-        self._tile_shares, self._chances = lru_cache(1)(self._find_tile_shares), lru_cache(1)(self._find_chances)
+        self._tiles, self._chances = lru_cache(1)(self._find_tiles), lru_cache(1)(self._find_chances)
 
-    def _find_tile_shares(self, side: int) -> Float[Tensor, " tiles"]:
-        """Give each tile its share of the rays that are drawn evenly. One that is all masked out has none."""
+    def _find_tiles(self, side: int) -> tuple[Float[Tensor, " tiles"], Int[Tensor, " tiles"]]:
+        """Give each tile its share of evenly drawn rays, and a usable pixel. One that is all masked has no share."""
         masks = (torch.ones(1, 1) if mask is None else mask.float() for mask in self._masks)
-        used = torch.stack([torch.nn.functional.adaptive_max_pool2d(mask[None], side).flatten() for mask in masks])
-        shares = (used.to(self.shares) * self.shares[:, None]).flatten()
-        return shares / shares.sum()
+        pooled = (torch.nn.functional.adaptive_max_pool2d_with_indices(mask[None], (side, side)) for mask in masks)
+        used, pixels = (torch.cat(parts).flatten(1).to(self.shares.device) for parts in zip(*pooled))
+        shares = (used * self.shares[:, None]).flatten()
+        return shares / shares.sum(), pixels.flatten()
 
     def _find_chances(self, errors: Float[Tensor, " tiles"] | None) -> tuple[int, Tensor, Tensor]:
         """Return the tiles on a side, the running sum of their chances, and the weight of a ray from each."""
         if errors is None or not len(errors):
             errors = self.shares.new_ones(len(self.shares) * _PLAIN_SIDE**2)
         side = math.isqrt(len(errors) // len(self.shares))
-        shares, roots = self._tile_shares(side), errors.sqrt() + 1e-6
+        shares, roots = self._tiles(side)[0], errors.sqrt() + 1e-6
         factors = (roots / roots.dot(shares)).clamp(LEAST_CHANCE, MOST_CHANCE)
         chances, weights = (shares * factors).double().cumsum(0), factors**-UNDONE
         return side, chances / chances[-1], weights * chances[-1].float() / (shares * factors).dot(weights)
 
     def sample(self, count: int, errors: Float[Tensor, " tiles"] | None = None) -> tuple[RayBundle, dict[str, Any]]:
-        """Draw rays, more of them where `errors` is high. Those that fall on masked pixels are left out."""
+        """Draw rays, more of them where `errors` is high. None goes through a masked pixel."""
         side, chances, weights = self._chances(errors)
         # One from each equal stretch, so that neighbouring rays read neighbouring memory.
         steps = torch.arange(count, device=chances.device) + torch.rand(count, device=chances.device).double()
@@ -75,14 +76,15 @@ class PixelTable:
         sizes = self.sizes[views]
         places = (within + torch.rand(count, 2, device=tiles.device)) / side
         columns, rows = torch.minimum((places * sizes).long(), sizes - 1).unbind(dim=1)
-        pixels = rows * sizes[:, 0] + columns
+        pixels, weights = rows * sizes[:, 0] + columns, weights[tiles]
         if self.usable is not None:
-            kept = self.usable[self.starts[views] + pixels].nonzero()[:, 0]
-            tiles, views, pixels = tiles[kept], views[kept], pixels[kept]
+            # Dropping those rays would make a GPU wait for their number, so they move aside and count for nothing.
+            is_usable = self.usable[self.starts[views] + pixels]
+            pixels, weights = torch.where(is_usable, pixels, self._tiles(side)[1][tiles]), weights * is_usable
         directions, places = rays_through(views, pixels, self.sizes, self.pixel_to_world)
         bundle = RayBundle(self.origins[views], directions, pixel_area=None, camera_indices=views[:, None])
         image = self.colors[self.starts[views] + pixels] / 255
-        return bundle, {"image": image, "places": places, "tiles": tiles, "weights": weights[tiles]}
+        return bundle, {"image": image, "places": places, "tiles": tiles, "weights": weights}
 
 
 @ops.fusable

@@ -1,12 +1,14 @@
 """What a resumed run takes over from the one before. A flag that is given is honoured or refused, never ignored."""
 
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 from nerfstudio.engine.trainer import TrainerConfig
 
 from fsnerf_plugin.capture.dataparser import FsnerfDataParserConfig
 from fsnerf_plugin.errors import FsnerfError
+from fsnerf_plugin.runs.edits import EDITS, read_edits, write_edits
 from fsnerf_plugin.runs.record import VIEW_FLAGS, Record
 
 # These act only as a run starts, or give the model its parameters.
@@ -71,6 +73,13 @@ def adopt_views(parser: Any, record: Record, given: Collection[str] = ()) -> Non
             parser.__dict__.update(stored, choices=record["choices"])
         else:
             parser.reading = record["choices"]["reading"]
+
+
+def adopt_edits(config: TrainerConfig, checkpoint: Path) -> None:
+    """Copy the edits of the checkpoint's run, if it lies in one. Edits that the new folder has already are kept."""
+    earlier, folder = checkpoint.absolute().parent.parent, config.get_base_dir()
+    if (earlier / "config.yml").is_file() and (earlier / EDITS).exists() and not (folder / EDITS).exists():
+        write_edits(folder, read_edits(earlier))
 
 
 def _flag_owners(config: TrainerConfig) -> dict[str, Any]:

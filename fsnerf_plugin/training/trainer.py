@@ -31,7 +31,7 @@ from fsnerf_plugin.training.health import Fault, Health, all_finite, examine
 from fsnerf_plugin.training.memory import explaining_lack_of_memory, release_freed_memory, reuse_freed_memory
 from fsnerf_plugin.training.pipeline import FsnerfPipeline
 from fsnerf_plugin.training.ranks import RankLostError, Ranks
-from fsnerf_plugin.training.resuming import adopt_flags, adopt_views, require_room, training_flags
+from fsnerf_plugin.training.resuming import adopt_edits, adopt_flags, adopt_views, require_room, training_flags
 from fsnerf_plugin.training.run_flags import RunFlags
 from fsnerf_plugin.training.verdict import give_verdict
 
@@ -130,6 +130,8 @@ class FsnerfTrainer(Trainer):
         self.step_costs = pipeline.step_costs(self.total_steps)
         adopt_views(config.pipeline.datamanager.dataparser, pipeline.record())
         check_main_thread(type(config).store)(config)
+        if (checkpoint := config.resumed_checkpoint()) is not None:
+            check_main_thread(adopt_edits)(config, checkpoint)
         where = f"the CPU (threads: {torch.get_num_threads()})" if self.device == "cpu" else self.device
         say(f"training on {where}, from step {self._start_step:,} to {self.total_steps:,}")
         groups = {name: parts | {"scheduler": None} for name, parts in config.optimizers.items()}

@@ -21,7 +21,7 @@ from fsnerf_plugin.runs.picking import surface_point
 from fsnerf_plugin.scene.cameras import to_pinhole
 from tests.export.readers import psnr
 from tests.export.test_splat_files import read
-from tests.runs import checkpoints_of, load_checkpoint
+from tests.runs import checkpoints_of, load_checkpoint, ns_train
 
 FLOOR = (0.0, -1.0, 0.0)
 
@@ -292,6 +292,13 @@ def test_edits_copied_to_a_run_with_another_world_stay_on_the_same_things(run, c
         is_inside = [(moved @ one.planes().T < 0).all(axis=1) for one in (edits.crop.box(), *edits.erased)]
         found.append([*is_inside, points[:, :3] @ to_run[:, :3].T @ edits.up > 0])
     assert np.array_equal(*found) and np.sum(found[0], axis=1).min() > 100
+
+
+def test_a_run_that_is_resumed_into_a_new_folder_keeps_its_edits(run, capture, tmp_path):
+    run.set_scale((0, 0, 0), (1, 0, 0), 12)
+    flags = "--load-dir", run.folder, "--max-num-iterations", load_checkpoint(run.folder)["step"] + 2
+    longer = api.open_run(ns_train("fsnerf-splat", capture, tmp_path / "longer", *flags))
+    assert longer.distance((0, 0, 0), (0, 2, 0)) == pytest.approx(24)
 
 
 def test_make_writes_its_files_anew_after_an_edit(capture, tmp_path, monkeypatch):

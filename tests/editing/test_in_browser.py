@@ -26,7 +26,9 @@ from tests.export.readers import read_spz
 
 @contextmanager
 def real_command(run, port):
-    process = subprocess.Popen([command("fsnerf"), "view", run, "--port", str(port)])
+    # A shell's background job ignores Ctrl-C, and so would its children.
+    line = [command("fsnerf"), "view", run, "--port", str(port)]
+    process = subprocess.Popen(line, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     try:
         eventually(lambda: is_listening(port), patience=240)
         yield

@@ -1,5 +1,7 @@
 """Rays go where the error is, and a run's size follows its budget."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -24,6 +26,19 @@ def test_more_rays_go_where_errors_were_recorded_and_each_counts_for_less(start)
     assert 0.3 < is_bad.float().mean() < 0.7
     assert batch["weights"][is_bad].max() < batch["weights"][~is_bad].min()
     assert batch["weights"].mean() == pytest.approx(1, abs=0.02)
+
+
+def test_no_ray_goes_through_a_masked_pixel_and_the_others_count_alike(start):
+    datamanager, usable = start("fsnerf").pipeline.datamanager, torch.ones(4, 48, 64, dtype=torch.bool)
+    usable[0, :, 21:], usable[2, 10:30:2] = False, False
+    for index in (0, 2):
+        datamanager.train_dataset._photos[index] = replace(datamanager.train_dataset.photo(index), mask=usable[index])
+    bundle, batch = datamanager.next_train(0, 2_000_000)
+    columns, rows = (batch["places"] * torch.tensor([64, 48])).long().T
+    pixels = bundle.camera_indices[:, 0], rows, columns
+    assert usable[pixels].all()
+    sums = torch.zeros(usable.shape).index_put(pixels, batch["weights"], accumulate=True)[usable]
+    assert (sums / sums.mean() - 1).abs().max() < 0.4
 
 
 def test_training_fills_the_error_map(trained):

@@ -47,7 +47,7 @@ def with_blind_steps(method, rank, capture, folder):
     shared = {
         name: value
         for name, value in snapshot(model).items()
-        if not name.startswith(("rays_per_batch", "grid.evidence", "densifier"))
+        if not name.startswith(("rays_per_batch", "grid.evidence", "error_map.sums", "densifier"))
     }
     return {"shared": shared, "initial": initial, "seen": seen, "photos": photos, "skipped": trainer.health.skipped}
 

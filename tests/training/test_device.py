@@ -1,5 +1,4 @@
 import copy
-from dataclasses import astuple
 
 import numpy as np
 import pytest
@@ -117,8 +116,12 @@ def test_auto_passes_the_check_of_nerfstudios_main_branch_and_is_still_auto(meth
 
 
 def test_a_gpus_budget_is_never_below_the_cpus_and_grows_with_the_quality(method):
+    def sizes(budget):
+        """Shorter steps along a ray cost more."""
+        return np.hstack([np.negative(size) if name == "step_sizes" else size for name, size in vars(budget).items()])
+
     cpu, cuda = (
-        np.array([np.hstack(astuple(BUDGETS[method][name][quality])) for quality in ("draft", "standard", "best")])
+        np.array([sizes(BUDGETS[method][name][quality]) for quality in ("draft", "standard", "best")])
         for name in ("cpu", "cuda")
     )
     assert (cuda >= cpu).all() and (np.diff(cuda, axis=0) >= 0).all()

@@ -4,6 +4,7 @@ import shutil
 import signal
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 import yaml
@@ -12,6 +13,7 @@ from nerfstudio.scripts import train as ns_train_script
 from fsnerf_plugin.errors import FsnerfError
 from fsnerf_plugin.training import budgets
 from fsnerf_plugin.training import start as start_module
+from fsnerf_plugin.training.budgets import BUDGETS, PHOTO_COUNTS
 from fsnerf_plugin.training.datamanagers import PhotoDataManager
 from tests.runs import (
     METHODS,
@@ -190,7 +192,9 @@ def test_a_resumed_run_keeps_the_flags_that_are_not_given_anew(capture, tmp_path
 
 def test_the_size_of_a_batch_is_chosen_once(capture, tmp_path):
     run = ns_train("fsnerf", capture, tmp_path, "--max-num-iterations", "1", "--pipeline.model.samples-per-batch", None)
-    assert stored_config(run).pipeline.model.samples_per_batch == 65536
+    assert stored_config(run).pipeline.model.samples_per_batch == np.interp(
+        4, PHOTO_COUNTS, BUDGETS["fsnerf"]["cpu"]["standard"].samples
+    )
 
 
 def test_resuming_without_a_capture_asks_for_it(trained, capture, tmp_path):

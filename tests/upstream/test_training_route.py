@@ -5,6 +5,7 @@ import torch
 from nerfstudio.data.scene_box import OrientedBox
 
 from fsnerf_plugin.capture.corrections import Corrections
+from fsnerf_plugin.nerf.model import FsnerfModel
 from fsnerf_plugin.ops.cuda import fusion
 from fsnerf_plugin.splat import model as splat_model
 from tests.runs import held_out_psnr, open_run, run_steps
@@ -35,6 +36,8 @@ def with_every_cure(trainer):
 def test_a_cured_run_learns_as_on_the_cpu_through_refinement_and_an_empty_batch(start, method, monkeypatch):
     # The CPU skips the Gaussians' faint rims to save time, and gsplat does not. That would hide other differences.
     monkeypatch.setattr(splat_model, "TOLERANCE", 0.0)
+    # One sample more would change the number of rays, and so all later random choices, as another seed does.
+    monkeypatch.setattr(FsnerfModel, "_adjust_batch", lambda *_: None)
 
     def run():
         trainer = start(method, "--max-num-iterations", "60", *TINY[method], *VIEWS)

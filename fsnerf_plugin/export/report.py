@@ -31,12 +31,10 @@ from fsnerf_plugin.export.plan import PLAN_SIDE, from_above, plan_around
 from fsnerf_plugin.export.privacy import without_folders
 from fsnerf_plugin.export.verdict import GRADES, Match, in_a_sentence, judge_sides
 from fsnerf_plugin.export.viewpoints import Tour, Viewpoint, tour_of, viewpoint_of
-from fsnerf_plugin.runs.comparison import compare, depth_advice
+from fsnerf_plugin.runs.comparison import compare, depth_advice, paired
 from fsnerf_plugin.runs.opening import OpenedRun
 from fsnerf_plugin.runs.scene import Scene, to_bytes
-from fsnerf_plugin.scene.cameras import to_pinhole
-from fsnerf_plugin.scene.exposure import CLIPPED, undo_gains
-from fsnerf_plugin.scene.metrics import on_background, psnr
+from fsnerf_plugin.scene.metrics import psnr
 
 _MOST_PAIRS = 12
 _PICTURE_SIDE = 800
@@ -94,15 +92,9 @@ def write_report(run: OpenedRun, file: Path, warnings: Sequence[str] = (), overw
 
 
 def _match(scene: Scene, dataset: Any, index: int, held_out: bool) -> Match:
-    """Work out PSNR as `compare` does, whose other scores take too long for every frame of a video."""
-    batch = dataset.get_data(index)
-    camera = scene.placed(to_pinhole(dataset.cameras[index : index + 1], torch.device("cpu")))
-    camera = camera if held_out else scene.cameras[index]
-    render, photo = scene.render(camera).rgb, batch["image"]
-    if not held_out and scene.log_gains.any():
-        photo = torch.cat([undo_gains(photo[..., :3], scene.log_gains[index], render, CLIPPED), photo[..., 3:]], dim=-1)
-    kept = batch.get("mask", torch.ones_like(render[..., :1], dtype=torch.bool))[..., 0]
-    render, photo = render[kept], on_background(photo, scene.background).clamp(0, 1)[kept]
+    """Work out PSNR alone, since the other scores take too long for every frame of a video."""
+    camera, render, photo, mask = paired(scene, dataset, index, held_out)
+    render, photo = render[mask[..., 0]], photo[mask[..., 0]]
     evened = render * (render * photo).sum(dim=0) / render.square().sum(dim=0).clamp(min=1e-6)
     plain_psnr, evened_psnr = (float(psnr((one - photo).square().mean().nan_to_num())) for one in (render, evened))
     return Match(viewpoint_of(camera, dataset.image_filenames[index].name), plain_psnr, evened_psnr, held_out)

@@ -1,5 +1,6 @@
 """What was done to a trained field afterwards. It changes only where rays go, and which stretches of them are drawn."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -12,7 +13,7 @@ from fsnerf_plugin.ops.contracts import Pinhole
 from fsnerf_plugin.scene.box import Box
 from fsnerf_plugin.scene.cameras import pixel_rays
 from fsnerf_plugin.scene.convex import MISS, Planes, stretches
-from fsnerf_plugin.scene.drawable import Render, mean_depth, turned_camera, usual_depth
+from fsnerf_plugin.scene.drawable import Render, mean_depth, turned_camera
 
 Stretches = Float[Tensor, "2 h w"]
 
@@ -70,10 +71,8 @@ def median_depth(draw: Callable[[Stretches], Render], camera: Pinhole, near: flo
     def up_to(end: float) -> Render:
         return draw(torch.tensor([start, end])[:, None, None].expand(2, camera.height, camera.width))
 
-    whole = up_to(MISS)
-    # A subject that is drawn over its mesh is opaque whatever the stretch, and has no haze.
-    if whole.accumulation.median() < 0.5 or up_to(0).accumulation.any():
-        return usual_depth(torch.where((whole.accumulation > 0.5) & (whole.z < 0.99 * far), whole.z, torch.inf)[..., 0])
+    if up_to(MISS).accumulation.median() < 0.5:
+        return math.inf
     end = 2 * far
     for _ in range(_HALVINGS):
         middle = (near + end) / 2

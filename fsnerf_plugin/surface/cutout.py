@@ -13,7 +13,7 @@ from fsnerf_plugin.console import progress
 from fsnerf_plugin.nerf.volume import Volume
 from fsnerf_plugin.ops.contracts import Pinhole, Splats
 from fsnerf_plugin.scene.cameras import pixel_rays
-from fsnerf_plugin.scene.drawable import Drawable, Render
+from fsnerf_plugin.scene.drawable import Drawable, Render, usual_depth
 from fsnerf_plugin.splat.cloud import SplatCloud
 from fsnerf_plugin.splat.gaussians import SH_C0
 from fsnerf_plugin.surface.ground import heights_above
@@ -136,3 +136,10 @@ class _NearMesh(Volume):
         on_outline = np.abs(opacity - 0.5) < 0.45
         rgb[on_outline] = gaussian_filter(rgb, (0.7, 0.7, 0))[on_outline]
         return Render(torch.from_numpy(rgb.clip(0, 1)), render.z, torch.from_numpy(opacity)[..., None])
+
+    def clicked_depth(self, camera: Pinhole, near: float) -> float:
+        """It is opaque at the mesh, with no haze before that."""
+        render = self.draw(camera, torch.zeros(3))
+        return usual_depth(
+            torch.where((render.accumulation > 0.5) & (render.z < 0.99 * self.far), render.z, torch.inf)[..., 0]
+        )

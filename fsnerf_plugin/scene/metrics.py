@@ -4,8 +4,11 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from fsnerf_plugin.ops.contracts import SSIM_WINDOW
 from fsnerf_plugin.ops.plain import ssim_map
 
+# SSIM of a whole photo at once would set the peak of a run's memory.
+_ROWS_AT_ONCE = 64
 # The colour fit takes a second for each million pixels, and this many give the same score to a few hundredths of a dB.
 _PIXELS_IN_COLOR_FIT = 200_000
 _COLOR_FIT_ROUNDS = 5
@@ -27,7 +30,9 @@ def score(
 ) -> dict[str, float]:
     """Score the pixels that the mask keeps. SSIM takes the windows centred on them, with the rest made equal."""
     image = torch.where(mask, image, target)
-    similarity = ssim_map(image, target)
+    overlap = min(SSIM_WINDOW, *image.shape[:2]) - 1
+    bands = (slice(top, top + _ROWS_AT_ONCE + overlap) for top in range(0, len(image) - overlap, _ROWS_AT_ONCE))
+    similarity = torch.cat([ssim_map(image[band], target[band]) for band in bands])
     top, left = ((outer - inner) // 2 for outer, inner in zip(image.shape[:2], similarity.shape))
     centres = mask[top : top + similarity.shape[0], left : left + similarity.shape[1], 0]
     return {

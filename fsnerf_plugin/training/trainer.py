@@ -277,6 +277,8 @@ class FsnerfTrainer(Trainer):
 
     def _give_verdict(self, step: int) -> None:
         if self.ranks.own == 0:
+            self.optimizers.zero_grad_all()
+            release_freed_memory()
             state, flags = self.pipeline.state_dict(), training_flags(self.config)
             scene = scene_of(str(self.config.experiment_name), state, flags, self.device)
             give_verdict(scene, self.pipeline.datamanager, self.base_dir)
